@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.22)
+project(samewise VERSION 0.1.0 LANGUAGES C)
+
+option(SAMEWISE_TESTS "Build the C tests, which need cmocka" OFF)
+option(SAMEWISE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_FLAGS_RELEASE "-O2 -g") # Assertions stay on.
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+# Same bits: the compiler must never fuse a multiply and an add of its own accord.
+add_compile_options(-ffp-contract=off -fno-math-errno)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Werror
+                    -Wno-missing-field-initializers)
+add_compile_definitions(_GNU_SOURCE SAMEWISE_VERSION="${PROJECT_VERSION}")
+include_directories(src)
+if(SAMEWISE_SANITIZE)
+    add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all
+                        -fno-omit-frame-pointer)
+    add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+foreach(package jansson libutf8proc libpcre2-8 libcrypto libcurl libevent libevent_pthreads libedit
+        hwloc)
+    pkg_check_modules(${package} REQUIRED QUIET IMPORTED_TARGET ${package})
+endforeach()
+if(SAMEWISE_TESTS)
+    pkg_check_modules(cmocka REQUIRED QUIET IMPORTED_TARGET cmocka)
+    enable_testing()
+endif()
+
+include(cmake/module.cmake)
+
+add_module(base PkgConfig::jansson PkgConfig::libutf8proc PkgConfig::hwloc Threads::Threads m)
+add_module(text/tokenizer base PkgConfig::libpcre2-8)
+add_module(text/template base)
+add_module(checkpoint/hub base PkgConfig::libcurl PkgConfig::libcrypto)
+add_module(checkpoint base)
+add_module(plan checkpoint)
+add_module(models plan)
+include(cmake/kernels.cmake OPTIONAL)
+add_module(engine models backend_cpu PkgConfig::libcrypto)
+add_module(api engine text_tokenizer text_template checkpoint_hub)
+add_module(server api PkgConfig::libevent PkgConfig::libevent_pthreads)
+add_module(cli server PkgConfig::libedit)
+
+if(EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.c)
+add_executable(samewise src/cli/main.c)
+target_link_libraries(samewise cli)
+endif()

@@ -1,0 +1,67 @@
+/* Heap memory and large mapped regions. */
+#include "base/memory.h"
+
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+enum {
+    HUGE_PAGE = 2 << 20
+};
+
+static void *checked(void *memory)
+{
+    if (!memory) {
+        fputs("samewise: out of memory\n", stderr);
+        abort();
+    }
+    return memory;
+}
+
+void *memory_alloc(size_t count, size_t item_size)
+{
+    return checked(calloc(MAX_OF(count, 1), item_size));
+}
+
+void *memory_resize(void *items, size_t count, size_t item_size)
+{
+    return checked(reallocarray(items, MAX_OF(count, 1), item_size));
+}
+
+void *memory_copy(const void *data, size_t size)
+{
+    char *copy = checked(malloc(size + 1));
+    if (size > 0)
+        memcpy(copy, data, size);
+    copy[size] = '\0';
+    return copy;
+}
+
+static size_t mapped_size(size_t size)
+{
+    return ROUND_UP(MAX_OF(size, 1), (size_t)HUGE_PAGE);
+}
+
+void *memory_map(size_t size)
+{
+    size = mapped_size(size);
+    char *start = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+
+    /* Only an aligned range can be backed by huge pages. */
+    size_t lead = -(uintptr_t)start % HUGE_PAGE;
+    if (lead > 0)
+        munmap(start, lead);
+    munmap(start + lead + size, HUGE_PAGE - lead);
+    madvise(start + lead, size, MADV_HUGEPAGE);
+    return start + lead;
+}
+
+void memory_unmap(void *region, size_t size)
+{
+    if (region)
+        munmap(region, mapped_size(size));
+}

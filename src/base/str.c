@@ -1,0 +1,94 @@
+/* String views and growable buffers. */
+#include "base/str.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <utf8proc.h>
+
+#include "base/array.h"
+
+bool str_starts_with(struct str text, struct str prefix)
+{
+    return text.size >= prefix.size && str_equal(str_slice(text, 0, prefix.size), prefix);
+}
+
+bool str_ends_with(struct str text, struct str suffix)
+{
+    return text.size >= suffix.size &&
+           str_equal(str_slice(text, text.size - suffix.size, text.size), suffix);
+}
+
+size_t str_find(struct str text, struct str needle)
+{
+    if (needle.size == 0)
+        return 0;
+    if (needle.size > text.size)
+        return STR_NOT_FOUND;
+    const char *found = memmem(text.data, text.size, needle.data, needle.size);
+    return found ? (size_t)(found - text.data) : STR_NOT_FOUND;
+}
+
+void str_make_printable(char *text)
+{
+    const char *end = text + strlen(text);
+    while (text < end) {
+        utf8proc_int32_t code;
+        utf8proc_ssize_t size = utf8proc_iterate((const utf8proc_uint8_t *)text, end - text, &code);
+        if (size < 0 || utf8proc_category(code) == UTF8PROC_CATEGORY_CC)
+            *text++ = '?';
+        else
+            text += size;
+    }
+}
+
+static char *make_room(struct buffer *buffer, size_t extra)
+{
+    buffer->data = array_grow(buffer->data, &buffer->capacity, buffer->size + extra + 1, 1);
+    char *room = buffer->data + buffer->size;
+    buffer->size += extra;
+    buffer->data[buffer->size] = '\0';
+    return room;
+}
+
+void buffer_append(struct buffer *buffer, struct str text)
+{
+    char *room = make_room(buffer, text.size);
+    if (text.size > 0)
+        memcpy(room, text.data, text.size);
+}
+
+void buffer_append_byte(struct buffer *buffer, char byte)
+{
+    *make_room(buffer, 1) = byte;
+}
+
+void buffer_format(struct buffer *buffer, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments);
+    va_end(arguments);
+
+    va_start(arguments, format);
+    vsnprintf(make_room(buffer, size), size + 1, format, arguments);
+    va_end(arguments);
+}
+
+void buffer_truncate(struct buffer *buffer, size_t size)
+{
+    if (size >= buffer->size)
+        return;
+    buffer->size = size;
+    buffer->data[size] = '\0';
+}
+
+struct str buffer_str(const struct buffer *buffer)
+{
+    return (struct str){buffer->data ? buffer->data : "", buffer->size};
+}
+
+void buffer_free(struct buffer *buffer)
+{
+    free(buffer->data);
+    *buffer = (struct buffer){0};
+}

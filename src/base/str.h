@@ -1,0 +1,66 @@
+/* Strings. A `str` views bytes that someone else owns: it may hold NUL and need not end with one.
+ * A `buffer` owns bytes and grows. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "base/error.h"
+
+struct str {
+    const char *data;
+    size_t size;
+};
+
+/* A string literal as a str. */
+#define STR(literal) ((struct str){"" literal, sizeof(literal) - 1})
+
+/* The arguments of "%.*s". */
+#define STR_ARGS(text) (int)(text).size, (text).data
+
+#define STR_NOT_FOUND SIZE_MAX
+
+static inline struct str str_from(const char *text)
+{
+    return (struct str){text, strlen(text)};
+}
+
+/* Bytes [start, end). */
+static inline struct str str_slice(struct str text, size_t start, size_t end)
+{
+    return (struct str){text.data + start, end - start};
+}
+
+static inline bool str_equal(struct str a, struct str b)
+{
+    return a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+}
+
+bool str_starts_with(struct str text, struct str prefix);
+bool str_ends_with(struct str text, struct str suffix);
+
+/* The offset of the first `needle` in `text`, or STR_NOT_FOUND. Linear time. */
+size_t str_find(struct str text, struct str needle);
+
+/* Replaces control characters and broken UTF-8 with '?', so that the text stays one line. */
+void str_make_printable(char *text);
+
+/* Starts as `{0}`. After any append, `data` is followed by a NUL. */
+struct buffer {
+    char *data;
+    size_t size, capacity;
+};
+
+void buffer_append(struct buffer *buffer, struct str text);
+void buffer_append_byte(struct buffer *buffer, char byte);
+void buffer_format(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Keeps the first `size` bytes. */
+void buffer_truncate(struct buffer *buffer, size_t size);
+
+/* Valid until the buffer changes; never a NULL pointer, and always followed by a NUL. */
+struct str buffer_str(const struct buffer *buffer);
+
+void buffer_free(struct buffer *buffer);

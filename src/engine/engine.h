@@ -1,0 +1,91 @@
+/* The engine: token ids in, token ids out. It loads a model and runs it on a thread of its own,
+ * batching whatever requests are there. Any thread may call these functions. */
+#pragma once
+
+#include <stddef.h>
+
+#include "backend/sampling.h"
+#include "base/error.h"
+
+struct engine;
+
+/* Zero or NULL picks the default. */
+struct engine_options {
+    const char *folder;      /* holds config.json and the weights */
+    const char *dtype;       /* auto, float32 (or float), bfloat16, float16 (or half) */
+    const char *load_format; /* auto, safetensors, or dummy for seeded random weights */
+    int max_model_len;       /* prompt plus output; the model's, or what fits */
+    int max_num_seqs;
+    int max_num_batched_tokens;
+    int block_size;
+    size_t kv_cache_memory_bytes;
+    bool disable_prefix_caching;
+    int threads;
+    bool disable_fusion; /* for tests: fusing must not change a bit */
+};
+
+/* Loads the model and logs what it takes. Errors name the file or the flag at fault. */
+struct engine *engine_create(const struct engine_options *options, struct error *error);
+
+/* Finishes the remaining requests with FINISH_ABORT, and stops the engine's threads. */
+void engine_free(struct engine *engine);
+
+int engine_vocab_size(const struct engine *engine);
+int engine_max_model_len(const struct engine *engine);
+
+enum finish_reason {
+    FINISH_NONE,
+    FINISH_STOP,   /* a stop token was drawn, or the listener asked to stop */
+    FINISH_LENGTH, /* max_tokens were drawn */
+    FINISH_ABORT,
+};
+
+enum engine_event_kind {
+    EVENT_PROMPT_TOKEN, /* with prompt_logprobs: each prompt token but the first, in order */
+    EVENT_OUTPUT_TOKEN,
+    EVENT_FINISHED, /* always the last, exactly once; the listener's context may then be freed */
+};
+
+struct engine_event {
+    enum engine_event_kind kind;
+    const struct scored_token *token; /* NULL for EVENT_FINISHED; valid during the call */
+    enum finish_reason finish;        /* set for EVENT_FINISHED, and for the last output token */
+    int cached_tokens;                /* prompt tokens that the prefix cache supplied */
+};
+
+/* Runs on the engine's thread between steps, so it must be quick and never block. Returning false
+ * for a token ends the request there, with FINISH_STOP. */
+typedef bool engine_listener(void *context, const struct engine_event *event);
+
+struct engine_request {
+    const int32_t *prompt; /* copied */
+    int prompt_length;
+    int max_tokens; /* may be 0 */
+    struct sampling sampling;
+    const int32_t *stop_tokens; /* copied; a stop token is reported like any other */
+    int stop_token_count;
+    int logprobs;        /* how many top logprobs an output token carries, or NO_LOGPROBS */
+    int prompt_logprobs; /* the same for prompt tokens */
+    engine_listener *listener;
+    void *context;
+};
+
+/* Queues a request and returns its id, which is never 0. The listener may run before this returns.
+ * Returns 0, with no event, for an empty prompt, an id outside the vocabulary, or a prompt and
+ * max_tokens that exceed the context; the error names the field as the OpenAI interface does. */
+uint64_t engine_submit(struct engine *engine, const struct engine_request *request,
+                       struct error *error);
+
+/* Ends a request soon, with FINISH_ABORT, and frees its blocks. Harmless if it has finished. */
+void engine_abort(struct engine *engine, uint64_t id);
+
+/* As of the last step. */
+struct engine_stats {
+    int running, waiting;
+    int blocks_used, blocks_total;
+    uint64_t steps, preemptions;
+    uint64_t prompt_tokens, generation_tokens;
+    uint64_t prefix_cache_queries, prefix_cache_hits; /* in tokens */
+};
+
+struct engine_stats engine_stats(struct engine *engine);

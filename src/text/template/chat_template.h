@@ -1,0 +1,30 @@
+/* A model's chat template with its special tokens: turns a conversation into the prompt that
+ * transformers' apply_chat_template gives. Never changes once loaded; any thread may render. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+#include "base/str.h"
+
+struct chat_template;
+
+/* Reads the template from chat_template.jinja, chat_template.json or tokenizer_config.json in
+ * `folder`, and the special tokens (bos_token and so on) that it may print. A model that has no
+ * template loads too, and rendering then fails with a message that says so. */
+struct chat_template *chat_template_load(const char *folder, struct error *error);
+void chat_template_free(struct chat_template *template);
+
+/* Whether the model has a template at all. */
+bool chat_template_exists(const struct chat_template *template);
+
+/* Whether the template loops over a message's content, and so takes it as a list of parts. */
+bool chat_template_takes_parts(const struct chat_template *template);
+
+/* A special token by its variable's name ("eos_token"); empty if the model names none. */
+struct str chat_template_special_token(const struct chat_template *template, const char *name);
+
+/* Appends the prompt. `variables` is an object with `messages`, `add_generation_prompt` and any
+ * others (`tools`, `enable_thinking`); it is only read. Steps, depth and output are bounded. */
+bool chat_template_render(const struct chat_template *template, json_t *variables,
+                          struct buffer *prompt, struct error *error);

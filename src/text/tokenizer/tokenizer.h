@@ -1,0 +1,56 @@
+/* Text to token ids and back, as a tokenizer.json describes it. A loaded tokenizer never changes,
+ * so any number of threads may use it at once. */
+#pragma once
+
+#include "base/array.h"
+#include "base/error.h"
+#include "base/str.h"
+
+struct tokenizer;
+
+/* Reads `folder`/tokenizer.json. A component that we lack is refused by name. */
+struct tokenizer *tokenizer_load(const char *folder, struct error *error);
+void tokenizer_free(struct tokenizer *tokenizer);
+
+/* One more than the largest id. A model's vocabulary may be padded beyond it. */
+int tokenizer_size(const struct tokenizer *tokenizer);
+
+/* The id of a token as the vocabulary spells it, or -1. */
+int32_t tokenizer_find(const struct tokenizer *tokenizer, struct str spelling);
+
+/* A token as the vocabulary spells it ("Ġthe"); empty for an unknown id. */
+struct str tokenizer_spelling(const struct tokenizer *tokenizer, int32_t id);
+
+/* Appends the bytes that a token stands for in the middle of a text (" the"), which may be part of
+ * a UTF-8 character; nothing for an unknown id. */
+void tokenizer_token_bytes(const struct tokenizer *tokenizer, int32_t id, struct buffer *bytes);
+
+struct encode_options {
+    bool add_special_tokens; /* run the post-processor, which adds BOS and the like */
+};
+
+/* Appends the ids of UTF-8 `text`. Time and memory are linear in its size. */
+bool tokenizer_encode(const struct tokenizer *tokenizer, struct str text,
+                      struct encode_options options, int_array *ids, struct error *error);
+
+struct decode_options {
+    bool skip_special_tokens;
+};
+
+/* Turns ids into text one at a time. What it gives out is whole UTF-8, and joined it equals a
+ * one-shot decode of the same ids. Unknown ids give no text. One thread at a time. */
+struct detokenizer;
+
+struct detokenizer *detokenizer_create(const struct tokenizer *tokenizer,
+                                       struct decode_options options);
+void detokenizer_free(struct detokenizer *detokenizer);
+
+/* Says that the ids to come continue a text that ends with `prompt`, whose own text is not wanted:
+ * a first token then keeps its leading space. Call before the first push. */
+void detokenizer_follow(struct detokenizer *detokenizer, const int32_t *prompt, size_t count);
+
+/* Appends the text that `id` completes; the bytes of an unfinished character are held. */
+void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct buffer *text);
+
+/* Appends what is still held, with U+FFFD for broken characters. */
+void detokenizer_finish(struct detokenizer *detokenizer, struct buffer *text);

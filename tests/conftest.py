@@ -1,0 +1,35 @@
+"""Options and fixtures that all the Python tests share."""
+
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", type=Path, default=ROOT / "build", help="the CMake build folder")
+    parser.addoption("--templates", type=Path, help="a folder of published *.jinja chat templates")
+
+
+@pytest.fixture(scope="session")
+def build(request):
+    """The build folder: it holds `samewise`, and the probe programs under tests/."""
+    return request.config.getoption("--build").resolve()
+
+
+def hub_folder(model):
+    from huggingface_hub import snapshot_download
+
+    patterns = ["*.json", "model.safetensors", "merges.txt"]
+    return Path(snapshot_download(model, allow_patterns=patterns, ignore_patterns="*/*"))
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    return hub_folder("HuggingFaceTB/SmolLM2-135M-Instruct")
+
+
+@pytest.fixture(scope="session")
+def gpt2():
+    return hub_folder("openai-community/gpt2")
