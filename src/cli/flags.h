@@ -1,0 +1,81 @@
+/* The command line of a subcommand, parsed from tables that also give its --help.
+ *
+ *     static const struct flag flags[] = {
+ *         {"port", FLAG_FIELD(struct options, port), .max = 65535, .help = "Port to listen on"},
+ *         {0},
+ *     };
+ *
+ * `--flag value` and `--flag=value` both work, underscores equal dashes, and the last mention of a
+ * flag wins. A field keeps its value unless its flag is given, and --help shows that value as the
+ * default unless it is zero. */
+#pragma once
+
+#include <stddef.h>
+#include <stdio.h>
+
+#include "base/error.h"
+
+enum {
+    EXIT_USAGE = 2, /* the exit status for a command line that cannot be used */
+    FLAG_LIST_CAPACITY = 64,
+};
+
+/* The values of a flag that takes one or more. They point into argv. */
+struct flag_list {
+    const char *items[FLAG_LIST_CAPACITY];
+    int count;
+};
+
+enum flag_kind {
+    FLAG_BOOL, /* bool: --flag or --no-flag */
+    FLAG_INT,  /* int: 1k is 1000 and 1K is 1024, and likewise m, g and t */
+    FLAG_SIZE, /* size_t: the same */
+    FLAG_REAL, /* double: also "inf" */
+    FLAG_TEXT, /* const char *: points into argv */
+    FLAG_LIST, /* struct flag_list */
+};
+
+/* Binds a flag to a member of a struct, whose type decides the flag's kind. */
+/* clang-format off */
+#define FLAG_FIELD(type, member)                                                                   \
+    .offset = offsetof(type, member),                                                              \
+    .kind = _Generic(((type *)0)->member,                                                          \
+        bool: FLAG_BOOL, int: FLAG_INT, size_t: FLAG_SIZE, double: FLAG_REAL,                      \
+        const char *: FLAG_TEXT, struct flag_list: FLAG_LIST)
+/* clang-format on */
+
+struct flag {
+    const char *name; /* without the leading dashes; NULL ends a table */
+    size_t offset;
+    enum flag_kind kind;
+    const char *help;         /* a phrase, with no full stop */
+    const char *alias;        /* a short form without its dash: "q" */
+    const char *value_name;   /* for --help; by default N, SIZE, X or TEXT */
+    const char *default_text; /* for --help, in place of the field's value */
+    const char *choices;      /* FLAG_TEXT: the only values allowed, as "auto|dummy" */
+    double min, max;          /* numbers: the range, ends included; a `max` of 0 is no limit */
+    bool allows_auto;         /* FLAG_INT: "auto" and -1 store 0 */
+    bool inverted;            /* FLAG_BOOL: the field is true for --no-flag */
+};
+
+struct flag_group {
+    const char *title; /* a heading in --help; NULL ends a list of groups */
+    const struct flag *flags;
+    void *values; /* the struct that the flags' fields belong to */
+};
+
+struct command_line {
+    const char *name;    /* "serve", "bench limits" */
+    const char *summary; /* a sentence for --help */
+    const struct flag_group *groups;
+    const char **model; /* if set, the command needs a MODEL, or --model, which is stored here */
+};
+
+/* Parses the arguments that follow the command's name. Errors name the flag at fault. */
+bool flags_parse(const struct command_line *command, int argc, char **argv, struct error *error);
+
+void flags_print_help(const struct command_line *command, FILE *out);
+
+/* The same as flags_parse, but prints the help and exits for -h or --help, and prints the error
+ * and exits with EXIT_USAGE for a bad command line. */
+void flags_parse_or_exit(const struct command_line *command, int argc, char **argv);

@@ -1,0 +1,70 @@
+/* The samewise program: finds the subcommand and runs it. */
+#include <stdio.h>
+
+#include "base/memory.h"
+#include "base/str.h"
+#include "cli/commands.h"
+#include "cli/flags.h"
+
+static const struct command {
+    const char *name, *second_word;
+    int (*run)(int argc, char **argv);
+    const char *summary;
+} commands[] = {
+    {"serve", NULL, command_serve, "Serve a model over HTTP, with OpenAI's and vLLM's interface"},
+    {"chat", NULL, command_chat, "Talk to a model in the terminal"},
+    {"bench", "serve", command_bench_serve, "Measure any OpenAI-compatible server under load"},
+    {"bench", "limits", command_bench_limits, "Measure this machine's bandwidth and arithmetic"},
+};
+
+static void print_usage(FILE *out)
+{
+    fputs("Usage: samewise COMMAND [flags]\n\nCommands:\n", out);
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        const struct command *command = &commands[i];
+        fprintf(out, "  %-5s %-8s %s\n", command->name,
+                command->second_word ? command->second_word : "", command->summary);
+    }
+    fputs("\n`samewise COMMAND --help` lists a command's flags.\n"
+          "`samewise --version` prints the version.\n",
+          out);
+}
+
+static bool is_word(const char *argument, const char *word)
+{
+    return argument && strcmp(argument, word) == 0;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_usage(stderr);
+        return EXIT_USAGE;
+    }
+    if (is_word(argv[1], "--version") || is_word(argv[1], "-v")) {
+        puts("samewise " SAMEWISE_VERSION);
+        return EXIT_SUCCESS;
+    }
+
+    bool needs_second_word = false;
+    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+        const struct command *command = &commands[i];
+        if (!is_word(argv[1], command->name))
+            continue;
+        if (!command->second_word)
+            return command->run(argc - 2, argv + 2);
+        if (is_word(argv[2], command->second_word))
+            return command->run(argc - 3, argv + 3);
+        needs_second_word = true;
+    }
+
+    const char *unknown = needs_second_word ? argv[2] : argv[1];
+    if (is_word(unknown, "--help") || is_word(unknown, "-h") || is_word(unknown, "help")) {
+        print_usage(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (unknown)
+        fprintf(stderr, "samewise: unknown command '%s'\n\n", unknown);
+    print_usage(stderr);
+    return EXIT_USAGE;
+}
