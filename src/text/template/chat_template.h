@@ -11,7 +11,8 @@ struct chat_template;
 
 /* Reads the template from chat_template.jinja, chat_template.json or tokenizer_config.json in
  * `folder`, and the special tokens (bos_token and so on) that it may print. A model that has no
- * template loads too, and rendering then fails with a message that says so. */
+ * template loads too, and rendering then fails with a message that says so. So does one whose
+ * template does not compile, with a warning in the log. */
 struct chat_template *chat_template_load(const char *folder, struct error *error);
 void chat_template_free(struct chat_template *template);
 
@@ -25,6 +26,8 @@ bool chat_template_takes_parts(const struct chat_template *template);
 struct str chat_template_special_token(const struct chat_template *template, const char *name);
 
 /* Appends the prompt. `variables` is an object with `messages`, `add_generation_prompt` and any
- * others (`tools`, `enable_thinking`); it is only read. Steps, depth and output are bounded. */
+ * others (`tools`, `enable_thinking`); it is only read. As in transformers, a message's null fields
+ * are dropped, and `tools` and `documents` default to None. Steps, depth and output are bounded. A
+ * failure leaves `prompt` as it was. */
 bool chat_template_render(const struct chat_template *template, json_t *variables,
                           struct buffer *prompt, struct error *error);

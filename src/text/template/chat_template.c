@@ -1,0 +1,147 @@
+/* What transformers' apply_chat_template does around Jinja: it chooses the template, tidies the
+ * messages and adds the special tokens. */
+#include "text/template/chat_template.h"
+
+#include "base/log.h"
+#include "base/memory.h"
+#include "text/template/jinja.h"
+#include "text/template/sources.h"
+
+struct chat_template {
+    struct chat_sources sources;
+    struct jinja_template *compiled[TEMPLATE_ROLE_COUNT];
+    struct error failures[TEMPLATE_ROLE_COUNT]; /* why a template did not compile */
+    bool takes_parts;
+};
+
+/* A model can complete text without its template, so a bad one does not stop it from loading. */
+static void compile(struct chat_template *template, enum template_role role)
+{
+    const struct template_source *source = &template->sources.templates[role];
+    struct error *failure = &template->failures[role];
+    template->compiled[role] = jinja_compile(source->text, failure);
+    if (template->compiled[role]) {
+        template->takes_parts |= jinja_loops_over(template->compiled[role], STR("content"));
+        return;
+    }
+    error_prefix(failure, "the model's chat template cannot be used");
+    log_warning("%s: %s", source->path, failure->message);
+}
+
+struct chat_template *chat_template_load(const char *folder, struct error *error)
+{
+    struct chat_template *template = memory_alloc(1, sizeof *template);
+    if (!chat_sources_read(&template->sources, folder, error)) {
+        chat_template_free(template);
+        return NULL;
+    }
+    for (int role = 0; role < TEMPLATE_ROLE_COUNT; role++)
+        if (template->sources.templates[role].path)
+            compile(template, role);
+    return template;
+}
+
+void chat_template_free(struct chat_template *template)
+{
+    if (!template)
+        return;
+    for (int role = 0; role < TEMPLATE_ROLE_COUNT; role++)
+        jinja_free(template->compiled[role]);
+    chat_sources_free(&template->sources);
+    free(template);
+}
+
+bool chat_template_exists(const struct chat_template *template)
+{
+    return template->sources.templates[TEMPLATE_DEFAULT].path != NULL;
+}
+
+bool chat_template_takes_parts(const struct chat_template *template)
+{
+    return template->takes_parts;
+}
+
+struct str chat_template_special_token(const struct chat_template *template, const char *name)
+{
+    json_t *token = json_object_get(template->sources.special_tokens, name);
+    return token ? (struct str){json_string_value(token), json_string_length(token)} : STR("");
+}
+
+static json_t *get_unless_null(json_t *object, const char *key)
+{
+    json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+/* A copy without null fields, and with its reasoning under both names that templates read. */
+static json_t *tidy_message(json_t *message)
+{
+    static const char *const reasoning_names[] = {"reasoning_content", "thinking", "reasoning"};
+    json_t *reasoning = NULL;
+    for (size_t i = 0; !reasoning && i < COUNT_OF(reasoning_names); i++)
+        reasoning = get_unless_null(message, reasoning_names[i]);
+
+    json_t *tidy = json_object();
+    if (reasoning)
+        json_object_set(tidy, "thinking", reasoning);
+
+    const char *key;
+    size_t size;
+    json_t *value;
+    json_object_keylen_foreach (message, key, size, value)
+        if (!json_is_null(value))
+            json_object_setn_nocheck(tidy, key, size, value);
+
+    if (reasoning)
+        json_object_set(tidy, "reasoning_content", reasoning);
+    return tidy;
+}
+
+static json_t *make_context(const struct chat_template *template, json_t *variables)
+{
+    json_t *context = json_pack("{snsnsb}", "tools", "documents", "add_generation_prompt", false);
+    json_object_update(context, template->sources.special_tokens);
+    json_object_update(context, variables);
+
+    json_t *messages = json_array();
+    size_t i;
+    json_t *message;
+    json_array_foreach (json_object_get(variables, "messages"), i, message)
+        json_array_append_new(messages, tidy_message(message));
+    json_object_set_new(context, "messages", messages);
+    return context;
+}
+
+static bool is_conversation(json_t *messages)
+{
+    size_t i;
+    json_t *message;
+    json_array_foreach (messages, i, message)
+        if (!json_is_object(message))
+            return false;
+    return json_array_size(messages) > 0;
+}
+
+bool chat_template_render(const struct chat_template *template, json_t *variables,
+                          struct buffer *prompt, struct error *error)
+{
+    enum template_role role = TEMPLATE_DEFAULT;
+    if (get_unless_null(variables, "tools") && template->sources.templates[TEMPLATE_TOOL_USE].path)
+        role = TEMPLATE_TOOL_USE;
+
+    const struct error *failure = &template->failures[role];
+    if (!template->sources.templates[role].path)
+        return error_fail(error, ERROR_INVALID,
+                          "the model has no default chat template, so it can only complete text");
+    if (!template->compiled[role])
+        return error_fail(error, failure->kind, "%s", failure->message);
+    if (!is_conversation(json_object_get(variables, "messages")))
+        return error_fail(error, ERROR_INVALID, "messages must be a list of one or more objects");
+
+    json_t *context = make_context(template, variables);
+    bool ok = jinja_render(template->compiled[role], context, &jinja_default_limits, prompt, error);
+    json_decref(context);
+    if (!ok)
+        error_prefix(error, "chat template");
+    return ok;
+}
