@@ -1,0 +1,221 @@
+/* Walks the two outer objects of tokenizer.json and the model's two tables. Every other value, and
+ * any string with an escape in it, is left to Jansson. */
+#include "text/tokenizer/document.h"
+
+#include "text/tokenizer/component.h"
+#include "text/tokenizer/unicode.h"
+
+struct reader {
+    struct str text;
+    size_t at;
+    struct document *document;
+    struct error *error;
+};
+
+static bool fail(const struct reader *reader, const char *cause)
+{
+    int line = 1;
+    for (size_t i = 0; i < reader->at; i++)
+        line += reader->text.data[i] == '\n';
+    if (reader->at == reader->text.size)
+        cause = "the file ends too soon";
+    return error_fail(reader->error, ERROR_MALFORMED, "line %d: %s", line, cause);
+}
+
+/* The next byte that is not whitespace; NUL at the end. */
+static char peek(struct reader *reader)
+{
+    for (; reader->at < reader->text.size; reader->at++) {
+        const char byte = reader->text.data[reader->at];
+        if (byte != ' ' && byte != '\n' && byte != '\r' && byte != '\t')
+            return byte;
+    }
+    return '\0';
+}
+
+static bool accept(struct reader *reader, char byte)
+{
+    const bool found = peek(reader) == byte;
+    reader->at += found;
+    return found;
+}
+
+static bool expect(struct reader *reader, char byte, const char *cause)
+{
+    return accept(reader, byte) || fail(reader, cause);
+}
+
+static json_t *read_value(struct reader *reader)
+{
+    const size_t flags =
+        JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL;
+    json_error_t why;
+    json_t *value =
+        json_loadb(reader->text.data + reader->at, reader->text.size - reader->at, flags, &why);
+    reader->at += why.position;
+    if (!value)
+        fail(reader, why.text);
+    return value;
+}
+
+/* Appends the contents of a string. */
+static bool read_string(struct reader *reader, struct buffer *contents)
+{
+    if (peek(reader) != '"')
+        return fail(reader, "expected a string");
+
+    const struct str rest = str_slice(reader->text, reader->at + 1, reader->text.size);
+    size_t size = 0;
+    while (size < rest.size && rest.data[size] != '"' && rest.data[size] != '\\' &&
+           (uint8_t)rest.data[size] >= ' ')
+        size++;
+    const struct str plain = str_slice(rest, 0, size);
+    if (size < rest.size && rest.data[size] == '"' && unicode_valid_prefix(plain) == size) {
+        buffer_append(contents, plain);
+        reader->at += size + 2;
+        return true;
+    }
+
+    json_t *value = read_value(reader);
+    if (!value)
+        return false;
+    buffer_append(contents, (struct str){json_string_value(value), json_string_length(value)});
+    json_decref(value);
+    return true;
+}
+
+/* Reads the value of one member, into `object` if it belongs to the tree. */
+typedef bool member_reader(struct reader *reader, struct str key, json_t *object);
+
+static bool read_object(struct reader *reader, member_reader *read_member, json_t *object)
+{
+    if (!expect(reader, '{', "expected a JSON object"))
+        return false;
+    if (accept(reader, '}'))
+        return true;
+
+    struct buffer key = {0};
+    bool ok;
+    do {
+        buffer_truncate(&key, 0);
+        ok = read_string(reader, &key) && expect(reader, ':', "expected ':'") &&
+             read_member(reader, buffer_str(&key), object);
+    } while (ok && accept(reader, ','));
+    buffer_free(&key);
+    return ok && expect(reader, '}', "expected ',' or '}'");
+}
+
+static bool read_token(struct reader *reader, struct str spelling, json_t *object)
+{
+    (void)object;
+    peek(reader);
+    const size_t start = reader->at;
+    int32_t id = 0;
+    for (; reader->at < reader->text.size && id <= MAX_TOKEN_ID; reader->at++) {
+        const char digit = reader->text.data[reader->at];
+        if (digit < '0' || digit > '9')
+            break;
+        id = 10 * id + (digit - '0');
+    }
+    if (reader->at == start || id > MAX_TOKEN_ID)
+        return fail(reader, "a token's id must be a whole number below 2^24");
+
+    vocabulary_add(&reader->document->vocabulary, spelling, id);
+    return true;
+}
+
+static bool read_merge_part(struct reader *reader)
+{
+    struct document *document = reader->document;
+    const bool ok = read_string(reader, &document->merge_text);
+    array_push(&document->merge_ends, document->merge_text.size);
+    return ok;
+}
+
+/* A merge is ["a", "b"], or "a b" in older files. */
+static bool read_merge(struct reader *reader)
+{
+    const char *cause = "a merge must have two parts";
+    if (accept(reader, '['))
+        return read_merge_part(reader) && expect(reader, ',', cause) && read_merge_part(reader) &&
+               expect(reader, ']', cause);
+
+    struct buffer *text = &reader->document->merge_text;
+    const size_t start = text->size;
+    if (!read_string(reader, text))
+        return false;
+    const struct str line = str_slice(buffer_str(text), start, text->size);
+    if (str_starts_with(line, STR("#version"))) {
+        buffer_truncate(text, start);
+        return true;
+    }
+
+    const size_t space = str_find(line, STR(" "));
+    if (space == STR_NOT_FOUND)
+        return fail(reader, cause);
+    memmove(text->data + start + space, line.data + space + 1, line.size - space - 1);
+    buffer_truncate(text, text->size - 1);
+    array_push(&reader->document->merge_ends, start + space);
+    array_push(&reader->document->merge_ends, text->size);
+    return true;
+}
+
+static bool read_merges(struct reader *reader)
+{
+    if (!expect(reader, '[', "\"merges\" must be an array"))
+        return false;
+    if (accept(reader, ']'))
+        return true;
+    do {
+        if (!read_merge(reader))
+            return false;
+    } while (accept(reader, ','));
+    return expect(reader, ']', "expected ',' or ']'");
+}
+
+static bool read_plain_member(struct reader *reader, struct str key, json_t *object)
+{
+    json_t *value = read_value(reader);
+    return value && json_object_set_new(object, key.data, value) == 0;
+}
+
+/* Each table leaves `true` in the tree, to show that the file had it. */
+static bool read_model_member(struct reader *reader, struct str key, json_t *model)
+{
+    if (str_equal(key, STR("vocab")) && peek(reader) == '{') {
+        json_object_set_new(model, "vocab", json_true());
+        return read_object(reader, read_token, NULL);
+    }
+    if (str_equal(key, STR("merges"))) {
+        json_object_set_new(model, "merges", json_true());
+        return read_merges(reader);
+    }
+    return read_plain_member(reader, key, model);
+}
+
+static bool read_root_member(struct reader *reader, struct str key, json_t *root)
+{
+    if (!str_equal(key, STR("model")))
+        return read_plain_member(reader, key, root);
+    json_t *model = json_object();
+    json_object_set_new(root, "model", model);
+    return read_object(reader, read_model_member, model);
+}
+
+bool document_parse(struct document *document, struct str text, struct error *error)
+{
+    struct reader reader = {.text = text, .document = document, .error = error};
+    document->root = json_object();
+    if (!read_object(&reader, read_root_member, document->root))
+        return false;
+    peek(&reader);
+    return reader.at == text.size || fail(&reader, "text after the end of the JSON object");
+}
+
+void document_free(struct document *document)
+{
+    json_decref(document->root);
+    vocabulary_free(&document->vocabulary);
+    buffer_free(&document->merge_text);
+    array_free(&document->merge_ends);
+}

@@ -1,0 +1,172 @@
+/* Each kind of normalizer is a function that rewrites a passage, and one that reads its fields. */
+#include "text/tokenizer/normalizer.h"
+
+#include <utf8proc.h>
+
+#include "text/tokenizer/unicode.h"
+
+/* One step's work on one passage. */
+struct rewrite {
+    struct str text; /* not empty */
+    const struct search *search;
+    struct buffer output;
+    bool drops_start; /* the output does not begin with what the first character became */
+};
+
+struct normalizer_step {
+    void (*apply)(const struct normalizer_step *step, struct rewrite *rewrite);
+    struct pattern *pattern; /* searched for before `apply` */
+    struct str content;
+    struct unicode_form form;
+    bool left, right;
+};
+
+static void apply_form(const struct normalizer_step *step, struct rewrite *rewrite)
+{
+    unicode_normalize(rewrite->text, step->form, &rewrite->output);
+}
+
+static void apply_lowercase(const struct normalizer_step *step, struct rewrite *rewrite)
+{
+    (void)step;
+    for (size_t at = 0; at < rewrite->text.size;) {
+        const int32_t code = unicode_next(rewrite->text, &at);
+        unicode_append(&rewrite->output, utf8proc_tolower(code));
+        if (code == 0x130) /* İ alone has a lower case of two characters. */
+            unicode_append(&rewrite->output, 0x307);
+    }
+}
+
+static void apply_strip_accents(const struct normalizer_step *step, struct rewrite *rewrite)
+{
+    (void)step;
+    for (size_t at = 0; at < rewrite->text.size;) {
+        const int32_t code = unicode_next(rewrite->text, &at);
+        if (!unicode_is_mark(code))
+            unicode_append(&rewrite->output, code);
+        else if (rewrite->output.size == 0)
+            rewrite->drops_start = true;
+    }
+}
+
+static void apply_strip(const struct normalizer_step *step, struct rewrite *rewrite)
+{
+    const struct str rest = step->left ? unicode_trim_start(rewrite->text) : rewrite->text;
+    rewrite->drops_start = rest.size < rewrite->text.size;
+    buffer_append(&rewrite->output, step->right ? unicode_trim_end(rest) : rest);
+}
+
+static void apply_prepend(const struct normalizer_step *step, struct rewrite *rewrite)
+{
+    buffer_append(&rewrite->output, step->content);
+    buffer_append(&rewrite->output, rewrite->text);
+}
+
+static void apply_replace(const struct normalizer_step *step, struct rewrite *rewrite)
+{
+    const struct str text = rewrite->text;
+    size_t done = 0;
+    for (size_t i = 0; i < rewrite->search->matches.count; i++) {
+        const struct span match = rewrite->search->matches.items[i];
+        /* The reference has the content stand for the last character of the match. */
+        if (match.start == 0 && match.end > 0)
+            rewrite->drops_start =
+                step->content.size == 0 || match.end > unicode_width(text.data[0]);
+        buffer_append(&rewrite->output, str_slice(text, done, match.start));
+        buffer_append(&rewrite->output, step->content);
+        done = match.end;
+    }
+    buffer_append(&rewrite->output, str_slice(text, done, text.size));
+}
+
+static void add_step(struct normalizer *normalizer, struct normalizer_step step)
+{
+    array_push(&normalizer->steps, step);
+}
+
+/* NFC, NFD, NFKC or NFKD. */
+static void read_form(void *normalizer, struct component component)
+{
+    const struct str name = component_string(component, "type");
+    const struct unicode_form form = {
+        .compose = str_ends_with(name, STR("C")),
+        .compatibility = str_starts_with(name, STR("NFK")),
+    };
+    add_step(normalizer, (struct normalizer_step){apply_form, .form = form});
+}
+
+static void read_lowercase(void *normalizer, struct component component)
+{
+    (void)component;
+    add_step(normalizer, (struct normalizer_step){apply_lowercase});
+}
+
+static void read_strip_accents(void *normalizer, struct component component)
+{
+    (void)component;
+    add_step(normalizer, (struct normalizer_step){apply_strip_accents});
+}
+
+static void read_strip(void *normalizer, struct component component)
+{
+    struct normalizer_step step = {apply_strip};
+    step.left = component_flag(component, "strip_left", true);
+    step.right = component_flag(component, "strip_right", true);
+    add_step(normalizer, step);
+}
+
+static void read_prepend(void *normalizer, struct component component)
+{
+    const struct str content = component_string(component, "prepend");
+    add_step(normalizer, (struct normalizer_step){apply_prepend, .content = content});
+}
+
+static void read_replace(void *normalizer, struct component component)
+{
+    struct normalizer_step step = {apply_replace};
+    step.pattern = pattern_read(component);
+    step.content = component_string(component, "content");
+    add_step(normalizer, step);
+}
+
+bool normalizer_load(struct normalizer *normalizer, const json_t *root, struct error *error)
+{
+    static const struct component_type types[] = {
+        {"NFC", read_form},
+        {"NFD", read_form},
+        {"NFKC", read_form},
+        {"NFKD", read_form},
+        {"Lowercase", read_lowercase},
+        {"StripAccents", read_strip_accents},
+        {"Strip", read_strip},
+        {"Prepend", read_prepend},
+        {"Replace", read_replace},
+        {0},
+    };
+    static const struct component_stage stage = {"normalizer", "normalizers", types};
+    return component_read_stage(root, &stage, normalizer, error);
+}
+
+void normalizer_free(struct normalizer *normalizer)
+{
+    for (size_t i = 0; i < normalizer->steps.count; i++)
+        pattern_free(normalizer->steps.items[i].pattern);
+    array_free(&normalizer->steps);
+}
+
+bool normalizer_apply(const struct normalizer *normalizer, struct passage *passage,
+                      struct search *search, struct error *error)
+{
+    for (size_t i = 0; i < normalizer->steps.count && passage->text.size > 0; i++) {
+        const struct normalizer_step *step = &normalizer->steps.items[i];
+        struct rewrite rewrite = {.text = buffer_str(&passage->text), .search = search};
+        if (step->pattern && !pattern_search(step->pattern, rewrite.text, search, error))
+            return false;
+        step->apply(step, &rewrite);
+
+        buffer_free(&passage->text);
+        passage->text = rewrite.output;
+        passage->at_start &= !rewrite.drops_start;
+    }
+    return true;
+}

@@ -1,0 +1,22 @@
+/* The normalizer: rewrites text before it is cut into words. */
+#pragma once
+
+#include "text/tokenizer/pattern.h"
+
+/* Starts as `{0}`, which changes nothing. */
+struct normalizer {
+    ARRAY(struct normalizer_step) steps;
+};
+
+/* `root` must outlive the normalizer. */
+bool normalizer_load(struct normalizer *normalizer, const json_t *root, struct error *error);
+void normalizer_free(struct normalizer *normalizer);
+
+/* A stretch of the user's text, between added tokens. */
+struct passage {
+    struct buffer text;
+    bool at_start; /* it begins with the first character of the user's text */
+};
+
+bool normalizer_apply(const struct normalizer *normalizer, struct passage *passage,
+                      struct search *search, struct error *error);

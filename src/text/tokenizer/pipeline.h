@@ -1,0 +1,22 @@
+/* What a loaded tokenizer holds. Private to this folder. */
+#pragma once
+
+#include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/decoder.h"
+#include "text/tokenizer/normalizer.h"
+#include "text/tokenizer/post_processor.h"
+#include "text/tokenizer/pre_tokenizer.h"
+#include "text/tokenizer/tokenizer.h"
+
+/* The stages, in the order in which text meets them. */
+struct tokenizer {
+    json_t *json; /* owns the strings that the stages point to */
+    struct added_tokens added;
+    struct normalizer normalizer;
+    struct pre_tokenizer pre_tokenizer;
+    struct vocabulary vocabulary;
+    struct bpe *bpe;
+    struct post_processor post_processor;
+    struct decoder decoder;
+};
