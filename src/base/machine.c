@@ -1,0 +1,130 @@
+/* Reads the machine's topology through hwloc, and the cgroup limits that hwloc leaves out. */
+#include "base/machine.h"
+
+#include <hwloc.h>
+#include <math.h>
+#include <stdio.h>
+
+#include "base/arena.h"
+#include "base/file.h"
+#include "base/memory.h"
+
+/* The number that follows `label` in a file, or NAN: also for "max", and for a missing file. */
+static double read_number(const char *folder, const char *name, const char *label)
+{
+    struct buffer path = {0};
+    struct buffer text = {0};
+    buffer_format(&path, "%s/%s", folder, name);
+    file_read_text(path.data, &text, &(struct error){0});
+
+    double number = NAN;
+    const char *found = strstr(buffer_str(&text).data, label);
+    if (found) {
+        char *end;
+        double parsed = strtod(found + strlen(label), &end);
+        if (end != found + strlen(label) && parsed >= 0)
+            number = parsed;
+    }
+    buffer_free(&path);
+    buffer_free(&text);
+    return number;
+}
+
+/* fmin and fmax pass over NAN, so each version's files count only where they exist. The page
+ * cache is charged to a group but can be reclaimed, so only anonymous memory counts as used. */
+static void tighten(struct cgroup_limits *limits, const char *folder)
+{
+    double cores = read_number(folder, "cpu.max", "") / read_number(folder, "cpu.max", " ");
+    double cores_v1 =
+        read_number(folder, "cpu.cfs_quota_us", "") / read_number(folder, "cpu.cfs_period_us", "");
+    limits->cores = fmin(limits->cores, fmin(cores, cores_v1));
+
+    double memory = read_number(folder, "memory.max", "") -
+                    fmax(read_number(folder, "memory.stat", "anon "), 0);
+    double memory_v1 = read_number(folder, "memory.limit_in_bytes", "") -
+                       fmax(read_number(folder, "memory.stat", "total_rss "), 0);
+    limits->free_memory = fmax(fmin(limits->free_memory, fmin(memory, memory_v1)), 0);
+}
+
+struct cgroup_limits machine_cgroup_limits(const char *membership, const char *mount)
+{
+    struct cgroup_limits limits = {INFINITY, INFINITY};
+    struct arena arena = {0};
+    char *lines = arena_format(&arena, "%s", membership);
+
+    /* Each line is "id:controllers:path"; version 2 names no controller. */
+    for (char *line; (line = strsep(&lines, "\n"));) {
+        strsep(&line, ":");
+        const char *controllers = strsep(&line, ":");
+        if (!line ||
+            (*controllers && !strstr(controllers, "cpu") && !strstr(controllers, "memory")))
+            continue;
+        for (;;) {
+            tighten(&limits, arena_format(&arena, "%s/%s%s", mount, controllers, line));
+            char *slash = strrchr(line, '/');
+            if (!slash)
+                break;
+            *slash = '\0';
+        }
+    }
+    arena_free(&arena);
+    return limits;
+}
+
+static struct cgroup_limits own_limits(void)
+{
+    struct buffer membership = {0};
+    file_read_text("/proc/self/cgroup", &membership, &(struct error){0});
+    struct cgroup_limits limits =
+        machine_cgroup_limits(buffer_str(&membership).data, "/sys/fs/cgroup");
+    buffer_free(&membership);
+    return limits;
+}
+
+static hwloc_topology_t load_topology(void)
+{
+    hwloc_topology_t topology;
+    if (hwloc_topology_init(&topology) != 0)
+        return NULL;
+    /* This component would visit every CPU in turn, and adds nothing that we read. */
+    hwloc_topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, "x86");
+    if (hwloc_topology_load(topology) == 0)
+        return topology;
+    hwloc_topology_destroy(topology);
+    return NULL;
+}
+
+int machine_cores(void)
+{
+    hwloc_topology_t topology = load_topology();
+    if (!topology)
+        return 1;
+
+    hwloc_bitmap_t allowed = hwloc_bitmap_alloc_full();
+    hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_PROCESS);
+    int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
+    int cores = 0;
+    for (hwloc_obj_t core = NULL; (core = hwloc_get_next_obj_by_depth(topology, depth, core));)
+        cores += hwloc_bitmap_intersects(core->cpuset, allowed);
+    hwloc_bitmap_free(allowed);
+    hwloc_topology_destroy(topology);
+
+    /* Rounded down: threads that overdraw a quota are all stopped until its next period. */
+    return (int)fmax(fmin(cores, own_limits().cores), 1);
+}
+
+size_t machine_free_memory(void)
+{
+    double available = 1024 * read_number("/proc", "meminfo", "MemAvailable:");
+    return (size_t)fmin(fmin(available, own_limits().free_memory), 0x1p60);
+}
+
+void machine_cpu_name(struct buffer *name)
+{
+    hwloc_topology_t topology = load_topology();
+    hwloc_obj_t package = topology ? hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0) : NULL;
+    const char *model = package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL;
+    buffer_append(name, str_from(model ? model : "unknown CPU"));
+    if (topology)
+        hwloc_topology_destroy(topology);
+}

@@ -1,0 +1,25 @@
+/* The CPU and memory that this process may use. */
+#pragma once
+
+#include <stddef.h>
+
+#include "base/str.h"
+
+/* Physical cores within the affinity mask, capped by the cgroup's CPU quota. At least 1. */
+int machine_cores(void);
+
+/* Bytes that can still be taken without swapping or passing the cgroup's limit. */
+size_t machine_free_memory(void);
+
+/* Appends the processor's marketing name. */
+void machine_cpu_name(struct buffer *name);
+
+/* The tightest limits on a process; INFINITY where there is none. */
+struct cgroup_limits {
+    double cores;
+    double free_memory;
+};
+
+/* `membership` is the text of /proc/self/cgroup, and `mount` is /sys/fs/cgroup. Reads versions 1
+ * and 2, from the process's own group up to the root. */
+struct cgroup_limits machine_cgroup_limits(const char *membership, const char *mount);

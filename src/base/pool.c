@@ -1,0 +1,199 @@
+/* A fork-join thread pool with work stealing. */
+#include "base/pool.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/denormals.h"
+#include "base/memory.h"
+
+enum {
+    CACHE_LINE = 128, /* two lines on x86, whose prefetcher pairs them */
+    SPINS_PER_YIELD = 256,
+};
+
+/* Longer than the gap between two steps, so that threads sleep only when the engine is idle. */
+static const double spin_seconds = 2e-3;
+
+struct worker {
+    _Atomic uint64_t share; /* tasks [low half, high half) are unclaimed */
+    struct pool *pool;
+    pthread_t thread;
+    char padding[CACHE_LINE];
+};
+
+struct pool {
+    int threads;
+    struct worker *workers;
+
+    /* Read only by a thread that holds a claimed task, during which they cannot change. */
+    pool_task *task;
+    void *context;
+
+    atomic_uint job; /* counts calls of pool_run */
+    atomic_bool stopping;
+    char padding[CACHE_LINE];
+    atomic_int unfinished;
+    atomic_int sleepers;
+    pthread_mutex_t mutex;
+    pthread_cond_t wake;
+};
+
+/* Yields now and then: on a full machine the thread that we wait for may need this core. */
+static void relax(unsigned spins)
+{
+    if (spins % SPINS_PER_YIELD == 0)
+        sched_yield();
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#else
+    __asm__ volatile("yield");
+#endif
+}
+
+/* The owner claims from the front and thieves from the back. Returns -1 when none is left. */
+static int claim(struct worker *owner, bool from_front)
+{
+    uint64_t share = atomic_load(&owner->share);
+    for (;;) {
+        uint32_t first = (uint32_t)share;
+        uint32_t end = (uint32_t)(share >> 32);
+        if (first >= end)
+            return -1;
+        uint64_t rest = from_front ? share + 1 : share - ((uint64_t)1 << 32);
+        if (atomic_compare_exchange_weak(&owner->share, &share, rest))
+            return (int)(from_front ? first : end - 1);
+    }
+}
+
+static void drain(struct pool *pool, int thread)
+{
+    int done = 0;
+    for (int i = 0; i < pool->threads; i++) {
+        struct worker *owner = &pool->workers[(thread + i) % pool->threads];
+        for (int task; (task = claim(owner, i == 0)) >= 0; done++)
+            pool->task(pool->context, task, thread);
+    }
+    if (done > 0)
+        atomic_fetch_sub(&pool->unfinished, done);
+}
+
+static void await_job(struct pool *pool, unsigned last_job)
+{
+    double deadline = clock_seconds() + spin_seconds;
+    for (unsigned spins = 1; spins % SPINS_PER_YIELD != 0 || clock_seconds() < deadline; spins++) {
+        if (pool->job != last_job)
+            return;
+        relax(spins);
+    }
+
+    pthread_mutex_lock(&pool->mutex);
+    pool->sleepers++;
+    while (pool->job == last_job)
+        pthread_cond_wait(&pool->wake, &pool->mutex);
+    pool->sleepers--;
+    pthread_mutex_unlock(&pool->mutex);
+}
+
+static void announce_job(struct pool *pool)
+{
+    pool->job++;
+    if (pool->sleepers > 0) {
+        pthread_mutex_lock(&pool->mutex);
+        pthread_cond_broadcast(&pool->wake);
+        pthread_mutex_unlock(&pool->mutex);
+    }
+}
+
+static void *work(void *argument)
+{
+    struct worker *worker = argument;
+    struct pool *pool = worker->pool;
+    pthread_setname_np(pthread_self(), "compute");
+    denormals_flush();
+
+    for (;;) {
+        unsigned job = pool->job;
+        if (pool->stopping)
+            return NULL;
+        drain(pool, (int)(worker - pool->workers));
+        await_job(pool, job);
+    }
+}
+
+static void stop(struct pool *pool, int started)
+{
+    pool->stopping = true;
+    announce_job(pool);
+    for (int i = 1; i < started; i++)
+        pthread_join(pool->workers[i].thread, NULL);
+    pthread_cond_destroy(&pool->wake);
+    pthread_mutex_destroy(&pool->mutex);
+    free(pool->workers);
+    free(pool);
+}
+
+struct pool *pool_create(int threads, struct error *error)
+{
+    struct pool *pool = memory_alloc(1, sizeof *pool);
+    pool->threads = threads;
+    pool->workers = memory_alloc(threads, sizeof *pool->workers);
+    pthread_mutex_init(&pool->mutex, NULL);
+    pthread_cond_init(&pool->wake, NULL);
+
+    for (int i = 1; i < threads; i++) {
+        pool->workers[i].pool = pool;
+        int failure = pthread_create(&pool->workers[i].thread, NULL, work, &pool->workers[i]);
+        if (failure) {
+            error_set(error, ERROR_SYSTEM, "cannot start %d threads (%s); lower --threads", threads,
+                      strerror(failure));
+            stop(pool, i);
+            return NULL;
+        }
+    }
+    return pool;
+}
+
+void pool_free(struct pool *pool)
+{
+    if (pool)
+        stop(pool, pool->threads);
+}
+
+int pool_threads(const struct pool *pool)
+{
+    return pool->threads;
+}
+
+static void run_in_parallel(struct pool *pool, int count, pool_task *task, void *context)
+{
+    pool->task = task;
+    pool->context = context;
+    pool->unfinished = count;
+    for (int i = 0; i < pool->threads; i++) {
+        uint64_t first = DIVIDE_UP((uint64_t)count * i, pool->threads);
+        uint64_t end = DIVIDE_UP((uint64_t)count * (i + 1), pool->threads);
+        atomic_store_explicit(&pool->workers[i].share, first | end << 32, memory_order_release);
+    }
+    announce_job(pool);
+
+    drain(pool, 0);
+    for (unsigned spins = 1; pool->unfinished > 0; spins++)
+        relax(spins);
+}
+
+void pool_run(struct pool *pool, int count, pool_task *task, void *context)
+{
+    uint64_t mode = denormals_flush();
+    if (count > 1 && pool->threads > 1) {
+        run_in_parallel(pool, count, task, context);
+    } else {
+        for (int i = 0; i < count; i++)
+            task(context, i, 0);
+    }
+    denormals_restore(mode);
+}

@@ -1,0 +1,21 @@
+/* The compute threads. They flush denormal floats to zero, as the bfloat16 instructions do, so
+ * that every instruction set gives the same bits. Idle threads spin briefly and then sleep. */
+#pragma once
+
+#include "base/error.h"
+
+struct pool;
+
+/* `thread` is in [0, threads), for per-thread scratch memory. */
+typedef void pool_task(void *context, int task, int thread);
+
+/* The caller of pool_run counts as one of the threads. */
+struct pool *pool_create(int threads, struct error *error);
+void pool_free(struct pool *pool);
+
+int pool_threads(const struct pool *pool);
+
+/* Runs tasks [0, count) and returns when all are done; one caller at a time. Each thread takes a
+ * contiguous share in rising order, so a task may prefetch for the next. A thread that finishes
+ * early takes from the end of another's share, and one that never wakes holds nobody up. */
+void pool_run(struct pool *pool, int count, pool_task *task, void *context);
