@@ -1,0 +1,261 @@
+/* Finds a checkpoint's files, and hands out its tensors. */
+#include "checkpoint/checkpoint.h"
+
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "base/file.h"
+#include "base/random.h"
+
+enum {
+    PIECE = 4096 /* elements handled at a time */
+};
+
+struct checkpoint {
+    struct arena arena;
+    const char *folder, *config_path;
+    const char *weights_path; /* the single file, or the index of the shards */
+    json_t *config;
+    enum weight_source source;
+    enum dtype invented_dtype;
+    int_array descriptors;
+    tensor_array tensors;
+    json_t *indices; /* into `tensors`, by name */
+};
+
+static const char *path_of(struct checkpoint *checkpoint, const char *name)
+{
+    return arena_format(&checkpoint->arena, "%s/%s", checkpoint->folder, name);
+}
+
+static struct tensor *find(const struct checkpoint *checkpoint, const char *name)
+{
+    json_t *index = json_object_get(checkpoint->indices, name);
+    return index ? checkpoint->tensors.items[json_integer_value(index)] : NULL;
+}
+
+static bool open_file(struct checkpoint *checkpoint, const char *path, struct error *error)
+{
+    size_t first = checkpoint->tensors.count;
+    int descriptor = safetensors_open(path, &checkpoint->arena, &checkpoint->tensors, error);
+    if (descriptor < 0)
+        return false;
+    array_push(&checkpoint->descriptors, descriptor);
+
+    for (size_t i = first; i < checkpoint->tensors.count; i++) {
+        const char *name = checkpoint->tensors.items[i]->name;
+        const struct tensor *twin = find(checkpoint, name);
+        if (twin)
+            return error_fail(error, ERROR_MALFORMED, "%s: tensor %s is also in %s", path, name,
+                              twin->path);
+        json_object_set_new(checkpoint->indices, name, json_integer((json_int_t)i));
+    }
+    return true;
+}
+
+static bool open_shards(struct checkpoint *checkpoint, struct error *error)
+{
+    const char *path = checkpoint->weights_path;
+    json_t *index = file_read_json(path, error);
+    json_t *weight_map = json_object_get(index, "weight_map");
+    bool ok = json_is_object(weight_map) ||
+              error_fail(error, ERROR_MALFORMED, "%s: weight_map is missing", path);
+
+    json_t *opened = json_object();
+    const char *name;
+    json_t *entry;
+    json_object_foreach (weight_map, name, entry) {
+        const char *file = json_string_value(entry);
+        if (!file || strchr(file, '/'))
+            ok = error_fail(error, ERROR_MALFORMED, "%s: the shard of %s is not a file name", path,
+                            name);
+        if (ok && !json_object_get(opened, file)) {
+            ok = open_file(checkpoint, path_of(checkpoint, file), error);
+            json_object_set(opened, file, entry);
+        }
+    }
+    json_decref(opened);
+    json_decref(index);
+    return ok;
+}
+
+static bool open_weights(struct checkpoint *checkpoint, struct error *error)
+{
+    const char *single = path_of(checkpoint, "model.safetensors");
+    const char *index = path_of(checkpoint, "model.safetensors.index.json");
+    if (!file_exists(single) && file_exists(index)) {
+        checkpoint->weights_path = index;
+        return open_shards(checkpoint, error);
+    }
+    if (!file_exists(single) && (file_exists(path_of(checkpoint, "pytorch_model.bin")) ||
+                                 file_exists(path_of(checkpoint, "pytorch_model.bin.index.json"))))
+        return error_fail(error, ERROR_UNSUPPORTED,
+                          "%s: not found, and pytorch_model.bin is not supported; save the model "
+                          "as safetensors",
+                          single);
+    checkpoint->weights_path = single;
+    return open_file(checkpoint, single, error);
+}
+
+static bool read_config(struct checkpoint *checkpoint, struct error *error)
+{
+    checkpoint->config_path = path_of(checkpoint, "config.json");
+    checkpoint->config = file_read_json(checkpoint->config_path, error);
+    if (!checkpoint->config)
+        return false;
+
+    struct config config = checkpoint_config(checkpoint, error);
+    if (config_has(&config, "quantization_config"))
+        config_refuse(&config, "quantized checkpoints (quantization_config) are not supported");
+    const char *dtype =
+        config_text_or(&config, "dtype", config_text_or(&config, "torch_dtype", "float32"));
+    checkpoint->invented_dtype =
+        dtype_from_name(dtype) == DTYPE_OTHER ? DTYPE_F32 : dtype_from_name(dtype);
+    return error->kind == ERROR_NONE;
+}
+
+struct checkpoint *checkpoint_open(const char *folder, enum weight_source source,
+                                   struct error *error)
+{
+    struct checkpoint *checkpoint = memory_alloc(1, sizeof *checkpoint);
+    checkpoint->folder = arena_format(&checkpoint->arena, "%s", folder);
+    checkpoint->source = source;
+    checkpoint->indices = json_object();
+    if (read_config(checkpoint, error) &&
+        (source == WEIGHTS_INVENTED || open_weights(checkpoint, error)))
+        return checkpoint;
+    checkpoint_free(checkpoint);
+    return NULL;
+}
+
+void checkpoint_free(struct checkpoint *checkpoint)
+{
+    if (!checkpoint)
+        return;
+    for (size_t i = 0; i < checkpoint->descriptors.count; i++)
+        close(checkpoint->descriptors.items[i]);
+    array_free(&checkpoint->descriptors);
+    array_free(&checkpoint->tensors);
+    json_decref(checkpoint->indices);
+    json_decref(checkpoint->config);
+    arena_free(&checkpoint->arena);
+    free(checkpoint);
+}
+
+struct config checkpoint_config(struct checkpoint *checkpoint, struct error *error)
+{
+    return (struct config){checkpoint->config, checkpoint->config_path, error};
+}
+
+bool checkpoint_has(const struct checkpoint *checkpoint, const char *name)
+{
+    return find(checkpoint, name) != NULL;
+}
+
+static struct tensor *invent(struct checkpoint *checkpoint, const struct tensor *wanted)
+{
+    struct tensor *tensor = arena_alloc(&checkpoint->arena, 1, sizeof *tensor);
+    *tensor = *wanted;
+    tensor->name = arena_format(&checkpoint->arena, "%s", wanted->name);
+    tensor->descriptor = -1;
+    tensor->offset = checkpoint->tensors.count;
+    tensor->dtype = checkpoint->invented_dtype;
+    json_object_set_new(checkpoint->indices, tensor->name,
+                        json_integer((json_int_t)checkpoint->tensors.count));
+    array_push(&checkpoint->tensors, tensor);
+    return tensor;
+}
+
+static const char *shape_text(struct checkpoint *checkpoint, const struct tensor *tensor)
+{
+    const char *text = "";
+    for (int i = 0; i < tensor->rank; i++)
+        text =
+            arena_format(&checkpoint->arena, "%s%s%" PRId64, text, i ? ", " : "", tensor->shape[i]);
+    return text;
+}
+
+const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *name, int rows,
+                                     int columns, struct error *error)
+{
+    struct tensor wanted = rows ? (struct tensor){name, .rank = 2, .shape = {rows, columns}}
+                                : (struct tensor){name, .rank = 1, .shape = {columns}};
+    struct tensor *tensor = find(checkpoint, name);
+    if (!tensor && checkpoint->source == WEIGHTS_INVENTED)
+        tensor = invent(checkpoint, &wanted);
+
+    if (!tensor) {
+        error_set(error, ERROR_MALFORMED, "%s: tensor %s is missing", checkpoint->weights_path,
+                  name);
+    } else if (tensor->dtype == DTYPE_OTHER) {
+        error_set(error, ERROR_UNSUPPORTED,
+                  "%s: tensor %s has type %s; only F32, F16 and BF16 are supported", tensor->path,
+                  name, tensor->dtype_text);
+    } else if (tensor->rank != wanted.rank ||
+               memcmp(tensor->shape, wanted.shape, sizeof wanted.shape) != 0) {
+        error_set(error, ERROR_MALFORMED,
+                  "%s: tensor %s has shape [%s], but config.json implies [%s]", tensor->path, name,
+                  shape_text(checkpoint, tensor), shape_text(checkpoint, &wanted));
+    } else {
+        tensor->used = true;
+        return tensor;
+    }
+    return NULL;
+}
+
+void checkpoint_ignore(struct checkpoint *checkpoint, const char *suffix)
+{
+    for (size_t i = 0; i < checkpoint->tensors.count; i++) {
+        struct tensor *tensor = checkpoint->tensors.items[i];
+        tensor->used |= str_ends_with(str_from(tensor->name), str_from(suffix));
+    }
+}
+
+bool checkpoint_check_all_used(const struct checkpoint *checkpoint, struct error *error)
+{
+    for (size_t i = 0; i < checkpoint->tensors.count; i++) {
+        const struct tensor *tensor = checkpoint->tensors.items[i];
+        if (!tensor->used)
+            return error_fail(error, ERROR_UNSUPPORTED,
+                              "%s: tensor %s has no place in the model that config.json describes",
+                              tensor->path, tensor->name);
+    }
+    return true;
+}
+
+/* Matrices are uniform with a standard deviation of 0.018, and vectors lie around 1. */
+static void invent_elements(const struct tensor *tensor, size_t first, size_t count, char *to)
+{
+    float center = tensor->rank == 1 ? 1 : 0;
+    float values[PIECE];
+    for (size_t done = 0; done < count; done += PIECE) {
+        size_t piece = MIN_OF(count - done, PIECE);
+        for (size_t i = 0; i < piece; i++)
+            values[i] = center + 0x1p-20f * (int16_t)random_at(tensor->offset, first + done + i);
+        dtype_narrow(to + done * dtype_size(tensor->dtype), values, tensor->dtype, piece);
+    }
+}
+
+bool tensor_read(const struct tensor *tensor, size_t first, size_t count, void *to,
+                 struct error *error)
+{
+    if (tensor->descriptor >= 0)
+        return safetensors_read(tensor, first, count, to, error);
+    invent_elements(tensor, first, count, to);
+    return true;
+}
+
+bool tensor_equal(const struct tensor *a, const struct tensor *b, struct error *error)
+{
+    size_t count = (size_t)(a->shape[0] * a->shape[1]);
+    float left[4 * PIECE];
+    float right[4 * PIECE];
+    bool equal = a->dtype == b->dtype;
+    for (size_t done = 0; equal && done < count; done += COUNT_OF(left)) {
+        size_t piece = MIN_OF(count - done, COUNT_OF(left));
+        equal = tensor_read(a, done, piece, left, error) &&
+                tensor_read(b, done, piece, right, error) &&
+                memcmp(left, right, piece * dtype_size(a->dtype)) == 0;
+    }
+    return equal;
+}

@@ -1,0 +1,41 @@
+/* A model's folder: its config, and its tensors by name. */
+#pragma once
+
+#include "checkpoint/config.h"
+#include "checkpoint/safetensors.h"
+
+struct checkpoint;
+
+enum weight_source {
+    WEIGHTS_FROM_FILES,
+    WEIGHTS_INVENTED, /* seeded random tensors of whatever shape is asked for */
+};
+
+/* Reads config.json and the tables of the safetensors files, but no weights yet. */
+struct checkpoint *checkpoint_open(const char *folder, enum weight_source source,
+                                   struct error *error);
+void checkpoint_free(struct checkpoint *checkpoint);
+
+/* Its errors go to `error`. */
+struct config checkpoint_config(struct checkpoint *checkpoint, struct error *error);
+
+/* False for every tensor that has not been invented yet. */
+bool checkpoint_has(const struct checkpoint *checkpoint, const char *name);
+
+/* A float tensor of shape [rows][columns], or [columns] if `rows` is 0, which is marked as used.
+ * It lives as long as the checkpoint. */
+const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *name, int rows,
+                                     int columns, struct error *error);
+
+/* Marks the tensors whose names end with `suffix` as used. */
+void checkpoint_ignore(struct checkpoint *checkpoint, const char *suffix);
+
+/* Fails if a tensor was never used: it would have changed the model's answers. */
+bool checkpoint_check_all_used(const struct checkpoint *checkpoint, struct error *error);
+
+/* Reads elements [first, first + count) in the tensor's own type. Any thread may call. */
+bool tensor_read(const struct tensor *tensor, size_t first, size_t count, void *to,
+                 struct error *error);
+
+/* Whether two matrices of one shape hold the same bytes. */
+bool tensor_equal(const struct tensor *a, const struct tensor *b, struct error *error);

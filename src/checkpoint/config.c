@@ -1,0 +1,134 @@
+/* Typed, checked reads from config.json. */
+#include "checkpoint/config.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+void config_refuse(struct config *config, const char *format, ...)
+{
+    if (config->error->kind != ERROR_NONE)
+        return;
+    char cause[sizeof config->error->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof cause, format, arguments);
+    va_end(arguments);
+    error_set(config->error, ERROR_UNSUPPORTED, "%s: %s", config->path, cause);
+}
+
+bool config_is_null(const struct config *config, const char *key)
+{
+    return json_is_null(json_object_get(config->json, key));
+}
+
+bool config_has(const struct config *config, const char *key)
+{
+    return json_object_get(config->json, key) && !config_is_null(config, key);
+}
+
+static void refuse_value(struct config *config, const char *key, const char *expected)
+{
+    if (config_has(config, key))
+        config_refuse(config, "%s must be %s", key, expected);
+    else
+        config_refuse(config, "%s is missing", key);
+}
+
+static int read_whole(struct config *config, const char *key, int least)
+{
+    json_t *json = json_object_get(config->json, key);
+    double number = json_number_value(json);
+    if (json_is_number(json) && number >= least && number <= MAX_CONFIG_SIZE &&
+        number == floor(number))
+        return (int)number;
+    refuse_value(config, key,
+                 least ? "a whole number from 1 to 2^24" : "a whole number from 0 to 2^24");
+    return 1;
+}
+
+int config_size(struct config *config, const char *key)
+{
+    return read_whole(config, key, 1);
+}
+
+int config_size_or(struct config *config, const char *key, int fallback)
+{
+    if (config_has(config, key))
+        return config_size(config, key);
+    if (fallback >= 1 && fallback <= MAX_CONFIG_SIZE)
+        return fallback;
+    config_refuse(config, "%s is missing, and the other sizes imply %d", key, fallback);
+    return 1;
+}
+
+int config_count_or(struct config *config, const char *key, int fallback)
+{
+    return config_has(config, key) ? read_whole(config, key, 0) : fallback;
+}
+
+double config_float(struct config *config, const char *key)
+{
+    json_t *json = json_object_get(config->json, key);
+    double number = json_number_value(json);
+    if (json_is_number(json) && number >= 0 && number <= FLT_MAX)
+        return number;
+    refuse_value(config, key, "a number that is not negative");
+    return 1;
+}
+
+double config_float_or(struct config *config, const char *key, double fallback)
+{
+    return config_has(config, key) ? config_float(config, key) : fallback;
+}
+
+bool config_bool_or(struct config *config, const char *key, bool fallback)
+{
+    json_t *json = json_object_get(config->json, key);
+    if (json_is_boolean(json))
+        return json_is_true(json);
+    if (config_has(config, key))
+        refuse_value(config, key, "true or false");
+    return fallback;
+}
+
+const char *config_text_or(struct config *config, const char *key, const char *fallback)
+{
+    const char *text = json_string_value(json_object_get(config->json, key));
+    if (!text && config_has(config, key))
+        refuse_value(config, key, "a string");
+    return text ? text : fallback;
+}
+
+const char *config_text_at(struct config *config, const char *key, int index)
+{
+    const char *text = json_string_value(json_array_get(json_object_get(config->json, key), index));
+    if (!text)
+        config_refuse(config, "%s must be a list with a string at index %d", key, index);
+    return text ? text : "";
+}
+
+struct config config_section(struct config *config, const char *key)
+{
+    struct config section = *config;
+    section.json = json_object_get(config->json, key);
+    if (config_has(config, key) && !json_is_object(section.json))
+        refuse_value(config, key, "an object");
+    return section;
+}
+
+void config_require(struct config *config, const char *key, const char *choices)
+{
+    const char *text = config_text_or(config, key, NULL);
+    if (!text)
+        return;
+    for (const char *choice = choices; *choice;) {
+        size_t size = strcspn(choice, "|");
+        if (size == strlen(text) && memcmp(choice, text, size) == 0)
+            return;
+        choice += size + (choice[size] == '|');
+    }
+    config_refuse(config, "%s '%s' is not supported (only %s)", key, text, choices);
+}

@@ -1,0 +1,49 @@
+/* Reads a model's config.json. The first error sticks, and a value that cannot be used reads as 1,
+ * so callers need no error paths. A key that is null counts as absent. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+
+enum {
+    MAX_CONFIG_SIZE = 1 << 24
+};
+
+/* A view of one JSON object; it owns nothing. */
+struct config {
+    json_t *json;
+    const char *path;
+    struct error *error;
+};
+
+bool config_has(const struct config *config, const char *key);
+
+/* For the few keys where null means something other than the default. */
+bool config_is_null(const struct config *config, const char *key);
+
+/* A whole number in [1, MAX_CONFIG_SIZE]. */
+int config_size(struct config *config, const char *key);
+int config_size_or(struct config *config, const char *key, int fallback);
+
+/* The same, but may be 0. */
+int config_count_or(struct config *config, const char *key, int fallback);
+
+/* A number that is not negative. */
+double config_float(struct config *config, const char *key);
+double config_float_or(struct config *config, const char *key, double fallback);
+
+bool config_bool_or(struct config *config, const char *key, bool fallback);
+const char *config_text_or(struct config *config, const char *key, const char *fallback);
+
+/* An item of a list of strings. */
+const char *config_text_at(struct config *config, const char *key, int index);
+
+/* A nested object; an absent one has no keys. */
+struct config config_section(struct config *config, const char *key);
+
+/* Refuses a text setting unless it is absent or among `choices`, given as "silu|swish". */
+void config_require(struct config *config, const char *key, const char *choices);
+
+/* Records an error that begins with the file's path. */
+void config_refuse(struct config *config, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -1,0 +1,172 @@
+/* Reads safetensors files with pread rather than mmap: the weights are repacked anyway, and a file
+ * that shrinks under us then gives an error instead of SIGBUS. */
+#include "checkpoint/safetensors.h"
+
+#include <endian.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <jansson.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    MAX_TABLE_SIZE = 100 * 1000 * 1000 /* the format's own limit */
+};
+
+struct reader {
+    const char *path;
+    int descriptor;
+    uint64_t file_size, data_start;
+    struct arena *arena;
+    struct error *error;
+};
+
+static bool read_exactly(int descriptor, void *to, size_t size, uint64_t offset,
+                         struct error *error)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t got = pread(descriptor, (char *)to + done, size - done, (off_t)(offset + done));
+        if (got == 0)
+            return error_fail(error, ERROR_MALFORMED, "the file is truncated");
+        if (got < 0 && errno != EINTR)
+            return error_fail(error, ERROR_SYSTEM, "%s", strerror(errno));
+        done += MAX_OF(got, 0);
+    }
+    return true;
+}
+
+static json_t *read_table(struct reader *reader)
+{
+    uint64_t size;
+    if (!read_exactly(reader->descriptor, &size, sizeof size, 0, reader->error))
+        return NULL;
+    if (memcmp(&size, "version ", sizeof size) == 0) {
+        error_set(reader->error, ERROR_MALFORMED,
+                  "this is a Git LFS pointer, not the weights; run `git lfs pull`");
+        return NULL;
+    }
+    size = le64toh(size);
+    if (size > MAX_TABLE_SIZE) {
+        error_set(reader->error, ERROR_MALFORMED, "not a safetensors file");
+        return NULL;
+    }
+
+    reader->data_start = sizeof size + size;
+    char *text = memory_alloc(size, 1);
+    json_t *table = NULL;
+    if (read_exactly(reader->descriptor, text, size, sizeof size, reader->error))
+        table = json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, NULL);
+    free(text);
+    if (json_is_object(table))
+        return table;
+    error_set(reader->error, ERROR_MALFORMED, "not a safetensors file: its header is damaged");
+    json_decref(table);
+    return NULL;
+}
+
+static enum dtype parse_dtype(const char *text)
+{
+    const char *names[] = {[DTYPE_F32] = "F32", [DTYPE_F16] = "F16", [DTYPE_BF16] = "BF16"};
+    enum dtype dtype = 0;
+    while (dtype < DTYPE_OTHER && strcmp(text, names[dtype]) != 0)
+        dtype++;
+    return dtype;
+}
+
+/* Returns the number of elements, or -1. */
+static int64_t parse_shape(struct tensor *tensor, json_t *shape)
+{
+    if (!json_is_array(shape) || json_array_size(shape) > MAX_TENSOR_RANK)
+        return -1;
+    int64_t elements = 1;
+    for (; tensor->rank < (int)json_array_size(shape); tensor->rank++) {
+        json_t *extent = json_array_get(shape, tensor->rank);
+        tensor->shape[tensor->rank] = json_integer_value(extent);
+        if (!json_is_integer(extent) || json_integer_value(extent) < 0 ||
+            __builtin_mul_overflow(elements, json_integer_value(extent), &elements))
+            return -1;
+    }
+    return elements;
+}
+
+static bool parse_tensor(struct reader *reader, struct tensor *tensor, json_t *entry)
+{
+    const char *dtype;
+    json_t *shape;
+    json_int_t begin;
+    json_int_t end;
+    if (json_unpack(entry, "{s:s, s:o, s:[II!]}", "dtype", &dtype, "shape", &shape, "data_offsets",
+                    &begin, &end) != 0 ||
+        begin < 0 || end < begin)
+        return error_fail(reader->error, ERROR_MALFORMED, "the entry of tensor %s is damaged",
+                          tensor->name);
+
+    tensor->dtype = parse_dtype(dtype);
+    tensor->dtype_text = arena_format(reader->arena, "%s", dtype);
+    tensor->offset = reader->data_start + (uint64_t)begin;
+    int64_t elements = parse_shape(tensor, shape);
+    int64_t size = end - begin;
+    if (elements < 0 || (tensor->dtype != DTYPE_OTHER &&
+                         (__builtin_mul_overflow(elements, dtype_size(tensor->dtype), &size) ||
+                          size != end - begin)))
+        return error_fail(reader->error, ERROR_MALFORMED,
+                          "the shape of tensor %s does not match its size", tensor->name);
+
+    uint64_t needed = reader->data_start + (uint64_t)end;
+    if (needed > reader->file_size)
+        return error_fail(reader->error, ERROR_MALFORMED,
+                          "the file is truncated: it has %" PRIu64
+                          " bytes, but tensor %s ends at %" PRIu64 "; download it again",
+                          reader->file_size, tensor->name, needed);
+    return true;
+}
+
+static bool read_tensors(struct reader *reader, tensor_array *tensors)
+{
+    struct stat status;
+    if (reader->descriptor < 0 || fstat(reader->descriptor, &status) != 0)
+        return error_fail(reader->error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_SYSTEM, "%s",
+                          strerror(errno));
+    reader->file_size = (uint64_t)status.st_size;
+    json_t *table = read_table(reader);
+    if (!table)
+        return false;
+
+    bool ok = true;
+    const char *name;
+    json_t *entry;
+    json_object_del(table, "__metadata__");
+    json_object_foreach (table, name, entry) {
+        struct tensor *tensor = arena_alloc(reader->arena, 1, sizeof *tensor);
+        tensor->name = arena_format(reader->arena, "%s", name);
+        tensor->path = reader->path;
+        tensor->descriptor = reader->descriptor;
+        ok = ok && parse_tensor(reader, tensor, entry);
+        array_push(tensors, tensor);
+    }
+    json_decref(table);
+    return ok;
+}
+
+int safetensors_open(const char *path, struct arena *arena, tensor_array *tensors,
+                     struct error *error)
+{
+    struct reader reader = {path, open(path, O_RDONLY | O_CLOEXEC), .arena = arena, .error = error};
+    if (read_tensors(&reader, tensors))
+        return reader.descriptor;
+    error_prefix(error, "%s", path);
+    if (reader.descriptor >= 0)
+        close(reader.descriptor);
+    return -1;
+}
+
+bool safetensors_read(const struct tensor *tensor, size_t first, size_t count, void *to,
+                      struct error *error)
+{
+    size_t size = dtype_size(tensor->dtype);
+    struct error cause = {0};
+    return read_exactly(tensor->descriptor, to, count * size, tensor->offset + first * size,
+                        &cause) ||
+           error_fail(error, cause.kind, "%s: %s", tensor->path, cause.message);
+}
