@@ -1,0 +1,267 @@
+/* Records a model file's calls as ops, and checks their shapes against the checkpoint. */
+#include "plan/describe.h"
+
+#include <math.h>
+
+enum {
+    MAX_OPS = 1 << 16
+};
+
+struct recorder {
+    struct plan *plan;
+    struct checkpoint *checkpoint;
+    struct config config;
+    struct weight embedding;
+    const struct rope *rope; /* the last one seen, whose angles later layers share */
+    value angles;
+};
+
+static bool failed(scope s)
+{
+    return s.recorder->config.error->kind != ERROR_NONE;
+}
+
+static const char *join(scope s, const char *path, const char *name)
+{
+    if (failed(s))
+        return "";
+    return arena_format(&s.recorder->plan->arena, "%s%s%s", path, *path ? "." : "", name);
+}
+
+scope scope_in(scope s, const char *name)
+{
+    s.path = join(s, s.path, name);
+    return s;
+}
+
+scope scope_layer(scope s, const char *name, int layer)
+{
+    if (!failed(s))
+        s.path = arena_format(&s.recorder->plan->arena, "%s.%d", join(s, s.path, name), layer);
+    return s;
+}
+
+bool scope_has(scope s, const char *tensor)
+{
+    return !failed(s) && checkpoint_has(s.recorder->checkpoint, join(s, s.path, tensor));
+}
+
+void ignore_tensors(scope s, const char *suffix)
+{
+    checkpoint_ignore(s.recorder->checkpoint, suffix);
+}
+
+struct axis axis_hidden(int size)
+{
+    return (struct axis){AXIS_HIDDEN, size, 1};
+}
+
+struct axis axis_inner(int size)
+{
+    return (struct axis){AXIS_INNER, size, 1};
+}
+
+struct axis axis_vocab(int size)
+{
+    return (struct axis){AXIS_VOCAB, size, 1};
+}
+
+struct axis axis_heads(int heads, int head_size)
+{
+    return (struct axis){AXIS_HEADS, heads, head_size};
+}
+
+static int width_of(scope s, struct axis axis)
+{
+    if (axis.size <= MAX_HEAD_SIZE && (int64_t)axis.count * axis.size <= MAX_CONFIG_SIZE)
+        return axis.count * axis.size;
+    config_refuse(&s.recorder->config, "%d heads of size %d are too large", axis.count, axis.size);
+    return 1;
+}
+
+static struct axis axis_of(scope s, value x)
+{
+    return s.recorder->plan->values.items[x.index].axis;
+}
+
+static const struct tensor *take(scope module, const char *name, int rows, int columns)
+{
+    if (failed(module))
+        return NULL;
+    return checkpoint_take(module.recorder->checkpoint, join(module, module.path, name), rows,
+                           columns, module.recorder->config.error);
+}
+
+static value record(scope s, struct op op, struct axis axis)
+{
+    struct plan *plan = s.recorder->plan;
+    if (plan->ops.count >= MAX_OPS)
+        config_refuse(&s.recorder->config, "the model has too many layers");
+    if (failed(s))
+        return (value){NO_VALUE};
+    op.name = s.path;
+    op.outputs[0] = plan_add_value(plan, axis, ROWS_TOKENS);
+    array_push(&plan->ops, op);
+    return (value){op.outputs[0]};
+}
+
+static struct weight take_table(scope module, int rows, int columns)
+{
+    return (struct weight){take(module, "weight", rows, columns), .inputs = columns,
+                           .columns = rows};
+}
+
+value embed_tokens(scope s, const char *name, struct axis vocab, struct axis hidden)
+{
+    s = scope_in(s, name);
+    struct weight table = take_table(s, vocab.count, hidden.count);
+    s.recorder->embedding = table;
+    return record(s, (struct op){OP_EMBED_TOKENS, .weights = {table}, .weight_count = 1}, hidden);
+}
+
+value embed_positions(scope s, const char *name, int positions, struct axis hidden)
+{
+    s = scope_in(s, name);
+    struct weight table = take_table(s, positions, hidden.count);
+    s.recorder->plan->context = positions;
+    return record(s, (struct op){OP_EMBED_POSITIONS, .weights = {table}, .weight_count = 1},
+                  hidden);
+}
+
+static struct weight take_linear(scope module, value x, int outputs)
+{
+    int inputs = width_of(module, axis_of(module, x));
+    struct weight weight = {.transposed = module.transposed, .inputs = inputs, .columns = outputs};
+    weight.matrix = module.transposed ? take(module, "weight", inputs, outputs)
+                                      : take(module, "weight", outputs, inputs);
+    if (scope_has(module, "bias"))
+        weight.bias = take(module, "bias", 0, outputs);
+    return weight;
+}
+
+static value record_linear(scope s, value x, struct weight weight, int first, struct axis outputs)
+{
+    weight.first = first;
+    weight.columns = width_of(s, outputs);
+    struct op op = {OP_LINEAR, .inputs = {x.index}, .weights = {weight}, .weight_count = 1};
+    return record(s, op, outputs);
+}
+
+value linear(scope s, const char *name, value x, struct axis outputs)
+{
+    s = scope_in(s, name);
+    return record_linear(s, x, take_linear(s, x, width_of(s, outputs)), 0, outputs);
+}
+
+struct qkv linear_qkv(scope s, const char *name, value x, struct axis q, struct axis kv)
+{
+    s = scope_in(s, name);
+    int q_width = width_of(s, q);
+    int kv_width = width_of(s, kv);
+    struct weight weight = take_linear(s, x, q_width + 2 * kv_width);
+
+    struct qkv result;
+    result.q = record_linear(s, x, weight, 0, q);
+    result.k = record_linear(s, x, weight, q_width, kv);
+    result.v = record_linear(s, x, weight, q_width + kv_width, kv);
+    return result;
+}
+
+static value record_norm(scope module, value x, struct norm norm)
+{
+    struct axis axis = axis_of(module, x);
+    norm.size = axis.kind == AXIS_HEADS ? axis.size : axis.count;
+    norm.gain = take(module, "weight", 0, norm.size);
+    if (norm.centered && scope_has(module, "bias"))
+        norm.bias = take(module, "bias", 0, norm.size);
+    return record(module, (struct op){OP_NORM, .inputs = {x.index}, .norm = norm}, axis);
+}
+
+value rms_norm(scope s, const char *name, value x, float eps)
+{
+    return record_norm(scope_in(s, name), x, (struct norm){.eps = eps});
+}
+
+value layer_norm(scope s, const char *name, value x, float eps)
+{
+    return record_norm(scope_in(s, name), x, (struct norm){.eps = eps, .centered = true});
+}
+
+static bool same_rope(const struct rope *a, const struct rope *b)
+{
+    bool same = a->head_size == b->head_size && a->gain == b->gain;
+    for (int i = 0; same && i < a->head_size / 2; i++)
+        same = a->frequencies[i] == b->frequencies[i];
+    return same;
+}
+
+value rotary(scope s, value x, const struct rope *rope)
+{
+    struct recorder *recorder = s.recorder;
+    if (!failed(s) && (!recorder->rope || !same_rope(recorder->rope, rope))) {
+        struct rope *copy = arena_alloc(&recorder->plan->arena, 1, sizeof *copy);
+        *copy = *rope;
+        recorder->rope = copy;
+        recorder->angles =
+            record(s, (struct op){OP_ANGLES, .rope = copy}, axis_hidden(rope->head_size));
+        recorder->plan->context = rope->context;
+    }
+    struct op op = {OP_ROTARY, .inputs = {x.index, recorder->angles.index}};
+    return record(s, op, axis_of(s, x));
+}
+
+value attend(scope s, value q, value k, value v, struct attention settings)
+{
+    struct axis heads = axis_of(s, q);
+    int kv_heads = axis_of(s, k).count;
+    if (heads.count % kv_heads != 0)
+        config_refuse(&s.recorder->config, "%d attention heads cannot share %d key-value heads",
+                      heads.count, kv_heads);
+    if (settings.scale == 0)
+        settings.scale = (float)(1 / sqrt(heads.size));
+    struct op op = {OP_ATTENTION, .inputs = {q.index, k.index, v.index}, .attention = settings};
+    return record(s, op, heads);
+}
+
+value add(scope s, value x, value y)
+{
+    return record(s, (struct op){OP_ADD, .inputs = {x.index, y.index}}, axis_of(s, x));
+}
+
+value gelu_tanh(scope s, value x)
+{
+    struct op op = {OP_ACTIVATE, .inputs = {x.index}, .activation = ACTIVATION_GELU_TANH};
+    return record(s, op, axis_of(s, x));
+}
+
+value silu_gate(scope s, value gate, value up)
+{
+    struct op op = {OP_GATE, .inputs = {gate.index, up.index}, .activation = ACTIVATION_SILU};
+    return record(s, op, axis_of(s, gate));
+}
+
+void output_logits(scope s, const char *name, value x, bool tied)
+{
+    struct recorder *recorder = s.recorder;
+    struct weight embedding = recorder->embedding;
+    struct weight head = embedding;
+    s = scope_in(s, name);
+    if (!tied || scope_has(s, "weight"))
+        head = take_linear(s, x, embedding.columns);
+
+    /* Many tied checkpoints store the matrix twice; one copy in memory is enough. */
+    if (tied && !failed(s) && head.matrix != embedding.matrix && !head.bias &&
+        tensor_equal(head.matrix, embedding.matrix, recorder->config.error))
+        head = embedding;
+    recorder->plan->head = head;
+    recorder->plan->head_input = x.index;
+}
+
+bool plan_describe(struct plan *plan, const struct model_family *family,
+                   struct checkpoint *checkpoint, struct error *error)
+{
+    struct recorder recorder = {plan, checkpoint, checkpoint_config(checkpoint, error)};
+    plan_add_value(plan, axis_hidden(1), ROWS_TOKENS);
+    family->describe((scope){&recorder, ""}, &recorder.config);
+    return error->kind == ERROR_NONE && checkpoint_check_all_used(checkpoint, error);
+}

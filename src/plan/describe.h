@@ -1,0 +1,72 @@
+/* The interface that model files are written in. Each call records an op and returns a handle to
+ * its result; a `name` is a module's name in the checkpoint, within the scope. The first error
+ * sticks and is reported afterwards, so a description has no error paths.
+ *
+ * Never put two recording calls in one argument list: C leaves their order open. */
+#pragma once
+
+#include "plan/plan.h"
+
+typedef struct {
+    int index;
+} value;
+
+/* A place in the checkpoint's tree of modules. */
+typedef struct {
+    struct recorder *recorder;
+    const char *path;
+    bool transposed; /* linears here store their weights as [inputs][outputs] */
+} scope;
+
+struct model_family {
+    const char *architecture; /* as in config.json */
+    void (*describe)(scope root, struct config *json);
+};
+
+/* Records `family` into a zeroed plan, which refers to the checkpoint's tensors. */
+bool plan_describe(struct plan *plan, const struct model_family *family,
+                   struct checkpoint *checkpoint, struct error *error);
+
+scope scope_in(scope s, const char *name);
+scope scope_layer(scope s, const char *name, int layer);
+bool scope_has(scope s, const char *tensor);
+
+/* Says that tensors whose names end so are buffers that carry no learned values. */
+void ignore_tensors(scope s, const char *suffix);
+
+struct axis axis_hidden(int size);
+struct axis axis_inner(int size);
+struct axis axis_vocab(int size);
+struct axis axis_heads(int heads, int head_size);
+
+value embed_tokens(scope s, const char *name, struct axis vocab, struct axis hidden);
+
+/* Learned positions; the table's length becomes the model's context. */
+value embed_positions(scope s, const char *name, int positions, struct axis hidden);
+
+/* Adds the module's bias if the checkpoint has one. */
+value linear(scope s, const char *name, value x, struct axis outputs);
+
+struct qkv {
+    value q, k, v;
+};
+
+/* One matrix that holds the query, key and value projections, in that order. */
+struct qkv linear_qkv(scope s, const char *name, value x, struct axis q, struct axis kv);
+
+/* Over the whole row, or over each head if `x` has heads. */
+value rms_norm(scope s, const char *name, value x, float eps);
+value layer_norm(scope s, const char *name, value x, float eps);
+
+/* The rope's context becomes the model's. */
+value rotary(scope s, value x, const struct rope *rope);
+
+value attend(scope s, value q, value k, value v, struct attention settings);
+
+value add(scope s, value x, value y);
+value gelu_tanh(scope s, value x);
+value silu_gate(scope s, value gate, value up);
+
+/* Ends the description. With `tied`, the head is the token embedding, unless the checkpoint holds
+ * a different matrix under `name`: transformers then leaves them untied too. */
+void output_logits(scope s, const char *name, value x, bool tied);

@@ -1,0 +1,66 @@
+/* The pass that joins neighbouring ops. Each rule tries to absorb an op into the one before it. */
+#include "plan/passes.h"
+
+struct fusion {
+    struct op *last;
+    const struct op *next;
+    const int *readers; /* how many ops read each value */
+};
+
+static bool join_sibling_linears(struct fusion f)
+{
+    if (f.last->kind != OP_LINEAR || f.next->kind != OP_LINEAR ||
+        f.last->inputs[0] != f.next->inputs[0] || f.last->weight_count == MAX_OP_VALUES ||
+        f.last->weights[0].matrix->dtype != f.next->weights[0].matrix->dtype)
+        return false;
+    f.last->outputs[f.last->weight_count] = f.next->outputs[0];
+    f.last->weights[f.last->weight_count++] = f.next->weights[0];
+    return true;
+}
+
+static bool join_gate(struct fusion f)
+{
+    if (f.last->kind != OP_LINEAR || f.last->weight_count != 2 || f.next->kind != OP_GATE)
+        return false;
+    for (int i = 0; i < 2; i++) {
+        if (f.next->inputs[i] != f.last->outputs[i] || f.readers[f.next->inputs[i]] != 1)
+            return false;
+    }
+    f.last->kind = OP_GATED_LINEAR;
+    f.last->activation = f.next->activation;
+    f.last->outputs[0] = f.next->outputs[0];
+    f.last->outputs[1] = NO_VALUE;
+    return true;
+}
+
+static bool join_add_and_norm(struct fusion f)
+{
+    if (f.last->kind != OP_ADD || f.next->kind != OP_NORM ||
+        f.next->inputs[0] != f.last->outputs[0])
+        return false;
+    struct op norm = *f.next;
+    memcpy(norm.inputs, f.last->inputs, sizeof norm.inputs);
+    norm.outputs[1] = f.last->outputs[0];
+    *f.last = norm;
+    return true;
+}
+
+void plan_fuse(struct plan *plan)
+{
+    struct op *ops = plan->ops.items;
+    int *readers = memory_alloc(plan->values.count, sizeof *readers);
+    readers[plan->head_input]++;
+    for (size_t i = 0; i < plan->ops.count; i++) {
+        for (int j = 0; j < MAX_OP_VALUES; j++)
+            readers[ops[i].inputs[j]]++;
+    }
+
+    size_t kept = 1;
+    for (size_t i = 1; i < plan->ops.count; i++) {
+        struct fusion fusion = {&ops[kept - 1], &ops[i], readers};
+        if (!join_sibling_linears(fusion) && !join_gate(fusion) && !join_add_and_norm(fusion))
+            ops[kept++] = ops[i];
+    }
+    plan->ops.count = kept;
+    free(readers);
+}

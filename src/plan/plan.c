@@ -1,0 +1,65 @@
+/* A plan's storage and its printed form. */
+#include "plan/plan.h"
+
+int plan_add_value(struct plan *plan, struct axis axis, enum row_space rows)
+{
+    int width = axis.count * axis.size;
+    array_push(&plan->values, (struct plan_value){.axis = axis,
+                                                  .rows = rows,
+                                                  .width = width,
+                                                  .stride = ROUND_UP(width, ROW_ALIGNMENT)});
+    return (int)plan->values.count - 1;
+}
+
+const char *op_kind_name(enum op_kind kind)
+{
+    static const char *const names[OP_KINDS] = {
+        [OP_EMBED_TOKENS] = "embed_tokens",
+        [OP_EMBED_POSITIONS] = "embed_positions",
+        [OP_ANGLES] = "angles",
+        [OP_NORM] = "norm",
+        [OP_LINEAR] = "linear",
+        [OP_GATED_LINEAR] = "gated_linear",
+        [OP_ROTARY] = "rotary",
+        [OP_ATTENTION] = "attention",
+        [OP_ADD] = "add",
+        [OP_ACTIVATE] = "activate",
+        [OP_GATE] = "gate",
+        [OP_SELECT] = "select",
+    };
+    return names[kind];
+}
+
+static void print_op(const struct plan *plan, const struct op *op, FILE *out)
+{
+    fprintf(out, "%-15s %-40s", op_kind_name(op->kind), op->name);
+    for (int i = 0; i < MAX_OP_VALUES && op->inputs[i]; i++)
+        fprintf(out, " v%d", op->inputs[i]);
+    fputs(" ->", out);
+    for (int i = 0; i < MAX_OP_VALUES && op->outputs[i]; i++) {
+        const struct plan_value *value = &plan->values.items[op->outputs[i]];
+        fprintf(out, " v%d[%s][%d]", op->outputs[i],
+                value->rows == ROWS_TOKENS ? "tokens" : "outputs", value->width);
+    }
+    fputc('\n', out);
+}
+
+void plan_print(const struct plan *plan, FILE *out)
+{
+    for (size_t i = 0; i < plan->ops.count; i++)
+        print_op(plan, &plan->ops.items[i], out);
+    fprintf(out, "%-15s %-40s v%d -> logits[outputs][%d]\n", "head", plan->head.matrix->name,
+            plan->head_input, plan->head.columns);
+    for (int i = 0; i < plan->cache_group_count; i++) {
+        const struct cache_group *group = &plan->cache_groups[i];
+        fprintf(out, "cache group %d: %d heads of %d, window %d\n", i, group->heads,
+                group->head_size, group->window);
+    }
+}
+
+void plan_free(struct plan *plan)
+{
+    array_free(&plan->ops);
+    array_free(&plan->values);
+    arena_free(&plan->arena);
+}

@@ -1,0 +1,129 @@
+/* A plan is a model as a flat list of coarse ops over values. A value is a float32 matrix with one
+ * row for each token, and is written by exactly one op. Model files record a plan (describe.h),
+ * passes rewrite it (passes.h), and a back end runs it. */
+#pragma once
+
+#include <stdio.h>
+
+#include "checkpoint/checkpoint.h"
+#include "checkpoint/rope.h"
+
+enum {
+    NO_VALUE = 0,
+    MAX_OP_VALUES = 3,    /* inputs of an op, and likewise outputs */
+    MAX_CACHE_GROUPS = 4, /* kinds of attention in one model */
+    ROW_ALIGNMENT = 32,   /* rows are padded to a multiple of this many floats */
+};
+
+/* What a value's columns mean. */
+struct axis {
+    enum {
+        AXIS_HIDDEN,
+        AXIS_INNER,
+        AXIS_HEADS,
+        AXIS_VOCAB,
+    } kind;
+    int count;
+    int size; /* of each of the `count` items: the head size, or else 1 */
+};
+
+enum row_space {
+    ROWS_TOKENS,  /* all the tokens of a step */
+    ROWS_OUTPUTS, /* those that need logits */
+};
+
+struct plan_value {
+    struct axis axis;
+    enum row_space rows;
+    int width, stride; /* in floats */
+    size_t place;      /* in a step of n tokens, the value starts at float n * place */
+};
+
+/* Output columns [first, first + columns) of a checkpoint's matrix, with their bias. */
+struct weight {
+    const struct tensor *matrix, *bias; /* the bias may be NULL */
+    bool transposed;                    /* stored [inputs][outputs] */
+    int inputs, first, columns;
+};
+
+enum activation {
+    ACTIVATION_SILU,
+    ACTIVATION_GELU_TANH,
+};
+
+/* With each kind: inputs -> outputs. */
+enum op_kind {
+    OP_EMBED_TOKENS,    /* -> x */
+    OP_EMBED_POSITIONS, /* -> x */
+    OP_ANGLES,          /* -> the cosines and then the sines of each token's position */
+    OP_NORM,            /* x -> norm(x); or, fused: x, y -> norm(x + y), x + y */
+    OP_LINEAR,          /* x -> one output for each weight */
+    OP_GATED_LINEAR,    /* fused: x -> activation(x weights[0]) * (x weights[1]) */
+    OP_ROTARY,          /* x, angles -> x turned */
+    OP_ATTENTION,       /* q, k, v -> the mixed values; also stores k and v in the cache */
+    OP_ADD,             /* x, y -> x + y */
+    OP_ACTIVATE,        /* x -> activation(x) */
+    OP_GATE,            /* x, y -> activation(x) * y */
+    OP_SELECT,          /* x -> its rows that need logits */
+    OP_KINDS,
+};
+
+struct norm {
+    const struct tensor *gain, *bias; /* the bias may be NULL */
+    int size;                         /* each run of this many columns is normalized alone */
+    float eps;
+    bool centered; /* LayerNorm, not RMSNorm */
+};
+
+/* Causal attention. A zero picks the default. */
+struct attention {
+    int window;  /* a token sees this many keys, its own included; by default all before it */
+    float scale; /* of the scores; by default 1 / sqrt(head size) */
+};
+
+struct op {
+    enum op_kind kind;
+    const char *name; /* of the checkpoint's module */
+    int inputs[MAX_OP_VALUES], outputs[MAX_OP_VALUES];
+
+    struct weight weights[MAX_OP_VALUES];
+    int weight_count;
+    enum activation activation;
+    struct norm norm;
+    const struct rope *rope;
+    struct attention attention;
+    int cache_group;
+    int cache_head; /* the place of the op's first KV head among its group's */
+};
+
+/* Layers whose keys and values live equally long, and so share blocks. */
+struct cache_group {
+    int window; /* 0 for none */
+    int head_size;
+    int heads; /* KV heads, summed over the layers */
+};
+
+struct plan {
+    struct arena arena;
+    ARRAY(struct op) ops;
+    ARRAY(struct plan_value) values; /* item NO_VALUE is a placeholder */
+
+    /* The head runs after the ops, a few rows at a time, since logits are large. */
+    struct weight head;
+    int head_input;
+
+    int context; /* the longest sequence that the model was built for */
+    struct cache_group cache_groups[MAX_CACHE_GROUPS];
+    int cache_group_count;
+    size_t floats_per_token; /* of the buffer that holds all values */
+};
+
+/* Returns the new value's index. */
+int plan_add_value(struct plan *plan, struct axis axis, enum row_space rows);
+
+/* One line for each op and cache group. */
+void plan_print(const struct plan *plan, FILE *out);
+
+const char *op_kind_name(enum op_kind kind);
+
+void plan_free(struct plan *plan);
