@@ -1,0 +1,32 @@
+/* One call to an endpoint, from the bytes of its request to the bytes of its answer. A front starts
+ * it, then reads at once and whenever it is woken. One thread at a time may use a call. */
+#pragma once
+
+#include "api/generation.h"
+
+/* The endpoint at a URL's path, or ENDPOINT_NONE. */
+enum endpoint call_find_endpoint(const char *path);
+
+struct call;
+
+/* Parses, renders and tokenizes, in time linear in the body, and starts the work. Every fault of
+ * the request shows here; reading cannot fail. The waker may be called before this returns. */
+struct call *call_start(const struct api *api, enum endpoint endpoint, struct str body,
+                        struct waker waker, struct error *error);
+
+/* Whether the answer is server-sent events. Otherwise it is JSON, and comes in a single read. */
+bool call_streams(const struct call *call);
+
+enum call_state {
+    CALL_WAITING, /* there is nothing to read until the waker is called */
+    CALL_READY,
+    CALL_READY_SLOW, /* so much that a thread which serves others should not do the reading */
+};
+
+enum call_state call_state(const struct call *call);
+
+/* Appends what is ready of the answer, which may be nothing. True if that completes it. */
+bool call_read(struct call *call, struct buffer *out);
+
+/* Cancels the work if it is still going. The waker is not called after this returns. */
+void call_free(struct call *call);

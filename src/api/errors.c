@@ -1,0 +1,44 @@
+/* Maps errors to vLLM's statuses and error body. */
+#include "api/errors.h"
+
+#include "api/emit.h"
+
+/* What is not supported gets a 400, not a 501: clients retry a 5xx, and no retry would help. */
+static const struct {
+    int status;
+    const char *type;
+} classes[] = {
+    [ERROR_NONE] = {500, "InternalServerError"},
+    [ERROR_MALFORMED] = {400, "Bad Request"},
+    [ERROR_INVALID] = {400, "BadRequestError"},
+    [ERROR_NOT_FOUND] = {404, "NotFoundError"},
+    [ERROR_UNSUPPORTED] = {400, "BadRequestError"},
+    [ERROR_TOO_LARGE] = {413, "RequestTooLargeError"},
+    [ERROR_OVERLOADED] = {429, "RateLimitError"},
+    [ERROR_SYSTEM] = {500, "InternalServerError"},
+};
+
+void errors_blame(struct error *error, const char *field)
+{
+    const struct error rest = *error;
+    error->kind = ERROR_NONE;
+    error_set(error, rest.kind, "`%s` %s", field, rest.message);
+    error_name_field(error, field);
+}
+
+int errors_status(const struct error *error)
+{
+    return classes[error->kind].status;
+}
+
+void errors_write(const struct error *error, int status, struct buffer *out)
+{
+    emit_object(out, NULL);
+    emit_object(out, "error");
+    emit_string(out, "message", error->message);
+    emit_string(out, "type", classes[error->kind].type);
+    emit_string(out, "param", error->field[0] ? error->field : NULL);
+    emit_int(out, "code", status);
+    emit_object_end(out);
+    emit_object_end(out);
+}

@@ -1,0 +1,171 @@
+/* `samewise chat`: a conversation in the terminal. Each turn is a chat request to the api layer, so
+ * it gets the answer that the server would give. */
+#include "api/generation.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/engine_flags.h"
+#include "cli/terminal.h"
+
+struct chat_options {
+    const char *system_prompt;
+    double temperature; /* or FIELD_UNSET */
+    struct api_options api;
+};
+
+#define OPTION(member) FLAG_FIELD(struct chat_options, member)
+
+static const struct flag chat_flags[] = {
+    {"system-prompt", OPTION(system_prompt), .help = "Instructions that open the conversation"},
+    {"temperature", OPTION(temperature), .max = 2, .default_text = "the model's",
+     .help = "How freely tokens are drawn; 0 always takes the most likely"},
+    {0},
+};
+
+struct chat {
+    const struct api *api;
+    struct terminal *terminal;
+    json_t *request, *messages; /* the request owns its messages */
+    size_t opening_count;       /* the messages that /clear keeps */
+};
+
+static bool add_message(struct chat *chat, const char *role, struct str text, struct error *error)
+{
+    json_t *message = json_pack("{s:s, s:s%}", "role", role, "content", text.data, text.size);
+    if (!message)
+        return error_fail(error, ERROR_MALFORMED, "The %s message is not UTF-8 text.", role);
+    json_array_append_new(chat->messages, message);
+    return true;
+}
+
+static void keep_messages(struct chat *chat, size_t count)
+{
+    while (json_array_size(chat->messages) > count)
+        json_array_remove(chat->messages, json_array_size(chat->messages) - 1);
+}
+
+/* Prints the answer as it comes, until its end or Ctrl-C. */
+static void follow_answer(struct chat *chat, struct generation *generation, struct buffer *answer)
+{
+    struct progress progress = {0};
+    while (progress.finish == FINISH_NONE && terminal_wait(chat->terminal)) {
+        if (generation_take(generation, &progress)) {
+            terminal_print(chat->terminal, buffer_str(&progress.text));
+            buffer_append(answer, buffer_str(&progress.text));
+        }
+    }
+
+    terminal_print(chat->terminal,
+                   terminal_is_interactive(chat->terminal) ? STR("\n\n") : STR("\n"));
+    if (progress.finish == FINISH_LENGTH)
+        fputs("The answer was cut off at the model's limit of length.\n", stderr);
+    progress_free(&progress);
+}
+
+static bool prepare(const struct chat *chat, struct task *task, struct error *error)
+{
+    struct fields fields;
+    struct error cause = {0};
+    if (fields_read(&fields, chat->api, ENDPOINT_CHAT, chat->request, &cause) &&
+        task_prepare(task, chat->api, &fields, &cause))
+        return true;
+
+    const int context = engine_max_model_len(chat->api->engine);
+    if (task->prompt.count < (size_t)context)
+        return error_fail(error, cause.kind, "%s", cause.message);
+    return error_fail(error, ERROR_TOO_LARGE,
+                      "With that message the conversation has %zu tokens, too many for the model's "
+                      "context of %d. Send a shorter one, or /clear to start again.",
+                      task->prompt.count, context);
+}
+
+static bool take_turn(struct chat *chat, struct str line, struct error *error)
+{
+    struct task task = {0};
+    struct generation *generation = NULL;
+    const struct waker waker = {terminal_wake, chat->terminal};
+    if (add_message(chat, "user", line, error) && prepare(chat, &task, error))
+        generation = generation_start(chat->api, &task, waker, error);
+    task_free(&task);
+    if (!generation)
+        return false;
+
+    struct buffer answer = {0};
+    follow_answer(chat, generation, &answer);
+    generation_free(generation);
+    const bool ok = add_message(chat, "assistant", buffer_str(&answer), error);
+    buffer_free(&answer);
+    return ok;
+}
+
+/* A person can try again after a turn that failed. A script's later lines would make no sense. */
+static bool converse(struct chat *chat, struct error *error)
+{
+    const bool interactive = terminal_is_interactive(chat->terminal);
+    if (interactive)
+        fputs("Ctrl-C stops an answer, /clear starts again, and Ctrl-D leaves.\n\n", stderr);
+
+    for (struct str line; terminal_read(chat->terminal, &line);) {
+        const size_t count = json_array_size(chat->messages);
+        if (str_equal(line, STR("/clear"))) {
+            keep_messages(chat, chat->opening_count);
+        } else if (!take_turn(chat, line, error)) {
+            if (!interactive)
+                return false;
+            fprintf(stderr, "%s\n\n", error->message);
+            *error = (struct error){0};
+            keep_messages(chat, count);
+        }
+    }
+    return true;
+}
+
+static bool run_chat(const struct api *api, const struct chat_options *options, struct error *error)
+{
+    if (!chat_template_exists(api->template))
+        return error_fail(error, ERROR_UNSUPPORTED,
+                          "%s has no chat template: choose a model that is tuned for chat",
+                          api->model);
+
+    struct chat chat = {.api = api, .messages = json_array()};
+    chat.request = json_pack("{s:o, s:b}", "messages", chat.messages, "stream", true);
+    if (options->temperature != FIELD_UNSET)
+        json_object_set_new(chat.request, "temperature", json_real(options->temperature));
+
+    bool ok = !options->system_prompt ||
+              add_message(&chat, "system", str_from(options->system_prompt), error);
+    if (ok) {
+        chat.opening_count = json_array_size(chat.messages);
+        chat.terminal = terminal_open();
+        ok = converse(&chat, error);
+        terminal_close(chat.terminal);
+    }
+    json_decref(chat.request);
+    return ok;
+}
+
+int command_chat(int argc, char **argv)
+{
+    struct chat_options options = {.temperature = FIELD_UNSET};
+    const struct flag_group groups[] = {
+        {"Chat", chat_flags, &options},
+        {"Engine", engine_flags, &options.api.engine},
+        {0},
+    };
+    const struct command_line command = {
+        .name = "chat",
+        .summary = "Talks to a model in the terminal, with no server. Each line is a message.",
+        .groups = groups,
+        .model = &options.api.model,
+    };
+    flags_parse_or_exit(&command, argc, argv);
+    log_set_level(LOG_WARNING);
+
+    struct error error = {0};
+    struct api *api = api_create(&options.api, &error);
+    const bool ok = api && run_chat(api, &options, &error);
+    if (api)
+        api_free(api);
+    if (!ok)
+        log_error("%s", error.message);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
+}
