@@ -21,7 +21,8 @@ struct engine_options {
     size_t kv_cache_memory_bytes;
     bool disable_prefix_caching;
     int threads;
-    bool disable_fusion; /* for tests: fusing must not change a bit */
+    const char *trace_path; /* a file for the plan, and for a summary of every op's output */
+    bool disable_fusion;    /* for tests: fusing must not change a bit */
 };
 
 /* Loads the model and logs what it takes. Errors name the file or the flag at fault. */

@@ -1,0 +1,37 @@
+/* What a back end gives the engine: a table of ops, and the memory that they work on. Nothing
+ * else touches weights, values or the KV cache. One thread at a time. */
+#pragma once
+
+#include "backend/step.h"
+
+struct backend_options {
+    enum dtype dtype; /* DTYPE_OTHER keeps each weight as it is stored */
+    int threads;
+};
+
+struct backend {
+    const struct backend_table *table;
+    const struct plan *plan; /* outlives the back end */
+    char description[128];   /* for the log */
+    enum dtype cache_dtype;
+    size_t weight_bytes;
+    size_t buffer_bytes; /* known after `load` */
+};
+
+struct backend_table {
+    size_t (*block_bytes)(const struct backend *backend, int cache_group, int block_size);
+
+    /* Reads the weights, and reserves all the memory that steps will need. */
+    bool (*load)(struct backend *backend, const struct step_limits *limits, struct error *error);
+
+    /* A step is `begin`, then each of the plan's ops in order, then `sample`. That runs the head,
+     * and gives one result for each of the step's outputs. */
+    void (*begin)(struct backend *backend, const struct step *step);
+    void (*ops[OP_KINDS])(struct backend *backend, const struct op *op);
+    void (*sample)(struct backend *backend, struct scored_token *results);
+
+    /* Copies out one row of a live value, for tracing. */
+    void (*read)(struct backend *backend, int value, int row, float *to);
+
+    void (*free)(struct backend *backend);
+};

@@ -1,0 +1,79 @@
+/* Lays out the KV cache, and stores a step's keys and values in it. */
+#include "backend/cpu/cache.h"
+
+#include <math.h>
+
+enum {
+    PAGE = 4096,
+    CONFLICT_STRIDE = 16 * PAGE, /* addresses this far apart compete for the same L2 sets */
+};
+
+struct cache cache_layout(const struct backend *backend, int group, int block_size)
+{
+    const struct cache_group *shape = &backend->plan->cache_groups[group];
+    struct cache cache = {.head_chunks = DIVIDE_UP(shape->head_size, CELL)};
+    cache.tile_bytes = cache.head_chunks * cell_bytes(backend->cache_dtype);
+    cache.head_bytes = cache.tile_bytes * 2 * (block_size / CELL);
+    cache.block_bytes = cache.head_bytes * shape->heads;
+    if (cache.block_bytes % CONFLICT_STRIDE == 0)
+        cache.block_bytes += MIN_OF(cache.head_bytes, (size_t)2 * PAGE);
+    return cache;
+}
+
+struct store {
+    const struct cpu *cpu;
+    const struct op *op;
+    struct rows keys, values;
+    int head_size;
+};
+
+/* Attention gives a masked slot the weight 0, and that slot may hold another sequence's old value.
+ * The product is 0 only if no value in the cache is ever infinite or NaN. */
+static float finite_or_zero(float value)
+{
+    return fabsf(value) <= 0x1p127f ? value : 0;
+}
+
+static inline __attribute__((always_inline)) void store_token(const struct store *store, int row,
+                                                              enum dtype dtype)
+{
+    const struct step *step = store->cpu->step;
+    const struct step_chunk *chunk = &step_chunks(step)[step_tokens(step)[row].chunk];
+    int index = chunk->past + row - chunk->first_token;
+    int size = store->head_size;
+
+    for (int kv_head = 0; kv_head * size < store->keys.width; kv_head++) {
+        struct cached_head head = cached_head(store->cpu, store->op, chunk, kv_head);
+        size_t tile = cached_tile(&head, index / CELL);
+        const float *key = row_at(store->keys, row) + kv_head * size;
+        const float *value = row_at(store->values, row) + kv_head * size;
+        for (int i = 0; i < size; i++) {
+            size_t cell = tile + i / CELL * cell_bytes(dtype);
+            cell_set(head.keys + cell, dtype, i % CELL, index % CELL, key[i]);
+            cell_set(head.values + cell, dtype, index % CELL, i % CELL, finite_or_zero(value[i]));
+        }
+    }
+}
+
+static void store_tokens(void *context, int task, int thread)
+{
+    const struct store *store = context;
+    enum dtype dtype = store->cpu->base.cache_dtype;
+    int end = MIN_OF((task + 1) * CELL, store->keys.count);
+    for (int row = task * CELL; row < end; row++) {
+        /* Each branch is compiled for its own type. */
+        if (dtype == DTYPE_BF16)
+            store_token(store, row, DTYPE_BF16);
+        else if (dtype == DTYPE_F16)
+            store_token(store, row, DTYPE_F16);
+        else
+            store_token(store, row, DTYPE_F32);
+    }
+}
+
+void cache_store(struct cpu *cpu, const struct op *op)
+{
+    struct store store = {cpu, op, cpu_rows(cpu, op->inputs[1]), cpu_rows(cpu, op->inputs[2]),
+                          cpu->base.plan->cache_groups[op->cache_group].head_size};
+    pool_run(cpu->pool, DIVIDE_UP(store.keys.count, CELL), store_tokens, &store);
+}

@@ -1,0 +1,131 @@
+/* The CPU back end's op table, and the memory behind it. */
+#include "backend/cpu/cpu.h"
+
+#include "backend/cpu/select.h"
+#include "backend/cpu/state.h"
+
+static size_t block_bytes(const struct backend *backend, int cache_group, int block_size)
+{
+    return cache_layout(backend, cache_group, block_size).block_bytes;
+}
+
+static void lay_out_buffers(struct cpu *cpu, struct region *region)
+{
+    const struct plan *plan = cpu->base.plan;
+    size_t widest = 0;
+    for (size_t i = 0; i < plan->values.count; i++)
+        widest = MAX_OF(widest, (size_t)plan->values.items[i].stride);
+
+    /* Small buffers first: a huge page is committed whole. */
+    cpu->last_drawn = region_take(region, cpu->limits.sequences, sizeof(int32_t));
+    attention_lay_out(cpu, region);
+    cpu->values = region_take(region, plan->floats_per_token * cpu->limits.tokens, sizeof(float));
+    cpu->tiles = region_take(region, widest * cpu->limits.tokens, sizeof(float));
+    head_lay_out(cpu, region);
+}
+
+static bool map(struct region *region, size_t size, const char *purpose, struct error *error)
+{
+    *region = (struct region){memory_map(size), size};
+    return region->start ||
+           error_fail(error, ERROR_SYSTEM, "cannot reserve %zu MiB for %s", size >> 20, purpose);
+}
+
+static bool load(struct backend *backend, const struct step_limits *limits, struct error *error)
+{
+    struct cpu *cpu = cpu_of(backend);
+    cpu->limits = *limits;
+    for (int i = 0; i < limits->cache_groups; i++) {
+        struct cache *cache = &cpu->caches[i];
+        *cache = cache_layout(backend, i, limits->block_size);
+        if (!map(&cache->memory, cache->block_bytes * limits->blocks[i], "the KV cache", error))
+            return false;
+    }
+
+    struct region counted = {0};
+    lay_out_buffers(cpu, &counted);
+    backend->buffer_bytes = counted.size;
+    if (!map(&cpu->buffer_memory, counted.size, "a step's buffers", error) ||
+        !map(&cpu->weight_memory, backend->weight_bytes, "the weights", error))
+        return false;
+    lay_out_buffers(cpu, &(struct region){cpu->buffer_memory.start});
+    weights_lay_out(cpu, &(struct region){cpu->weight_memory.start});
+    return weights_load(cpu, error);
+}
+
+static void begin(struct backend *backend, const struct step *step)
+{
+    cpu_of(backend)->step = step;
+}
+
+static void read_row(struct backend *backend, int value, int row, float *to)
+{
+    struct rows rows = cpu_rows(cpu_of(backend), value);
+    memcpy(to, row_at(rows, row), rows.width * sizeof *to);
+}
+
+static void cpu_free(struct backend *backend)
+{
+    struct cpu *cpu = cpu_of(backend);
+    pool_free(cpu->pool);
+    for (int i = 0; i < MAX_CACHE_GROUPS; i++)
+        memory_unmap(cpu->caches[i].memory.start, cpu->caches[i].memory.size);
+    memory_unmap(cpu->buffer_memory.start, cpu->buffer_memory.size);
+    memory_unmap(cpu->weight_memory.start, cpu->weight_memory.size);
+    free(cpu->weights);
+    free(cpu);
+}
+
+static const struct backend_table table = {
+    .block_bytes = block_bytes,
+    .load = load,
+    .begin = begin,
+    .ops =
+        {
+            [OP_EMBED_TOKENS] = rows_op,
+            [OP_EMBED_POSITIONS] = rows_op,
+            [OP_ANGLES] = rows_op,
+            [OP_NORM] = rows_op,
+            [OP_LINEAR] = linear_op,
+            [OP_GATED_LINEAR] = linear_op,
+            [OP_ROTARY] = rows_op,
+            [OP_ATTENTION] = attention_op,
+            [OP_ADD] = rows_op,
+            [OP_ACTIVATE] = rows_op,
+            [OP_GATE] = rows_op,
+            [OP_SELECT] = rows_op,
+        },
+    .sample = head_sample,
+    .read = read_row,
+    .free = cpu_free,
+};
+
+static enum dtype cache_dtype(const struct plan *plan, enum dtype requested)
+{
+    if (requested != DTYPE_OTHER)
+        return requested;
+    return plan->head.matrix->dtype == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_F16;
+}
+
+struct backend *cpu_create(const struct plan *plan, struct backend_options options,
+                           struct error *error)
+{
+    const struct kernels *kernels = select_kernels(error);
+    struct pool *pool = kernels ? pool_create(options.threads, error) : NULL;
+    if (!pool)
+        return NULL;
+
+    struct cpu *cpu = memory_alloc(1, sizeof *cpu);
+    cpu->base = (struct backend){&table, plan, .cache_dtype = cache_dtype(plan, options.dtype)};
+    cpu->kernels = kernels;
+    cpu->pool = pool;
+    cpu->dtype = options.dtype;
+    cpu->weights = memory_alloc(plan->ops.count, sizeof *cpu->weights);
+    snprintf(cpu->base.description, sizeof cpu->base.description, "CPU, %d thread%s, %s kernels",
+             options.threads, options.threads == 1 ? "" : "s", kernels->name);
+
+    struct region counted = {0};
+    weights_lay_out(cpu, &counted);
+    cpu->base.weight_bytes = counted.size;
+    return &cpu->base;
+}

@@ -1,0 +1,90 @@
+/* The table of CPU kernels. It is compiled once for each instruction set, and all give the same
+ * bits, provided that denormals are flushed, as they are on the thread pool. Kernels run on the
+ * calling thread, and outputs must not overlap inputs unless a comment allows it. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "backend/cpu/kernels/cells.h"
+
+enum {
+    MAX_TILE_ROWS = 12,
+
+    /* After the outputs of a partial attention result come its largest score and its sum. */
+    PARTIAL_MAXIMUM = 0,
+    PARTIAL_SUM = 1,
+    PARTIAL_EXTRA = CELL,
+};
+
+/* The arithmetic of a product. */
+struct format {
+    enum dtype dtype; /* of the cells */
+    bool round;       /* the left-hand side is rounded to bfloat16; only with bfloat16 cells */
+};
+
+/* out[rows][PANEL] = tile[rows][chunks * CELL] x cells + bias. Sums start from zero and take the
+ * inputs in order, except that the odd one of a bfloat16 pair comes first. */
+struct product {
+    struct format format;
+    int rows; /* at most `tile_rows` */
+    int chunks;
+    const float *tile; /* from `pack` */
+
+    /* Chunk i's two cells lie at columns[0] and columns[1], plus chunk_offsets[i] or, if that is
+     * NULL, plus i * chunk_stride. */
+    const char *columns[2];
+    size_t chunk_stride;
+    const size_t *chunk_offsets;
+
+    const float *bias; /* [PANEL], or NULL */
+    float *out;
+    size_t out_stride;
+
+    /* Memory that will be needed next; an even number of lines is fetched with each chunk. */
+    const char *prefetch;
+    int prefetch_lines;
+};
+
+struct normalization {
+    const float *gain, *bias; /* the bias may be NULL */
+    int size;
+    float eps;
+    bool centered;
+};
+
+/* An activation, then a product with `factor` unless that is NULL. `count` is a multiple of CELL.
+ */
+typedef void activation_kernel(float *out, const float *x, const float *factor, int count);
+
+struct kernels {
+    const char *name;
+    int tile_rows;
+
+    /* Stores `count` values, padded with zeros to whole chunks, as one of a tile's `rows` rows. The
+     * tile takes at most rows * chunks * CELL floats, in a layout that only `multiply` knows. */
+    void (*pack)(float *tile, int row, int rows, const float *values, int count, struct format);
+    void (*multiply)(const struct product *product);
+
+    void (*add)(float *out, const float *x, const float *y, int count);
+    void (*normalize)(float *out, const float *x, const struct normalization *norm);
+    activation_kernel *silu, *gelu_tanh;
+
+    /* Turns one head. `angles` holds size / 2 cosines and then as many sines. */
+    void (*rotate)(float *out, const float *x, const float *angles, int size);
+
+    /* For these two `count` is a multiple of CELL. The maximum passes over NaN. */
+    float (*maximum)(const float *x, int count);
+
+    /* out = 2^((x - maximum) * scale), which is exactly 0 for -inf; returns the sum. May work in
+     * place. */
+    float (*exponentiate)(float *out, const float *x, int count, float maximum, float scale);
+
+    /* Merges a partial attention result of `width` outputs into `total`. A sum of 0 marks either
+     * as empty. */
+    void (*merge)(float *total, const float *partial, int width, float scale);
+
+    /* To measure the machine. The first reads `size` bytes, a multiple of 4096; the second runs the
+     * format's fastest instruction from registers, and returns the operations done. */
+    float (*probe_memory)(const char *memory, size_t size);
+    double (*probe_arithmetic)(struct format format, int rounds);
+};

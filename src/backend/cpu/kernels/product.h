@@ -1,0 +1,191 @@
+/* The matrix product, for one tier. A tile is laid out as [chunks][rows][CELL], so that the inner
+ * loop finds every input at a constant offset. */
+#pragma once
+
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/vector.h"
+
+/* The instruction sequences that the formats come down to. */
+enum arithmetic {
+    FMA_F32,
+    FMA_F16,
+    FMA_BF16,
+    PAIR_PRODUCTS, /* the tile holds bfloat16 too */
+};
+
+INLINE enum arithmetic arithmetic_of(struct format format)
+{
+    if (format.dtype != DTYPE_BF16)
+        return format.dtype == DTYPE_F32 ? FMA_F32 : FMA_F16;
+    return HAS_PAIR_PRODUCTS && format.round ? PAIR_PRODUCTS : FMA_BF16;
+}
+
+INLINE void pack_chunk(float *tile, size_t index, const float *values, struct format format)
+{
+    UNROLL
+    for (int i = 0; i < CELL; i += LANES) {
+        vector x = vector_load(values + i);
+        if (format.round)
+            x = vector_round_to_bf16(x);
+        if (arithmetic_of(format) == PAIR_PRODUCTS) {
+            half_vector halves = __builtin_convertvector((bit_vector)x >> 16, half_vector);
+            memcpy(tile + (index + i) / 2, &halves, sizeof halves);
+        } else {
+            vector_store(tile + index + i, x);
+        }
+    }
+}
+
+static void pack(float *tile, int row, int rows, const float *values, int count,
+                 struct format format)
+{
+    size_t index = (size_t)row * CELL;
+    int done = 0;
+    for (; done + CELL <= count; done += CELL, index += (size_t)rows * CELL)
+        pack_chunk(tile, index, values + done, format);
+    if (done < count) {
+        float padded[CELL] = {0};
+        memcpy(padded, values + done, (count - done) * sizeof *values);
+        pack_chunk(tile, index, padded, format);
+    }
+}
+
+/* One pass over the chunks. All but `first_cell` are constants, so each shape gets its own code. */
+struct shape {
+    enum arithmetic arithmetic;
+    int rows, cells, first_cell;
+};
+
+/* The weights of turn `turn` within a cell, for the columns from `column` on. */
+INLINE vector load_weights(enum arithmetic arithmetic, const char *cell, int turn, int column)
+{
+    if (arithmetic == FMA_F16)
+        return vector_load_f16(cell + (turn * CELL + column) * sizeof(uint16_t));
+    if (arithmetic != FMA_BF16)
+        return vector_load(cell + (turn * CELL + column) * sizeof(float));
+    vector pairs = vector_load(cell + (turn / 2 * CELL + column) * sizeof(float));
+    return turn % 2 == 0 ? vector_odd(pairs) : vector_even(pairs);
+}
+
+INLINE void multiply_turn(vector sums[][2 * CELL_VECTORS], struct shape shape, const float *inputs,
+                          const char *const *cells, int turn)
+{
+    bool pairs = shape.arithmetic == PAIR_PRODUCTS;
+    int vectors = shape.cells * CELL_VECTORS;
+    vector weights[2 * CELL_VECTORS];
+    UNROLL
+    for (int v = 0; v < vectors; v++)
+        weights[v] =
+            load_weights(shape.arithmetic, cells[v / CELL_VECTORS], turn, v % CELL_VECTORS * LANES);
+
+    inputs += shape.arithmetic == FMA_BF16 ? turn ^ 1 : turn;
+    UNROLL
+    for (int row = 0; row < shape.rows; row++) {
+        vector input = vector_splat(inputs[row * (pairs ? CELL / 2 : CELL)]);
+        UNROLL
+        for (int v = 0; v < vectors; v++)
+            sums[row][v] = pairs ? vector_fma_pairs(weights[v], input, sums[row][v])
+                                 : vector_fma(weights[v], input, sums[row][v]);
+    }
+
+    /* Stops the compiler from keeping a pair loaded for the next turn: no register is free. */
+    __asm__ volatile("" ::: "memory");
+}
+
+INLINE void store_sums(const struct product *p, vector sums[][2 * CELL_VECTORS], struct shape shape)
+{
+    const float *bias = p->bias;
+    float *out = p->out;
+    size_t stride = p->out_stride;
+    UNROLL
+    for (int row = 0; row < shape.rows; row++) {
+        UNROLL
+        for (int v = 0; v < shape.cells * CELL_VECTORS; v++) {
+            int column = shape.first_cell * CELL + v * LANES;
+            vector sum = bias ? sums[row][v] + vector_load(bias + column) : sums[row][v];
+            vector_store(out + row * stride + column, sum);
+        }
+    }
+}
+
+INLINE void multiply_pass(const struct product *product, struct shape shape)
+{
+    const struct product p = *product;
+    const int turns = shape.arithmetic == PAIR_PRODUCTS ? CELL / 2 : CELL;
+    const int lines = p.prefetch_lines * shape.cells / 2;
+    const char *first_column = product->columns[shape.first_cell];
+    const float *inputs = p.tile;
+    uintptr_t ahead = (uintptr_t)p.prefetch + (size_t)shape.first_cell * lines * p.chunks * LINE;
+
+    vector sums[TILE_ROWS][2 * CELL_VECTORS];
+    UNROLL
+    for (int row = 0; row < shape.rows; row++) {
+        UNROLL
+        for (int v = 0; v < shape.cells * CELL_VECTORS; v++)
+            sums[row][v] = (vector){0};
+    }
+
+    for (int chunk = 0; chunk < p.chunks; chunk++, inputs += shape.rows * turns) {
+        size_t offset = p.chunk_offsets ? p.chunk_offsets[chunk] : chunk * p.chunk_stride;
+        const char *cells[2] = {first_column + offset, p.columns[1] + offset};
+        for (int i = 0; i < lines; i++, ahead += LINE)
+            __builtin_prefetch((const void *)ahead, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+        UNROLL
+        for (int turn = 0; turn < turns; turn++)
+            multiply_turn(sums, shape, inputs, cells, turn);
+    }
+    store_sums(product, sums, shape);
+}
+
+INLINE void multiply_rows(const struct product *product, enum arithmetic arithmetic, int rows)
+{
+    if (rows > TILE_ROWS)
+        return;
+    if (rows <= WHOLE_PANEL_ROWS) {
+        multiply_pass(product, (struct shape){arithmetic, rows, .cells = 2});
+        return;
+    }
+#pragma GCC unroll 1
+    for (int cell = 0; cell < 2; cell++)
+        multiply_pass(product, (struct shape){arithmetic, rows, .cells = 1, .first_cell = cell});
+}
+
+#define ROW_CASE(arithmetic, rows)                                                                 \
+    case rows:                                                                                     \
+        multiply_rows(product, arithmetic, rows);                                                  \
+        break;
+
+#define DEFINE_MULTIPLY(name, arithmetic)                                                          \
+    static void name(const struct product *product)                                                \
+    {                                                                                              \
+        switch (product->rows) {                                                                   \
+            ROW_CASE(arithmetic, 1)                                                                \
+            ROW_CASE(arithmetic, 2)                                                                \
+            ROW_CASE(arithmetic, 3)                                                                \
+            ROW_CASE(arithmetic, 4)                                                                \
+            ROW_CASE(arithmetic, 5)                                                                \
+            ROW_CASE(arithmetic, 6)                                                                \
+            ROW_CASE(arithmetic, 7)                                                                \
+            ROW_CASE(arithmetic, 8)                                                                \
+            ROW_CASE(arithmetic, 9)                                                                \
+            ROW_CASE(arithmetic, 10)                                                               \
+            ROW_CASE(arithmetic, 11)                                                               \
+            ROW_CASE(arithmetic, 12)                                                               \
+        }                                                                                          \
+    }
+
+DEFINE_MULTIPLY(multiply_f32, FMA_F32)
+DEFINE_MULTIPLY(multiply_f16, FMA_F16)
+DEFINE_MULTIPLY(multiply_bf16, FMA_BF16)
+DEFINE_MULTIPLY(multiply_pairs, PAIR_PRODUCTS)
+
+static void multiply(const struct product *product)
+{
+    static void (*const by_arithmetic[])(const struct product *) = {
+        [FMA_F32] = multiply_f32,
+        [FMA_F16] = multiply_f16,
+        [FMA_BF16] = multiply_bf16,
+        [PAIR_PRODUCTS] = HAS_PAIR_PRODUCTS ? multiply_pairs : NULL,
+    };
+    by_arithmetic[arithmetic_of(product->format)](product);
+}

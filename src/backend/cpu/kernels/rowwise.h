@@ -1,0 +1,141 @@
+/* The kernels that work along one row, for one tier. Those without a sum are plain loops, which
+ * the compiler vectorizes without changing a bit. */
+#pragma once
+
+#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/vector.h"
+
+static void add(float *restrict out, const float *x, const float *y, int count)
+{
+    for (int i = 0; i < count; i++)
+        out[i] = x[i] + y[i];
+}
+
+static void rotate(float *restrict out, const float *x, const float *angles, int size)
+{
+    int half = size / 2;
+    for (int i = 0; i < half; i++)
+        out[i] = x[i] * angles[i] - x[half + i] * angles[half + i];
+    for (int i = 0; i < half; i++)
+        out[half + i] = x[half + i] * angles[i] + x[i] * angles[half + i];
+}
+
+INLINE void accumulate(struct lanes *sums, const float *x, float center, int power)
+{
+    UNROLL
+    for (int v = 0; v < CELL_VECTORS; v++) {
+        vector term = vector_load(x + v * LANES) - center;
+        sums->parts[v] =
+            power == 2 ? vector_fma(term, term, sums->parts[v]) : sums->parts[v] + term;
+    }
+}
+
+/* The mean of (x - center)^power, for a power of 1 or 2. */
+INLINE float moment(const float *x, int count, float center, int power)
+{
+    struct lanes sums = {0};
+    int done = 0;
+    for (; done + CELL <= count; done += CELL)
+        accumulate(&sums, x + done, center, power);
+    if (done < count) {
+        float padded[CELL];
+        for (int i = 0; i < CELL; i++)
+            padded[i] = done + i < count ? x[done + i] : center;
+        accumulate(&sums, padded, center, power);
+    }
+    return lanes_total(sums) / (float)count;
+}
+
+static void normalize(float *restrict out, const float *x, const struct normalization *settings)
+{
+    const struct normalization norm = *settings;
+    float center = norm.centered ? moment(x, norm.size, 0, 1) : 0;
+    float scale = 1 / sqrtf(moment(x, norm.size, center, 2) + norm.eps);
+    for (int i = 0; i < norm.size; i++)
+        out[i] = (x[i] - center) * scale * norm.gain[i];
+    if (norm.bias) {
+        for (int i = 0; i < norm.size; i++)
+            out[i] += norm.bias[i];
+    }
+}
+
+/* Both activations are x * sigmoid(x * (linear + cubic * x^2)). */
+INLINE void activate(float *out, const float *x, const float *factor, int count, vector linear,
+                     float cubic)
+{
+    for (int i = 0; i < count; i += LANES) {
+        vector input = vector_load(x + i);
+        vector slope = cubic == 0 ? linear : linear + cubic * (input * input);
+        vector result = input / (1 + vector_exp2(input * slope * (float)-M_LOG2E));
+        vector_store(out + i, factor ? result * vector_load(factor + i) : result);
+    }
+}
+
+static void silu(float *out, const float *x, const float *factor, int count)
+{
+    activate(out, x, factor, count, vector_splat(1), 0);
+}
+
+/* (1 + tanh(u)) / 2 = sigmoid(2u) */
+static void gelu_tanh(float *out, const float *x, const float *factor, int count)
+{
+    const double linear = M_2_SQRTPI * M_SQRT2;
+    activate(out, x, factor, count, vector_splat((float)linear), (float)(0.044715 * linear));
+}
+
+static float maximum(const float *x, int count)
+{
+    vector best[CELL_VECTORS];
+    for (int v = 0; v < CELL_VECTORS; v++)
+        best[v] = vector_splat(-INFINITY);
+    for (int i = 0; i < count; i += CELL) {
+        UNROLL
+        for (int v = 0; v < CELL_VECTORS; v++)
+            best[v] = vector_max(vector_load(x + i + v * LANES), best[v]);
+    }
+
+    for (int v = 1; v < CELL_VECTORS; v++)
+        best[0] = vector_max(best[v], best[0]);
+    float result = best[0][0];
+    UNROLL
+    for (int i = 1; i < LANES; i++)
+        result = best[0][i] > result ? best[0][i] : result;
+    return result + 0.0f; /* whichever zero came first, give the positive one */
+}
+
+static float exponentiate(float *out, const float *x, int count, float largest, float scale)
+{
+    struct lanes sums = {0};
+    for (int i = 0; i < count; i += CELL) {
+        UNROLL
+        for (int v = 0; v < CELL_VECTORS; v++) {
+            vector power = vector_exp2((vector_load(x + i + v * LANES) - largest) * scale);
+            vector_store(out + i + v * LANES, power);
+            sums.parts[v] += power;
+        }
+    }
+    return lanes_total(sums);
+}
+
+static void merge(float *restrict total, const float *restrict partial, int width, float scale)
+{
+    float *ours = total + width;
+    const float *theirs = partial + width;
+    if (theirs[PARTIAL_SUM] == 0)
+        return;
+    if (ours[PARTIAL_SUM] == 0) {
+        memcpy(total, partial, (width + PARTIAL_SUM + 1) * sizeof *total);
+        return;
+    }
+
+    /* The side with the lower maximum is scaled down to the other's. */
+    float lead = theirs[PARTIAL_MAXIMUM] - ours[PARTIAL_MAXIMUM];
+    float shrink = vector_exp2(vector_splat(-fabsf(lead) * scale))[0];
+    float our_weight = lead > 0 ? shrink : 1;
+    float their_weight = lead > 0 ? 1 : shrink;
+    for (int i = 0; i < width; i++)
+        total[i] = total[i] * our_weight + partial[i] * their_weight;
+    ours[PARTIAL_SUM] = ours[PARTIAL_SUM] * our_weight + theirs[PARTIAL_SUM] * their_weight;
+    if (lead > 0)
+        ours[PARTIAL_MAXIMUM] = theirs[PARTIAL_MAXIMUM];
+}

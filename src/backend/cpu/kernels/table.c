@@ -1,0 +1,22 @@
+/* One tier's kernel table. The build compiles this file for each, and defines KERNELS and
+ * KERNELS_NAME. */
+#include "backend/cpu/kernels/probes.h"
+#include "backend/cpu/kernels/product.h"
+#include "backend/cpu/kernels/rowwise.h"
+
+const struct kernels KERNELS = {
+    .name = KERNELS_NAME,
+    .tile_rows = TILE_ROWS,
+    .pack = pack,
+    .multiply = multiply,
+    .add = add,
+    .normalize = normalize,
+    .silu = silu,
+    .gelu_tanh = gelu_tanh,
+    .rotate = rotate,
+    .maximum = maximum,
+    .exponentiate = exponentiate,
+    .merge = merge,
+    .probe_memory = probe_memory,
+    .probe_arithmetic = probe_arithmetic,
+};

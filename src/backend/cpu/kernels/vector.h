@@ -1,0 +1,196 @@
+/* The thin vector layer under the kernels. The build picks a tier with TIER_*; with EMULATED, that
+ * tier's shapes are compiled for any CPU, so that tests can run them anywhere. Only the few
+ * operations that C's operators cannot express are written per instruction set. */
+#pragma once
+
+#include <math.h>
+
+#include "backend/cpu/kernels/cells.h"
+
+/* A tile's sums, one cell's weights and one broadcast input must fit in the registers. */
+#if defined(TIER_avx512) || defined(TIER_avx512_bf16)
+#define LANES 16
+#define TILE_ROWS 12
+#define WHOLE_PANEL_ROWS 12
+#elif defined(TIER_avx2)
+#define LANES 8
+#define TILE_ROWS 6
+#define WHOLE_PANEL_ROWS 2
+#elif defined(TIER_neon)
+#define LANES 4
+#define TILE_ROWS 5
+#define WHOLE_PANEL_ROWS 2
+#else
+#define LANES 4
+#define TILE_ROWS 3
+#define WHOLE_PANEL_ROWS 0
+#define EMULATED
+#endif
+
+#if defined(TIER_avx512_bf16)
+#define HAS_PAIR_PRODUCTS 1
+#else
+#define HAS_PAIR_PRODUCTS 0
+#endif
+
+#if !defined(EMULATED) && defined(TIER_neon)
+#include <arm_neon.h>
+#elif !defined(EMULATED)
+#include <immintrin.h>
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+
+/* Unrolling keeps a tile in registers, which only matters where the vectors are real. */
+#if defined(EMULATED) || defined(__SANITIZE_ADDRESS__)
+#define UNROLL
+#else
+#define UNROLL _Pragma("GCC unroll 16")
+#endif
+
+enum {
+    CELL_VECTORS = CELL / LANES
+};
+
+typedef float vector __attribute__((vector_size(4 * LANES)));
+typedef uint32_t bit_vector __attribute__((vector_size(4 * LANES)));
+typedef uint16_t half_vector __attribute__((vector_size(2 * LANES)));
+
+INLINE vector vector_load(const void *from)
+{
+    vector x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE void vector_store(float *to, vector x)
+{
+    memcpy(to, &x, sizeof x);
+}
+
+INLINE vector vector_splat(float x)
+{
+    return (vector)((bit_vector){0} + float_to_bits(x));
+}
+
+/* `mask` is the result of a comparison. */
+#define vector_select(mask, yes, no)                                                               \
+    ((vector)(((bit_vector)(mask) & (bit_vector)(yes)) | (~(bit_vector)(mask) & (bit_vector)(no))))
+
+/* The two halves of bfloat16 pairs, as floats. */
+INLINE vector vector_odd(vector pairs)
+{
+    return (vector)((bit_vector)pairs & 0xffff0000);
+}
+
+INLINE vector vector_even(vector pairs)
+{
+    return (vector)((bit_vector)pairs << 16);
+}
+
+INLINE vector vector_round_to_bf16(vector x)
+{
+    bit_vector bits = (bit_vector)x;
+    vector rounded = (vector)(bits + 0x7fff + (bits >> 16 & 1));
+    return vector_odd(vector_select(x <= INFINITY, rounded, vector_splat(NAN)));
+}
+
+/* vector_fma(a, b, c) is a * b + c, rounded once. vector_max(a, b) is a > b ? a : b, so a NaN
+ * picks b, and vector_min likewise. */
+#if defined(EMULATED)
+
+static __attribute__((noinline)) vector vector_fma(vector a, vector b, vector c)
+{
+    for (int i = 0; i < LANES; i++)
+        c[i] = fmaf(a[i], b[i], c[i]);
+    return c;
+}
+
+static __attribute__((noinline)) vector vector_load_f16(const void *from)
+{
+    vector x;
+    for (int i = 0; i < LANES; i++)
+        x[i] = float_from_f16(((const uint16_t *)from)[i]);
+    return x;
+}
+
+#elif defined(TIER_neon)
+#define vector_fma(a, b, c) (vector) vfmaq_f32(c, a, b)
+#define vector_load_f16(from) vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16((const void *)(from))))
+#elif defined(TIER_avx2)
+#define vector_fma (vector) _mm256_fmadd_ps
+#define vector_load_f16(from) (vector) _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from)))
+#define vector_max (vector) _mm256_max_ps
+#define vector_min (vector) _mm256_min_ps
+#else
+#define vector_fma (vector) _mm512_fmadd_ps
+#define vector_load_f16(from) (vector) _mm512_cvtph_ps(_mm256_loadu_si256((const void *)(from)))
+#define vector_max (vector) _mm512_max_ps
+#define vector_min (vector) _mm512_min_ps
+#endif
+
+#ifndef vector_max
+INLINE vector vector_max(vector a, vector b)
+{
+    return vector_select(a > b, a, b);
+}
+
+INLINE vector vector_min(vector a, vector b)
+{
+    return vector_select(a < b, a, b);
+}
+#endif
+
+/* Adds the products of bfloat16 pairs to `sum`, the odd elements' first. */
+INLINE vector vector_fma_pairs(vector a, vector b, vector sum)
+{
+#if HAS_PAIR_PRODUCTS && !defined(EMULATED)
+    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+#else
+    sum = vector_fma(vector_odd(a), vector_odd(b), sum);
+    return vector_fma(vector_even(a), vector_even(b), sum);
+#endif
+}
+
+/* 2^x to within 2e-7. Gives exactly 0 from -126.5 down, saturates at 2^127, and keeps NaN. */
+INLINE vector vector_exp2(vector x)
+{
+    static const float series[] = {1.5403530e-4f,
+                                   1.3333558e-3f,
+                                   9.6181291e-3f,
+                                   5.5504109e-2f,
+                                   2.4022651e-1f,
+                                   6.9314718e-1f,
+                                   1};
+    x = vector_min(vector_splat(127), vector_max(vector_splat(-127), x));
+
+    /* This sum leaves the nearest whole number, with the exponent's bias, in the low bits. */
+    const float shifter = 0x1.8p23f + 127;
+    vector shifted = x + shifter;
+    vector fraction = x - (shifted - shifter);
+
+    vector power = vector_splat(series[0]);
+    UNROLL
+    for (int i = 1; i < 7; i++)
+        power = vector_fma(power, fraction, vector_splat(series[i]));
+    return power * (vector)((bit_vector)shifted << 23);
+}
+
+/* Sixteen running sums, one for each index modulo 16, whatever the tier's width. */
+struct lanes {
+    vector parts[CELL_VECTORS];
+};
+
+/* Adds the upper half to the lower, until one is left. */
+INLINE float lanes_total(struct lanes lanes)
+{
+    float sums[CELL];
+    memcpy(sums, &lanes, sizeof sums);
+    UNROLL
+    for (int half = CELL / 2; half > 0; half /= 2) {
+        UNROLL
+        for (int i = 0; i < half; i++)
+            sums[i] += sums[i + half];
+    }
+    return sums[0];
+}

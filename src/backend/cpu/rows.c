@@ -1,0 +1,120 @@
+/* The ops that compute each row from the same row of their inputs. */
+#include "backend/cpu/state.h"
+#include "base/numeric.h"
+
+enum {
+    TASK_FLOATS = 8192 /* less work than this is not worth handing to another core */
+};
+
+struct row_op {
+    const struct cpu *cpu;
+    const struct op *op;
+    struct rows x, y, out;
+    int task_rows;
+};
+
+static void look_up(const struct row_op *r, int row, int index)
+{
+    const struct matrix *table = &cpu_weights(r->cpu, r->op)->matrix;
+    float *out = row_at(r->out, row);
+    for (int done = 0; done < table->inputs; done += CELL) {
+        const char *cell = matrix_cell(table, index / CELL, done / CELL);
+        for (int i = 0; i < CELL; i++)
+            out[done + i] = cell_get(cell, table->format.dtype, i, index % CELL);
+    }
+}
+
+static void embed_token(const struct row_op *r, int row)
+{
+    const struct step *step = r->cpu->step;
+    struct step_token token = step_tokens(step)[row];
+    if (token.token == TOKEN_PENDING)
+        token.token = r->cpu->last_drawn[step_chunks(step)[token.chunk].slot];
+    look_up(r, row, token.token);
+}
+
+static void embed_position(const struct row_op *r, int row)
+{
+    look_up(r, row, step_tokens(r->cpu->step)[row].position);
+}
+
+static void angles(const struct row_op *r, int row)
+{
+    const struct rope *rope = r->op->rope;
+    float position = (float)step_tokens(r->cpu->step)[row].position;
+    float *out = row_at(r->out, row);
+    int half = rope->head_size / 2;
+    for (int i = 0; i < half; i++) {
+        struct sincos turn = numeric_sincos(position * rope->frequencies[i]);
+        out[i] = (float)turn.cos * rope->gain;
+        out[half + i] = (float)turn.sin * rope->gain;
+    }
+}
+
+static void norm(const struct row_op *r, int row)
+{
+    const struct kernels *kernels = r->cpu->kernels;
+    const struct normalization *settings = &cpu_weights(r->cpu, r->op)->norm;
+    const float *x = row_at(r->x, row);
+    if (r->op->inputs[1]) {
+        float *sum = row_at(cpu_rows(r->cpu, r->op->outputs[1]), row);
+        kernels->add(sum, x, row_at(r->y, row), r->out.width);
+        x = sum;
+    }
+    for (int done = 0; done < r->out.width; done += settings->size)
+        kernels->normalize(row_at(r->out, row) + done, x + done, settings);
+}
+
+static void rotary(const struct row_op *r, int row)
+{
+    int head_size = r->y.width;
+    for (int done = 0; done < r->out.width; done += head_size)
+        r->cpu->kernels->rotate(row_at(r->out, row) + done, row_at(r->x, row) + done,
+                                row_at(r->y, row), head_size);
+}
+
+static void add(const struct row_op *r, int row)
+{
+    r->cpu->kernels->add(row_at(r->out, row), row_at(r->x, row), row_at(r->y, row), r->out.width);
+}
+
+static void activate(const struct row_op *r, int row)
+{
+    const float *factor = r->op->kind == OP_GATE ? row_at(r->y, row) : NULL;
+    cpu_activation(r->cpu, r->op->activation)(row_at(r->out, row), row_at(r->x, row), factor,
+                                              ROUND_UP(r->out.width, CELL));
+}
+
+static void select_row(const struct row_op *r, int row)
+{
+    memcpy(row_at(r->out, row), row_at(r->x, step_outputs(r->cpu->step)[row].row),
+           r->out.width * sizeof(float));
+}
+
+static void run_rows(void *context, int task, int thread)
+{
+    static void (*const by_kind[OP_KINDS])(const struct row_op *, int row) = {
+        [OP_EMBED_TOKENS] = embed_token,
+        [OP_EMBED_POSITIONS] = embed_position,
+        [OP_ANGLES] = angles,
+        [OP_NORM] = norm,
+        [OP_ROTARY] = rotary,
+        [OP_ADD] = add,
+        [OP_ACTIVATE] = activate,
+        [OP_GATE] = activate,
+        [OP_SELECT] = select_row,
+    };
+    const struct row_op *r = context;
+    int end = MIN_OF((task + 1) * r->task_rows, r->out.count);
+    for (int row = task * r->task_rows; row < end; row++)
+        by_kind[r->op->kind](r, row);
+}
+
+void rows_op(struct backend *backend, const struct op *op)
+{
+    const struct cpu *cpu = cpu_of(backend);
+    struct row_op r = {cpu, op, cpu_rows(cpu, op->inputs[0]), cpu_rows(cpu, op->inputs[1]),
+                       cpu_rows(cpu, op->outputs[0])};
+    r.task_rows = DIVIDE_UP(TASK_FLOATS, r.out.width);
+    pool_run(cpu->pool, DIVIDE_UP(r.out.count, r.task_rows), run_rows, &r);
+}

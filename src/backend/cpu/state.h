@@ -1,0 +1,145 @@
+/* The CPU back end's state, and the parts that its files give one another. */
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cpu/kernels/kernels.h"
+#include "base/pool.h"
+
+enum {
+    HEAD_ROWS = 48 /* rows of logits held at a time */
+};
+
+/* An op's weights as cells: [panels][chunks][2 cells]. Sibling linears follow one another, each
+ * from a fresh panel. In a gated linear a panel is one cell of the gate and one of its factor. */
+struct matrix {
+    struct format format;
+    int inputs, chunks, panels;
+    int first_panels[MAX_OP_VALUES + 1]; /* of each sibling, and then the end */
+    bool gated;
+    char *cells;
+    float *bias; /* [panels][PANEL], or NULL */
+};
+
+struct op_weights {
+    struct matrix matrix;
+    struct normalization norm;
+};
+
+struct region {
+    char *start;
+    size_t size;
+};
+
+/* A group's blocks: [blocks][heads][keys, values][block_size / CELL][head_chunks] cells. */
+struct cache {
+    struct region memory;
+    int head_chunks;
+    size_t tile_bytes; /* the keys, or the values, of CELL tokens of one head */
+    size_t head_bytes, block_bytes;
+};
+
+struct cpu {
+    struct backend base;
+    const struct kernels *kernels;
+    struct pool *pool;
+    enum dtype dtype;
+    struct step_limits limits;
+
+    struct region weight_memory;
+    struct op_weights *weights; /* for each of the plan's ops */
+    struct matrix head;
+    struct cache caches[MAX_CACHE_GROUPS];
+
+    struct region buffer_memory;
+    float *values;                              /* all the plan's values */
+    float *tiles;                               /* the packed input of the running linear */
+    float *logits;                              /* [HEAD_ROWS][the padded vocabulary] */
+    float *sampler_scratch, *attention_scratch; /* a share for each thread */
+    size_t attention_floats;                    /* in one share */
+    float *partials;                            /* of attention that is split by spans */
+    size_t partial_floats;
+    int32_t *first_tasks; /* of each chunk, in the running attention op */
+    int32_t *last_drawn;  /* for each slot */
+
+    const struct step *step;
+};
+
+static inline struct cpu *cpu_of(struct backend *backend)
+{
+    return (struct cpu *)backend;
+}
+
+static inline struct op_weights *cpu_weights(const struct cpu *cpu, const struct op *op)
+{
+    return &cpu->weights[op - cpu->base.plan->ops.items];
+}
+
+/* A value in the running step. */
+struct rows {
+    float *data;
+    int count, width;
+    size_t stride;
+};
+
+static inline struct rows cpu_rows(const struct cpu *cpu, int index)
+{
+    const struct plan_value *value = &cpu->base.plan->values.items[index];
+    const struct step *step = cpu->step;
+    return (struct rows){cpu->values + value->place * step->token_count,
+                         value->rows == ROWS_TOKENS ? step->token_count : step->output_count,
+                         value->width, value->stride};
+}
+
+static inline float *row_at(struct rows rows, int row)
+{
+    return rows.data + row * rows.stride;
+}
+
+static inline activation_kernel *cpu_activation(const struct cpu *cpu, enum activation activation)
+{
+    return activation == ACTIVATION_SILU ? cpu->kernels->silu : cpu->kernels->gelu_tanh;
+}
+
+static inline size_t matrix_panel_bytes(const struct matrix *matrix)
+{
+    return cell_bytes(matrix->format.dtype) * 2 * matrix->chunks;
+}
+
+/* Cell `index` of a matrix that is seen as columns of cells. */
+static inline char *matrix_cell(const struct matrix *matrix, int index, int chunk)
+{
+    return matrix->cells + index / 2 * matrix_panel_bytes(matrix) +
+           (2 * chunk + index % 2) * cell_bytes(matrix->format.dtype);
+}
+
+/* Hands out aligned pieces of a region; over a region that is not mapped yet, it only counts. */
+static inline void *region_take(struct region *region, size_t count, size_t item_size)
+{
+    size_t at = region->size;
+    region->size += ROUND_UP(count * item_size, LINE);
+    return region->start ? region->start + at : NULL;
+}
+
+/* weights.c. Lays the weights out in `region`, and then fills them from the checkpoint. */
+void weights_lay_out(struct cpu *cpu, struct region *region);
+bool weights_load(struct cpu *cpu, struct error *error);
+
+/* linear.c. A gated matrix takes an activation and has one output; others, one for each sibling. */
+void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
+                const struct rows *outputs, activation_kernel *activation);
+void linear_op(struct backend *backend, const struct op *op);
+
+/* rows.c. Any op that computes a row from the same row of its inputs. */
+void rows_op(struct backend *backend, const struct op *op);
+
+/* cache.c */
+struct cache cache_layout(const struct backend *backend, int group, int block_size);
+void cache_store(struct cpu *cpu, const struct op *op);
+
+/* attention.c. The first reserves the scratch memory in `region`. */
+void attention_lay_out(struct cpu *cpu, struct region *region);
+void attention_op(struct backend *backend, const struct op *op);
+
+/* head.c, likewise. */
+void head_lay_out(struct cpu *cpu, struct region *region);
+void head_sample(struct backend *backend, struct scored_token *results);

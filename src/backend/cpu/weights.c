@@ -1,0 +1,209 @@
+/* Reads the checkpoint's tensors and packs them into cells, on all threads. The matrices lie in
+ * the order in which a step uses them, so that decoding reads memory from start to end. */
+#include "backend/cpu/state.h"
+
+static struct matrix lay_out_matrix(const struct cpu *cpu, struct region *region,
+                                    const struct weight *weights, int count, bool gated)
+{
+    enum dtype dtype =
+        cpu->dtype == DTYPE_BF16 || cpu->dtype == DTYPE_F16 ? cpu->dtype : weights->matrix->dtype;
+    struct matrix matrix = {
+        .format = {dtype, .round = dtype == DTYPE_BF16 && cpu->dtype != DTYPE_F32},
+        .inputs = weights->inputs,
+        .chunks = DIVIDE_UP(weights->inputs, CELL),
+        .gated = gated,
+    };
+
+    bool has_bias = false;
+    for (int i = 0; i < count; i++) {
+        has_bias |= weights[i].bias != NULL;
+        matrix.panels = gated ? DIVIDE_UP(weights[i].columns, CELL)
+                              : matrix.panels + DIVIDE_UP(weights[i].columns, PANEL);
+        matrix.first_panels[i + 1] = matrix.panels;
+    }
+    if (has_bias)
+        matrix.bias = region_take(region, (size_t)matrix.panels * PANEL, sizeof(float));
+    matrix.cells = region_take(region, matrix.panels, matrix_panel_bytes(&matrix));
+    return matrix;
+}
+
+static bool shares_the_head(const struct plan *plan, const struct op *op)
+{
+    return op->kind == OP_EMBED_TOKENS && op->weights[0].matrix == plan->head.matrix;
+}
+
+void weights_lay_out(struct cpu *cpu, struct region *region)
+{
+    const struct plan *plan = cpu->base.plan;
+    cpu->head = lay_out_matrix(cpu, region, &plan->head, 1, false);
+    for (size_t i = 0; i < plan->ops.count; i++) {
+        const struct op *op = &plan->ops.items[i];
+        struct op_weights *weights = &cpu->weights[i];
+        if (shares_the_head(plan, op))
+            weights->matrix = cpu->head;
+        else if (op->weight_count > 0)
+            weights->matrix = lay_out_matrix(cpu, region, op->weights, op->weight_count,
+                                             op->kind == OP_GATED_LINEAR);
+        if (op->kind != OP_NORM)
+            continue;
+
+        const struct norm *norm = &op->norm;
+        weights->norm = (struct normalization){
+            .size = norm->size, .eps = norm->eps, .centered = norm->centered};
+        weights->norm.gain = region_take(region, norm->size, sizeof(float));
+        if (norm->bias)
+            weights->norm.bias = region_take(region, norm->size, sizeof(float));
+    }
+}
+
+struct loader_thread {
+    ARRAY(float) stored, widened;
+    struct error error;
+};
+
+struct loader {
+    struct cpu *cpu;
+    struct loader_thread *threads;
+
+    /* The part being loaded. */
+    const struct matrix *matrix;
+    const struct weight *weight;
+    int part;
+};
+
+/* A block of the checkpoint's matrix, in the cells' type. */
+struct block {
+    const char *first;
+    size_t input_stride, column_stride; /* in elements */
+    int inputs, columns;
+};
+
+static void fill_cell(char *restrict cell, enum dtype dtype, struct block block)
+{
+    /* Nearly every cell of a bfloat16 model: whole pairs move at once. */
+    if (dtype == DTYPE_BF16 && block.input_stride == 1 && block.inputs == CELL) {
+        for (int column = 0; column < block.columns; column++) {
+#pragma GCC unroll 8
+            for (int pair = 0; pair < CELL / 2; pair++)
+                memcpy(cell + (pair * CELL + column) * sizeof(uint32_t),
+                       block.first + (column * block.column_stride + 2 * pair) * sizeof(uint16_t),
+                       sizeof(uint32_t));
+        }
+        return;
+    }
+
+    for (int input = 0; input < block.inputs; input++) {
+        for (int column = 0; column < block.columns; column++) {
+            size_t from = input * block.input_stride + column * block.column_stride;
+            size_t to = cell_index(dtype, input, column);
+            if (dtype == DTYPE_F32)
+                memcpy(cell + 4 * to, block.first + 4 * from, 4);
+            else
+                memcpy(cell + 2 * to, block.first + 2 * from, 2);
+        }
+    }
+}
+
+/* Returns elements of `tensor` as `dtype`, in the thread's scratch memory, or NULL. */
+static const char *read_as(struct loader_thread *thread, const struct tensor *tensor, size_t first,
+                           size_t count, enum dtype dtype)
+{
+    array_reserve(&thread->stored, count);
+    if (thread->error.kind ||
+        !tensor_read(tensor, first, count, thread->stored.items, &thread->error))
+        return NULL;
+    if (tensor->dtype != dtype) {
+        array_reserve(&thread->widened, count);
+        dtype_widen(thread->widened.items, thread->stored.items, tensor->dtype, count);
+        dtype_narrow(thread->stored.items, thread->widened.items, dtype, count);
+    }
+    return (const char *)thread->stored.items;
+}
+
+/* Where the part's `index`th column of cells lies in the matrix. */
+static int cell_column(const struct loader *loader, int index)
+{
+    const struct matrix *matrix = loader->matrix;
+    return matrix->gated ? 2 * index + loader->part
+                         : 2 * matrix->first_panels[loader->part] + index;
+}
+
+/* A stripe is CELL rows of the stored matrix: a column of cells or, if transposed, a chunk. */
+static void load_stripe(void *context, int stripe, int thread)
+{
+    const struct loader *loader = context;
+    const struct weight *weight = loader->weight;
+    enum dtype dtype = loader->matrix->format.dtype;
+    bool transposed = weight->transposed;
+
+    size_t length = (size_t)weight->matrix->shape[1];
+    int rows = MIN_OF((transposed ? weight->inputs : weight->columns) - stripe * CELL, CELL);
+    size_t first_row = (size_t)stripe * CELL + (transposed ? 0 : weight->first);
+    const char *data =
+        read_as(&loader->threads[thread], weight->matrix, first_row * length, rows * length, dtype);
+
+    int extent = transposed ? weight->columns : weight->inputs;
+    for (int i = 0; data && i * CELL < extent; i++) {
+        int across = MIN_OF(extent - i * CELL, CELL);
+        const char *first =
+            data + (i * CELL + (transposed ? weight->first : 0)) * dtype_size(dtype);
+        if (transposed)
+            fill_cell(matrix_cell(loader->matrix, cell_column(loader, i), stripe), dtype,
+                      (struct block){first, length, 1, .inputs = rows, .columns = across});
+        else
+            fill_cell(matrix_cell(loader->matrix, cell_column(loader, stripe), i), dtype,
+                      (struct block){first, 1, length, .inputs = across, .columns = rows});
+    }
+}
+
+static void load_floats(struct loader *loader, const float *to, const struct tensor *tensor,
+                        int first, int count)
+{
+    const char *floats = read_as(&loader->threads[0], tensor, first, count, DTYPE_F32);
+    if (floats)
+        memcpy((float *)to, floats, count * sizeof *to);
+}
+
+static void load_matrix(struct loader *loader, const struct matrix *matrix,
+                        const struct weight *weights, int count)
+{
+    loader->matrix = matrix;
+    for (loader->part = 0; loader->part < count; loader->part++) {
+        const struct weight *weight = loader->weight = &weights[loader->part];
+        int stripes = DIVIDE_UP(weight->transposed ? weight->inputs : weight->columns, CELL);
+        pool_run(loader->cpu->pool, stripes, load_stripe, loader);
+
+        for (int done = 0; weight->bias && done < weight->columns; done += CELL)
+            load_floats(loader, matrix->bias + CELL * cell_column(loader, done / CELL),
+                        weight->bias, weight->first + done, MIN_OF(weight->columns - done, CELL));
+    }
+}
+
+bool weights_load(struct cpu *cpu, struct error *error)
+{
+    const struct plan *plan = cpu->base.plan;
+    int threads = pool_threads(cpu->pool);
+    struct loader loader = {cpu, memory_alloc(threads, sizeof *loader.threads)};
+
+    load_matrix(&loader, &cpu->head, &plan->head, 1);
+    for (size_t i = 0; i < plan->ops.count; i++) {
+        const struct op *op = &plan->ops.items[i];
+        const struct op_weights *weights = &cpu->weights[i];
+        if (!shares_the_head(plan, op))
+            load_matrix(&loader, &weights->matrix, op->weights, op->weight_count);
+        if (op->norm.gain)
+            load_floats(&loader, weights->norm.gain, op->norm.gain, 0, op->norm.size);
+        if (op->norm.bias)
+            load_floats(&loader, weights->norm.bias, op->norm.bias, 0, op->norm.size);
+    }
+
+    for (int i = 0; i < threads; i++) {
+        struct loader_thread *thread = &loader.threads[i];
+        if (thread->error.kind)
+            error_set(error, thread->error.kind, "%s", thread->error.message);
+        array_free(&thread->stored);
+        array_free(&thread->widened);
+    }
+    free(loader.threads);
+    return error->kind == ERROR_NONE;
+}

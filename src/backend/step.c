@@ -1,0 +1,21 @@
+/* Lays out a step's memory. */
+#include "backend/step.h"
+
+struct step *step_create(const struct step_limits *limits)
+{
+    size_t table_entries = (size_t)limits->sequences * limits->cache_groups *
+                           DIVIDE_UP(limits->sequence_length, limits->block_size);
+    struct step header = {.outputs_at = sizeof header};
+    header.chunks_at = header.outputs_at + limits->tokens * sizeof(struct step_output);
+    header.tokens_at = header.chunks_at + limits->sequences * sizeof(struct step_chunk);
+    header.blocks_at = header.tokens_at + limits->tokens * sizeof(struct step_token);
+
+    struct step *step = memory_alloc(header.blocks_at + table_entries * sizeof(int32_t), 1);
+    *step = header;
+    return step;
+}
+
+void step_clear(struct step *step)
+{
+    step->token_count = step->chunk_count = step->output_count = step->block_count = 0;
+}

@@ -1,0 +1,77 @@
+/* One step of the engine: a flat batch of tokens from many sequences. It is plain data in one
+ * block with no pointers, so its bytes can be copied to another process or to a device. */
+#pragma once
+
+#include "backend/sampling.h"
+#include "plan/plan.h"
+
+enum {
+    /* Stands for the token last drawn for the sequence, by a step that is still in flight. */
+    TOKEN_PENDING = -1,
+    TOKEN_TO_DRAW = -1,
+};
+
+/* What a step and the KV cache can hold. */
+struct step_limits {
+    int tokens, sequences;
+    int sequence_length;
+    int block_size; /* tokens; a multiple of 16 */
+    int cache_groups;
+    int blocks[MAX_CACHE_GROUPS];
+};
+
+struct step_token {
+    int32_t token;
+    int32_t position; /* for the model; not an index into the cache */
+    int32_t chunk;
+};
+
+/* Consecutive tokens of one sequence. */
+struct step_chunk {
+    int32_t slot; /* names the sequence while it runs; below the limit of sequences */
+    int32_t first_token, token_count;
+    int32_t first_output, output_count;
+    int32_t past; /* the sequence's tokens before these, whose keys and values are in the cache */
+
+    /* Where each group's block table starts in step_blocks. Entry i holds the tokens from
+     * i * block_size on; entries behind a window name no block. */
+    int32_t tables[MAX_CACHE_GROUPS];
+};
+
+/* A token whose logits are needed. */
+struct step_output {
+    int32_t row;      /* among the step's tokens */
+    int32_t target;   /* the token to score, or TOKEN_TO_DRAW */
+    int32_t logprobs; /* how many top logprobs, or NO_LOGPROBS */
+    int32_t index;    /* of the draw among the sequence's draws */
+    struct sampling sampling;
+};
+
+struct step {
+    int32_t token_count, chunk_count, output_count, block_count;
+    size_t outputs_at, chunks_at, tokens_at, blocks_at; /* in bytes from the step's start */
+};
+
+/* An empty step. Release it with free(). */
+struct step *step_create(const struct step_limits *limits);
+void step_clear(struct step *step);
+
+static inline struct step_output *step_outputs(const struct step *step)
+{
+    return (struct step_output *)((char *)step + step->outputs_at);
+}
+
+static inline struct step_chunk *step_chunks(const struct step *step)
+{
+    return (struct step_chunk *)((char *)step + step->chunks_at);
+}
+
+static inline struct step_token *step_tokens(const struct step *step)
+{
+    return (struct step_token *)((char *)step + step->tokens_at);
+}
+
+static inline int32_t *step_blocks(const struct step *step)
+{
+    return (int32_t *)((char *)step + step->blocks_at);
+}
