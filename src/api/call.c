@@ -1,6 +1,7 @@
 /* Takes a request through the api layer: fields, task, generation, response. */
 #include "api/call.h"
 
+#include "api/body.h"
 #include "api/response.h"
 #include "api/tokenize.h"
 
@@ -36,26 +37,6 @@ enum endpoint call_find_endpoint(const char *path)
     return ENDPOINT_NONE;
 }
 
-static json_t *parse_body(struct str body, struct error *error)
-{
-    const struct str byte_order_mark = STR("\xEF\xBB\xBF");
-    if (str_starts_with(body, byte_order_mark))
-        body = str_slice(body, byte_order_mark.size, body.size);
-
-    json_error_t why;
-    json_t *json = json_loadb(body.data, body.size, JSON_ALLOW_NUL | JSON_DECODE_ANY, &why);
-    if (json_is_object(json))
-        return json;
-
-    if (json)
-        error_set(error, ERROR_MALFORMED, "The body must be a JSON object.");
-    else
-        error_set(error, ERROR_MALFORMED, "The body is not valid JSON at line %d, column %d: %s",
-                  why.line, why.column, why.text);
-    json_decref(json);
-    return NULL;
-}
-
 static bool begin(struct call *call, const struct api *api, const struct fields *fields,
                   struct waker waker, struct error *error)
 {
@@ -74,7 +55,7 @@ static bool begin(struct call *call, const struct api *api, const struct fields 
 struct call *call_start(const struct api *api, enum endpoint endpoint, struct str body,
                         struct waker waker, struct error *error)
 {
-    json_t *json = parse_body(body, error);
+    json_t *json = body_parse(body, error);
     if (!json)
         return NULL;
 

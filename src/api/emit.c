@@ -112,8 +112,8 @@ void emit_ints(struct buffer *out, const char *key, const int_array *numbers)
 
 void emit_float(struct buffer *out, const char *key, float number)
 {
-    char digits[24];
-    snprintf(digits, sizeof digits, "%.9g", number);
+    char digits[32];
+    snprintf(digits, sizeof digits, "%.17g", number);
     begin_value(out, key);
     buffer_append(out, str_from(digits));
     if (!strpbrk(digits, ".e"))

@@ -24,5 +24,5 @@ void emit_null(struct buffer *out, const char *key);
 void emit_int(struct buffer *out, const char *key, int64_t number);
 void emit_ints(struct buffer *out, const char *key, const int_array *numbers);
 
-/* A finite number, with enough digits to read back as the same float. */
+/* A finite number, with enough digits to read back exactly, as a float or as a double. */
 void emit_float(struct buffer *out, const char *key, float number);

@@ -31,7 +31,6 @@ static const struct flag serve_flags[] = {
 /* Until the server runs there is nothing to put in order: a download resumes the next time. */
 static void exit_at_once(int signal_number)
 {
-    (void)signal_number;
     _exit(EXIT_SUCCESS);
 }
 

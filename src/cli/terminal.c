@@ -1,6 +1,7 @@
 /* Line editing through libedit, and plain reading from a pipe. */
 #include "cli/terminal.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <histedit.h>
 #include <locale.h>
@@ -8,6 +9,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
 #include "base/memory.h"
 
@@ -30,20 +32,19 @@ static struct terminal the_terminal;
 
 static void on_interrupt(int signal_number)
 {
-    (void)signal_number;
     the_terminal.interrupted = true;
     sem_post(&the_terminal.wakes);
 }
 
 static const char *prompt(EditLine *editor)
 {
-    (void)editor;
     return "> ";
 }
 
 static void open_editor(struct terminal *terminal)
 {
-    setlocale(LC_CTYPE, "");
+    /* Under the user's own locale libedit would drop all but ASCII wherever LANG is unset. */
+    setlocale(LC_CTYPE, "C.UTF-8");
     terminal->editor = el_init("samewise", stdin, terminal->to_screen ? stdout : stderr, stderr);
     terminal->history = history_init();
     if (!terminal->editor || !terminal->history)
@@ -127,12 +128,21 @@ bool terminal_read(struct terminal *terminal, struct str *line)
     return true;
 }
 
+static bool steers_screen(utf8proc_int32_t code)
+{
+    return utf8proc_category(code) == UTF8PROC_CATEGORY_CC && code != '\n' && code != '\t';
+}
+
 void terminal_print(const struct terminal *terminal, struct str text)
 {
-    for (size_t i = 0; i < text.size; i++) {
-        const unsigned char byte = (unsigned char)text.data[i];
-        if (!terminal->to_screen || byte >= ' ' || byte == '\n' || byte == '\t')
-            putchar(byte);
+    while (text.size > 0) {
+        utf8proc_int32_t code;
+        const utf8proc_ssize_t size =
+            utf8proc_iterate((const uint8_t *)text.data, (utf8proc_ssize_t)text.size, &code);
+        assert(size > 0);
+        if (!terminal->to_screen || !steers_screen(code))
+            fwrite(text.data, 1, (size_t)size, stdout);
+        text = str_slice(text, (size_t)size, text.size);
     }
     fflush(stdout);
 }

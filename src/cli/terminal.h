@@ -16,7 +16,7 @@ bool terminal_is_interactive(const struct terminal *terminal);
  * False at the end of input. */
 bool terminal_read(struct terminal *terminal, struct str *line);
 
-/* Prints at once. A screen gets no control characters but newlines and tabs. */
+/* Prints whole UTF-8 at once. A screen gets no control characters but newlines and tabs. */
 void terminal_print(const struct terminal *terminal, struct str text);
 
 /* Sleeps until terminal_wake is called, from any thread. False if Ctrl-C has been pressed since

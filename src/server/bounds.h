@@ -11,6 +11,9 @@ enum {
      * lets a body through, so that one somewhat too large is refused in JSON. */
     MAX_BUFFERED_BODY_SIZE = 2 * MAX_BODY_SIZE,
 
+    /* A connection with more than this received and not yet understood is closed. */
+    MAX_BUFFERED_INPUT_SIZE = MAX_BUFFERED_BODY_SIZE + MAX_HEADERS_SIZE,
+
     /* Of all the bodies that wait for a worker. */
     MAX_QUEUED_BODIES_SIZE = 16 * MAX_BODY_SIZE,
 

@@ -162,19 +162,16 @@ static void advance(struct exchange *exchange)
 
 static void on_drained(struct evhttp_connection *connection, void *context)
 {
-    (void)connection;
     advance(context);
 }
 
 static void on_woken(evutil_socket_t unused, short what, void *context)
 {
-    (void)unused, (void)what;
     advance(context);
 }
 
 static void on_returned(evutil_socket_t unused, short what, void *context)
 {
-    (void)unused, (void)what;
     struct exchange *exchange = context;
     exchange->with_worker = false;
     exchange->all->queued_size -= exchange->queued_size;

@@ -18,7 +18,6 @@ struct hangups {
 
 static void close_abandoned(evutil_socket_t epoll, short what, void *unused)
 {
-    (void)what, (void)unused;
     struct epoll_event event;
     while (epoll_wait(epoll, &event, 1, 0) == 1)
         evhttp_connection_free(event.data.ptr);

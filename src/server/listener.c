@@ -24,14 +24,12 @@ static void raise_descriptor_limit(void)
 
 static void resume_accepting(evutil_socket_t unused, short what, void *listener)
 {
-    (void)unused, (void)what;
     evconnlistener_enable(listener);
 }
 
 /* The connection that could not be accepted is still there, and would make the loop spin. */
 static void pause_accepting(struct evconnlistener *listener, void *http)
 {
-    (void)http;
     log_warning("cannot accept a connection: %s", strerror(errno));
     evconnlistener_disable(listener);
     event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume_accepting, listener,

@@ -1,6 +1,8 @@
 /* Sets up libevent's HTTP server, and runs its loop. */
 #include "server/server.h"
 
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <event2/thread.h>
 #include <signal.h>
@@ -30,6 +32,23 @@ static struct event_base *create_loop(void)
     return loop;
 }
 
+/* evhttp bounds headers and bodies, but would wait for the end of a chunk's size without limit. */
+static void bound_input(struct evbuffer *input, const struct evbuffer_cb_info *change,
+                        void *channel)
+{
+    if (change->n_added > 0 && evbuffer_get_length(input) > MAX_BUFFERED_INPUT_SIZE)
+        bufferevent_trigger_event(channel, BEV_EVENT_READING | BEV_EVENT_ERROR,
+                                  BEV_TRIG_DEFER_CALLBACKS);
+}
+
+static struct bufferevent *create_channel(struct event_base *loop, void *unused)
+{
+    struct bufferevent *channel = bufferevent_socket_new(loop, -1, 0);
+    if (!channel || !evbuffer_add_cb(bufferevent_get_input(channel), bound_input, channel))
+        abort(); /* out of memory, which is fatal everywhere */
+    return channel;
+}
+
 static void configure(struct evhttp *http)
 {
     /* Every method reaches the routes, which refuse in JSON. */
@@ -37,6 +56,7 @@ static void configure(struct evhttp *http)
     evhttp_set_default_content_type(http, NULL);
     evhttp_set_max_headers_size(http, MAX_HEADERS_SIZE);
     evhttp_set_max_body_size(http, MAX_BUFFERED_BODY_SIZE);
+    evhttp_set_bevcb(http, create_channel, NULL);
     evhttp_set_timeout(http, SILENCE_SECONDS);
     /* A client that is cut off while it sends never gets to read the refusal. */
     evhttp_set_flags(http, EVHTTP_SERVER_LINGERING_CLOSE);
@@ -44,7 +64,6 @@ static void configure(struct evhttp *http)
 
 static void stop_loop(evutil_socket_t signal_number, short what, void *loop)
 {
-    (void)signal_number, (void)what;
     event_base_loopbreak(loop);
 }
 
