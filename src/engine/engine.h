@@ -23,6 +23,7 @@ struct engine_options {
     int threads;
     const char *trace_path; /* a file for the plan, and for a summary of every op's output */
     bool disable_fusion;    /* for tests: fusing must not change a bit */
+    int steps_in_flight;    /* 1, since the CPU back end has nothing to overlap */
 };
 
 /* Loads the model and logs what it takes. Errors name the file or the flag at fault. */
@@ -80,7 +81,7 @@ uint64_t engine_submit(struct engine *engine, const struct engine_request *reque
 /* Ends a request soon, with FINISH_ABORT, and frees its blocks. Harmless if it has finished. */
 void engine_abort(struct engine *engine, uint64_t id);
 
-/* As of the last step. */
+/* As of the last step. Not for listeners to ask. */
 struct engine_stats {
     int running, waiting;
     int blocks_used, blocks_total;

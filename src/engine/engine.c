@@ -1,0 +1,226 @@
+/* The engine's thread: it takes requests from an inbox, and turns the scheduler and the runner. */
+#include "engine/engine.h"
+
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "engine/pacing.h"
+#include "engine/runner.h"
+
+struct engine {
+    struct runner runner;
+    pthread_t thread;
+
+    /* Never held while a listener runs, so listeners may submit and abort. */
+    pthread_mutex_t inbox_lock;
+    pthread_cond_t inbox_filled;
+    struct sequence_list arrivals;
+    ARRAY(uint64_t) aborts;
+    uint64_t last_id;
+    bool stopping;
+
+    /* Only the engine's thread changes the scheduler, and the lock is for engine_stats. */
+    pthread_mutex_t scheduler_lock;
+    struct scheduler *scheduler;
+    struct pacing pacing;
+
+    struct batch *batches; /* a ring */
+    int batch_count, oldest, in_flight;
+};
+
+/* Returns false when the engine should stop. */
+static bool read_inbox(struct engine *engine, bool wait)
+{
+    pthread_mutex_lock(&engine->inbox_lock);
+    while (wait && TAILQ_EMPTY(&engine->arrivals) && !engine->aborts.count && !engine->stopping)
+        pthread_cond_wait(&engine->inbox_filled, &engine->inbox_lock);
+    struct sequence_list arrivals = TAILQ_HEAD_INITIALIZER(arrivals);
+    TAILQ_CONCAT(&arrivals, &engine->arrivals, in_list);
+    uint64_t *aborts = engine->aborts.items;
+    size_t abort_count = engine->aborts.count;
+    memset(&engine->aborts, 0, sizeof engine->aborts);
+    bool stopping = engine->stopping;
+    pthread_mutex_unlock(&engine->inbox_lock);
+
+    pthread_mutex_lock(&engine->scheduler_lock);
+    for (struct sequence *sequence; (sequence = TAILQ_FIRST(&arrivals));) {
+        TAILQ_REMOVE(&arrivals, sequence, in_list);
+        scheduler_add(engine->scheduler, sequence);
+    }
+    for (size_t i = 0; i < abort_count; i++)
+        scheduler_abort(engine->scheduler, aborts[i]);
+    pthread_mutex_unlock(&engine->scheduler_lock);
+    free(aborts);
+    return !stopping;
+}
+
+static bool submit_step(struct engine *engine)
+{
+    struct batch *batch =
+        &engine->batches[(engine->oldest + engine->in_flight) % engine->batch_count];
+    pthread_mutex_lock(&engine->scheduler_lock);
+    bool filled = scheduler_schedule(engine->scheduler, batch, pacing_tokens(&engine->pacing));
+    pthread_mutex_unlock(&engine->scheduler_lock);
+    if (!filled)
+        return false;
+
+    double start = clock_seconds();
+    runner_run(&engine->runner, batch->step, batch->results);
+    pacing_record(&engine->pacing, batch, clock_seconds() - start);
+    engine->in_flight++;
+    return true;
+}
+
+static void complete_step(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->scheduler_lock);
+    scheduler_complete(engine->scheduler, &engine->batches[engine->oldest]);
+    pthread_mutex_unlock(&engine->scheduler_lock);
+    engine->oldest = (engine->oldest + 1) % engine->batch_count;
+    engine->in_flight--;
+}
+
+static void *run(void *context)
+{
+    struct engine *engine = context;
+    for (bool idle = true; read_inbox(engine, idle);) {
+        bool submitted = submit_step(engine);
+        idle = engine->in_flight == 0;
+        if (!idle && (!submitted || engine->in_flight == engine->batch_count))
+            complete_step(engine);
+    }
+    while (engine->in_flight > 0)
+        complete_step(engine);
+    return NULL;
+}
+
+static void release(struct engine *engine)
+{
+    if (engine->scheduler)
+        scheduler_free(engine->scheduler);
+    for (int i = 0; i < engine->batch_count; i++)
+        batch_free(&engine->batches[i]);
+    free(engine->batches);
+    array_free(&engine->aborts);
+    runner_free(&engine->runner);
+    free(engine);
+}
+
+struct engine *engine_create(const struct engine_options *options, struct error *error)
+{
+    struct engine *engine = memory_alloc(1, sizeof *engine);
+    if (!runner_load(&engine->runner, options, error)) {
+        release(engine);
+        return NULL;
+    }
+
+    struct paging paging = {engine->runner.limits,
+                            .prefix_caching = !options->disable_prefix_caching};
+    for (int group = 0; group < paging.limits.cache_groups; group++)
+        paging.windows[group] = engine->runner.plan.cache_groups[group].window;
+    engine->scheduler = scheduler_create(paging);
+
+    engine->batch_count = MAX_OF(options->steps_in_flight, 1);
+    engine->batches = memory_alloc(engine->batch_count, sizeof *engine->batches);
+    for (int i = 0; i < engine->batch_count; i++)
+        engine->batches[i] = batch_create(&paging.limits);
+
+    TAILQ_INIT(&engine->arrivals);
+    pthread_mutex_init(&engine->inbox_lock, NULL);
+    pthread_mutex_init(&engine->scheduler_lock, NULL);
+    pthread_cond_init(&engine->inbox_filled, NULL);
+    int failure = pthread_create(&engine->thread, NULL, run, engine);
+    if (failure) {
+        error_set(error, ERROR_SYSTEM, "cannot start the engine's thread: %s", strerror(failure));
+        release(engine);
+        return NULL;
+    }
+    return engine;
+}
+
+void engine_free(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->inbox_lock);
+    engine->stopping = true;
+    pthread_cond_signal(&engine->inbox_filled);
+    pthread_mutex_unlock(&engine->inbox_lock);
+    pthread_join(engine->thread, NULL);
+    release(engine);
+}
+
+int engine_vocab_size(const struct engine *engine)
+{
+    return engine->runner.plan.head.columns;
+}
+
+int engine_max_model_len(const struct engine *engine)
+{
+    return engine->runner.limits.sequence_length;
+}
+
+static bool check_ids(const struct engine *engine, const int32_t *ids, int count, const char *field,
+                      struct error *error)
+{
+    for (int i = 0; i < count; i++) {
+        if (ids[i] >= 0 && ids[i] < engine_vocab_size(engine))
+            continue;
+        error_set(error, ERROR_INVALID, "%s: token id %d is out of vocabulary, which is 0 to %d",
+                  field, ids[i], engine_vocab_size(engine) - 1);
+        error_name_field(error, field);
+        return false;
+    }
+    return true;
+}
+
+static bool check_request(const struct engine *engine, const struct engine_request *request,
+                          struct error *error)
+{
+    int context = engine_max_model_len(engine);
+    if (request->prompt_length == 0) {
+        error_set(error, ERROR_INVALID, "The prompt cannot be empty");
+        error_name_field(error, "prompt");
+        return false;
+    }
+    if (request->max_tokens > context - request->prompt_length) {
+        error_set(error, ERROR_INVALID,
+                  "This model's maximum context length is %d tokens, but the prompt has %d and "
+                  "max_tokens asks for %d more",
+                  context, request->prompt_length, request->max_tokens);
+        error_name_field(error, request->prompt_length >= context ? "prompt" : "max_tokens");
+        return false;
+    }
+    return check_ids(engine, request->prompt, request->prompt_length, "prompt", error) &&
+           check_ids(engine, request->stop_tokens, request->stop_token_count, "stop_token_ids",
+                     error);
+}
+
+uint64_t engine_submit(struct engine *engine, const struct engine_request *request,
+                       struct error *error)
+{
+    if (!check_request(engine, request, error))
+        return 0;
+    struct sequence *sequence = sequence_create(request, &engine->scheduler->paging);
+
+    pthread_mutex_lock(&engine->inbox_lock);
+    uint64_t id = sequence->id = ++engine->last_id;
+    TAILQ_INSERT_TAIL(&engine->arrivals, sequence, in_list);
+    pthread_cond_signal(&engine->inbox_filled);
+    pthread_mutex_unlock(&engine->inbox_lock);
+    return id;
+}
+
+void engine_abort(struct engine *engine, uint64_t id)
+{
+    pthread_mutex_lock(&engine->inbox_lock);
+    array_push(&engine->aborts, id);
+    pthread_cond_signal(&engine->inbox_filled);
+    pthread_mutex_unlock(&engine->inbox_lock);
+}
+
+struct engine_stats engine_stats(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->scheduler_lock);
+    struct engine_stats stats = scheduler_stats(engine->scheduler);
+    pthread_mutex_unlock(&engine->scheduler_lock);
+    return stats;
+}

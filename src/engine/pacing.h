@@ -1,0 +1,26 @@
+/* Sizes steps by measured time, so that a long prompt does not stall the streams beside it. */
+#pragma once
+
+#include "engine/scheduler.h"
+
+/* Starts as `{0}`. */
+struct pacing {
+    double decode_seconds; /* of the last step without prompts */
+    double token_seconds;  /* in the last step with prompts */
+};
+
+static inline void pacing_record(struct pacing *pacing, const struct batch *batch, double seconds)
+{
+    if (batch->prefill_tokens == 0)
+        pacing->decode_seconds = seconds;
+    else
+        pacing->token_seconds = seconds / batch->step->token_count;
+}
+
+/* The tokens that take a quarter of a second; or, with a model so large that a decode step comes
+ * near that, twice as long as such a step. */
+static inline int pacing_tokens(const struct pacing *pacing)
+{
+    double seconds = MAX_OF(0.25, 2 * pacing->decode_seconds);
+    return pacing->token_seconds > 0 ? (int)MIN_OF(seconds / pacing->token_seconds, 1e9) : 0;
+}

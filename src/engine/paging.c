@@ -1,0 +1,163 @@
+/* Block tables and the prefix cache. A block's key is the SHA-256 of its parent's key and its
+ * tokens, so no prompt can be made to collide with another user's. */
+#include "engine/paging.h"
+
+/* The EVP interface would allocate in every step, and take 2 ms to load its providers. */
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include <openssl/sha.h>
+
+void paging_init(struct paging *paging)
+{
+    for (int group = 0; group < paging->limits.cache_groups; group++)
+        paging->groups[group] = blocks_create(paging->limits.blocks[group]);
+}
+
+void paging_free(struct paging *paging)
+{
+    for (int group = 0; group < paging->limits.cache_groups; group++)
+        blocks_free(paging->groups[group]);
+}
+
+int paging_blocks_needed(const struct step_limits *limits, int window, int length)
+{
+    int all = DIVIDE_UP(length, limits->block_size);
+    if (window == 0 || window >= length)
+        return all;
+
+    /* The window and one step's tokens, which may start anywhere in a block. */
+    return MIN_OF(all, DIVIDE_UP(window - 1 + limits->tokens, limits->block_size) + 1);
+}
+
+struct pages pages_create(const struct paging *paging, const int32_t *tokens, int length)
+{
+    int blocks = DIVIDE_UP(length, paging->limits.block_size);
+    struct pages pages = {tokens, .hashes = memory_resize(NULL, blocks, sizeof *pages.hashes)};
+    for (int group = 0; group < paging->limits.cache_groups; group++)
+        pages.tables[group] = memory_resize(NULL, blocks, sizeof(int32_t));
+    return pages;
+}
+
+void pages_free(struct pages *pages)
+{
+    free(pages->hashes);
+    for (int group = 0; group < MAX_CACHE_GROUPS; group++)
+        free(pages->tables[group]);
+}
+
+static const struct block_hash *hash_of(const struct paging *paging, struct pages *pages, int entry)
+{
+    int size = paging->limits.block_size;
+    for (; pages->hashed <= entry; pages->hashed++) {
+        struct block_hash *hash = &pages->hashes[pages->hashed];
+        struct block_hash parent = pages->hashed > 0 ? hash[-1] : (struct block_hash){0};
+        SHA256_CTX sha;
+        SHA256_Init(&sha);
+        SHA256_Update(&sha, &parent, sizeof parent);
+        SHA256_Update(&sha, pages->tokens + pages->hashed * size, size * sizeof(int32_t));
+        SHA256_Final(hash->bytes, &sha);
+    }
+    return &pages->hashes[entry];
+}
+
+/* The first table entry that the token after `length` others can see. */
+static int first_visible(const struct paging *paging, int group, int length)
+{
+    int window = paging->windows[group];
+    return window ? MAX_OF(length + 1 - window, 0) / paging->limits.block_size : 0;
+}
+
+/* A prefix serves if every group has the blocks that the next token sees. Counts in blocks. */
+static int longest_cached_prefix(const struct paging *paging, struct pages *pages, int limit)
+{
+    int longest = 0;
+    int first_cached[MAX_CACHE_GROUPS] = {0}; /* of the unbroken run that ends here */
+    for (int end = 1; end <= limit; end++) {
+        bool serves = true;
+        for (int group = 0; group < paging->limits.cache_groups; group++) {
+            if (blocks_find(paging->groups[group], hash_of(paging, pages, end - 1)) == NO_BLOCK) {
+                if (paging->windows[group] == 0)
+                    return longest;
+                first_cached[group] = end;
+            }
+            serves &= first_cached[group] <=
+                      first_visible(paging, group, end * paging->limits.block_size);
+        }
+        if (serves)
+            longest = end;
+    }
+    return longest;
+}
+
+int paging_reuse(struct paging *paging, struct pages *pages, int length)
+{
+    if (!paging->prefix_caching)
+        return 0;
+    int size = paging->limits.block_size;
+    pages->end = pages->published = longest_cached_prefix(paging, pages, length / size);
+
+    for (int group = 0; group < paging->limits.cache_groups; group++) {
+        int32_t *table = pages->tables[group];
+        pages->first[group] = first_visible(paging, group, pages->end * size);
+        for (int i = 0; i < pages->first[group]; i++)
+            table[i] = NO_BLOCK;
+        for (int i = pages->first[group]; i < pages->end; i++) {
+            table[i] = blocks_find(paging->groups[group], &pages->hashes[i]);
+            blocks_share(paging->groups[group], table[i]);
+        }
+    }
+    return pages->end * size;
+}
+
+bool paging_has_room(const struct paging *paging, const struct pages *pages, int length)
+{
+    for (int group = 0; group < paging->limits.cache_groups; group++) {
+        int most = paging_blocks_needed(&paging->limits, paging->windows[group], length);
+        int to_take = DIVIDE_UP(length, paging->limits.block_size) - pages->end;
+        int held = pages->end - pages->first[group];
+        if (MIN_OF(to_take, most - held) > blocks_available(paging->groups[group]))
+            return false;
+    }
+    return true;
+}
+
+bool paging_grow(struct paging *paging, struct pages *pages, int length)
+{
+    int end = DIVIDE_UP(length, paging->limits.block_size);
+    for (int group = 0; group < paging->limits.cache_groups; group++) {
+        if (end - pages->end > blocks_available(paging->groups[group]))
+            return false;
+    }
+    for (; pages->end < end; pages->end++) {
+        for (int group = 0; group < paging->limits.cache_groups; group++)
+            pages->tables[group][pages->end] = blocks_take(paging->groups[group]);
+    }
+    return true;
+}
+
+void paging_commit(struct paging *paging, struct pages *pages, int length)
+{
+    int full = paging->prefix_caching ? length / paging->limits.block_size : 0;
+    for (int group = 0; group < paging->limits.cache_groups; group++) {
+        int32_t *table = pages->tables[group];
+        for (int i = pages->published; i < full; i++)
+            blocks_publish(paging->groups[group], table[i], hash_of(paging, pages, i));
+
+        int visible = first_visible(paging, group, length);
+        for (; pages->first[group] < visible; pages->first[group]++) {
+            blocks_release(paging->groups[group], table[pages->first[group]]);
+            table[pages->first[group]] = NO_BLOCK;
+        }
+    }
+    pages->published = full;
+}
+
+void paging_release(struct paging *paging, struct pages *pages)
+{
+    /* The last block is the least likely to be shared, so it is the first to be evicted. */
+    for (int group = 0; group < paging->limits.cache_groups; group++) {
+        for (int i = pages->end - 1; i >= pages->first[group]; i--)
+            blocks_release(paging->groups[group], pages->tables[group][i]);
+        pages->first[group] = 0;
+    }
+    pages->end = pages->published = 0;
+}

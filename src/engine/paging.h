@@ -1,0 +1,50 @@
+/* Gives sequences their blocks in every cache group, and finds the prefixes that they share. */
+#pragma once
+
+#include "backend/step.h"
+#include "engine/blocks.h"
+
+struct paging {
+    struct step_limits limits;
+    int windows[MAX_CACHE_GROUPS]; /* 0 for none */
+    bool prefix_caching;
+    struct blocks *groups[MAX_CACHE_GROUPS];
+};
+
+/* What one sequence holds. */
+struct pages {
+    const int32_t *tokens; /* the sequence's own */
+
+    /* Entry i is for the tokens from i * block_size on. Entries [first, end) are held. */
+    int32_t *tables[MAX_CACHE_GROUPS];
+    int first[MAX_CACHE_GROUPS], end;
+
+    struct block_hash *hashes;
+    int hashed, published; /* in blocks */
+};
+
+/* Completes a struct whose other fields are set. */
+void paging_init(struct paging *paging);
+void paging_free(struct paging *paging);
+
+/* The most blocks that a sequence of `length` tokens holds in a group with that window. */
+int paging_blocks_needed(const struct step_limits *limits, int window, int length);
+
+/* Empty tables for a sequence of up to `length` tokens. Release the blocks before freeing. */
+struct pages pages_create(const struct paging *paging, const int32_t *tokens, int length);
+void pages_free(struct pages *pages);
+
+/* Makes empty tables hold the longest cached prefix within `length` tokens. Returns its length. */
+int paging_reuse(struct paging *paging, struct pages *pages, int length);
+
+/* Whether the available blocks would take the sequence to `length` tokens, step by step. */
+bool paging_has_room(const struct paging *paging, const struct pages *pages, int length);
+
+/* Takes the blocks for `length` tokens in every group, or else none. */
+bool paging_grow(struct paging *paging, struct pages *pages, int length);
+
+/* The first `length` tokens are computed for good: caches their full blocks, and releases the
+ * blocks that have fallen behind a window. */
+void paging_commit(struct paging *paging, struct pages *pages, int length);
+
+void paging_release(struct paging *paging, struct pages *pages);

@@ -1,0 +1,123 @@
+/* Takes a model from its folder to a back end, and runs its plan op by op. */
+#include "engine/runner.h"
+
+#include <errno.h>
+#include <math.h>
+
+#include "backend/cpu/cpu.h"
+#include "base/log.h"
+#include "base/machine.h"
+#include "engine/sizing.h"
+#include "models/families.h"
+#include "plan/passes.h"
+
+static bool make_plan(struct runner *runner, const struct engine_options *options,
+                      struct error *error)
+{
+    bool dummy = options->load_format && strcmp(options->load_format, "dummy") == 0;
+    runner->checkpoint =
+        checkpoint_open(options->folder, dummy ? WEIGHTS_INVENTED : WEIGHTS_FROM_FILES, error);
+    if (!runner->checkpoint)
+        return false;
+
+    struct config config = checkpoint_config(runner->checkpoint, error);
+    const struct model_family *family = families_find(&config);
+    if (!family || !plan_describe(&runner->plan, family, runner->checkpoint, error))
+        return false;
+    plan_prune(&runner->plan);
+    if (!options->disable_fusion)
+        plan_fuse(&runner->plan);
+    return plan_place(&runner->plan, error);
+}
+
+static bool open_trace(struct runner *runner, const char *path, struct error *error)
+{
+    runner->trace = fopen(path, "we");
+    if (!runner->trace)
+        return error_fail(error, ERROR_SYSTEM, "--trace %s: %s", path, strerror(errno));
+    plan_print(&runner->plan, runner->trace);
+    fflush(runner->trace);
+    return true;
+}
+
+static void log_sizes(const struct runner *runner)
+{
+    const struct backend *backend = runner->backend;
+    const struct step_limits *limits = &runner->limits;
+    log_info("%s; context of %d tokens", backend->description, limits->sequence_length);
+    log_info("weights %zu MiB; as needed, buffers %zu MiB and KV cache %zu MiB (%s, %lld tokens)",
+             backend->weight_bytes >> 20, backend->buffer_bytes >> 20,
+             sizing_cache_bytes(backend, limits) >> 20, dtype_name(backend->cache_dtype),
+             (long long)limits->blocks[0] * limits->block_size);
+}
+
+bool runner_load(struct runner *runner, const struct engine_options *options, struct error *error)
+{
+    struct engine_options settled = *options;
+    if (settled.threads == 0)
+        settled.threads = machine_cores();
+    if (!make_plan(runner, options, error) ||
+        (options->trace_path && !open_trace(runner, options->trace_path, error)))
+        return false;
+
+    enum dtype dtype = options->dtype ? dtype_from_name(options->dtype) : DTYPE_OTHER;
+    struct backend *backend = runner->backend =
+        cpu_create(&runner->plan, (struct backend_options){dtype, settled.threads}, error);
+    if (!backend ||
+        !sizing_choose(backend, &settled, machine_free_memory(), &runner->limits, error) ||
+        !backend->table->load(backend, &runner->limits, error))
+        return false;
+    log_sizes(runner);
+    return true;
+}
+
+void runner_free(struct runner *runner)
+{
+    if (runner->trace)
+        fclose(runner->trace);
+    if (runner->backend)
+        runner->backend->table->free(runner->backend);
+    plan_free(&runner->plan);
+    if (runner->checkpoint)
+        checkpoint_free(runner->checkpoint);
+}
+
+/* Sums up a value's last row, which a hook on the same module in transformers can be compared with.
+ */
+static void trace_value(const struct runner *runner, const struct step *step, const struct op *op,
+                        int index)
+{
+    const struct plan_value *shape = &runner->plan.values.items[index];
+    int rows = shape->rows == ROWS_TOKENS ? step->token_count : step->output_count;
+    if (rows == 0)
+        return;
+    float *row = memory_alloc(shape->width, sizeof *row);
+    runner->backend->table->read(runner->backend, index, rows - 1, row);
+
+    double sum = 0;
+    double squares = 0;
+    for (int i = 0; i < shape->width; i++) {
+        sum += row[i];
+        squares += (double)row[i] * row[i];
+    }
+    fprintf(runner->trace, "%s %s v%d [%d][%d] mean %.9g rms %.9g first %.9g last %.9g\n",
+            op_kind_name(op->kind), op->name, index, rows, shape->width, sum / shape->width,
+            sqrt(squares / shape->width), row[0], row[shape->width - 1]);
+    fflush(runner->trace);
+    free(row);
+}
+
+void runner_run(const struct runner *runner, const struct step *step, struct scored_token *results)
+{
+    struct backend *backend = runner->backend;
+    backend->table->begin(backend, step);
+    for (size_t i = 0; i < runner->plan.ops.count; i++) {
+        const struct op *op = &runner->plan.ops.items[i];
+        backend->table->ops[op->kind](backend, op);
+        for (int j = 0; runner->trace && j < MAX_OP_VALUES; j++) {
+            if (op->outputs[j] != NO_VALUE)
+                trace_value(runner, step, op, op->outputs[j]);
+        }
+    }
+    backend->table->sample(backend, results);
+}

@@ -1,0 +1,20 @@
+/* A loaded model: its plan, and the back end that runs it. One thread at a time. */
+#pragma once
+
+#include "backend/backend.h"
+#include "engine/engine.h"
+
+struct runner {
+    struct checkpoint *checkpoint;
+    struct plan plan;
+    struct backend *backend;
+    struct step_limits limits;
+    FILE *trace; /* or NULL */
+};
+
+/* Loads the model into a zeroed runner, which must be freed even on failure. */
+bool runner_load(struct runner *runner, const struct engine_options *options, struct error *error);
+void runner_free(struct runner *runner);
+
+/* Gives one result for each of the step's outputs. */
+void runner_run(const struct runner *runner, const struct step *step, struct scored_token *results);

@@ -1,0 +1,286 @@
+/* Continuous batching with chunked prefill and preemption. */
+#include "engine/scheduler.h"
+
+#include <assert.h>
+
+enum {
+    /* Fewer prompt tokens than this cost a step nearly as much, as the weights must be read. */
+    MIN_PACED_PREFILL = 32
+};
+
+struct batch batch_create(const struct step_limits *limits)
+{
+    return (struct batch){
+        .step = step_create(limits),
+        .sequences = memory_alloc(limits->sequences, sizeof(struct sequence *)),
+        .results = memory_alloc(limits->tokens, sizeof(struct scored_token)),
+    };
+}
+
+void batch_free(struct batch *batch)
+{
+    free(batch->step);
+    free(batch->sequences);
+    free(batch->results);
+}
+
+struct scheduler *scheduler_create(struct paging paging)
+{
+    assert(paging.limits.sequences <= paging.limits.tokens);
+    struct scheduler *scheduler = memory_alloc(1, sizeof *scheduler);
+    scheduler->paging = paging;
+    paging_init(&scheduler->paging);
+    for (int state = 0; state < SEQUENCE_STATES; state++)
+        TAILQ_INIT(&scheduler->lists[state]);
+
+    scheduler->free_slots = memory_alloc(paging.limits.sequences, sizeof(int));
+    for (int slot = paging.limits.sequences - 1; slot >= 0; slot--)
+        scheduler->free_slots[scheduler->free_slot_count++] = slot;
+    return scheduler;
+}
+
+/* The queue is kept in the order of arrival, and the other lists in the order of entry. */
+static void enter(struct scheduler *scheduler, struct sequence *sequence, enum sequence_state state)
+{
+    struct sequence_list *list = &scheduler->lists[state];
+    struct sequence *last = TAILQ_LAST(list, sequence_list);
+    if (state == SEQUENCE_QUEUED && last && last->id > sequence->id) {
+        struct sequence *next = TAILQ_FIRST(list);
+        while (next->id < sequence->id)
+            next = TAILQ_NEXT(next, in_list);
+        TAILQ_INSERT_BEFORE(next, sequence, in_list);
+    } else {
+        TAILQ_INSERT_TAIL(list, sequence, in_list);
+    }
+    sequence->state = state;
+    scheduler->counts[state]++;
+}
+
+static void leave(struct scheduler *scheduler, struct sequence *sequence)
+{
+    TAILQ_REMOVE(&scheduler->lists[sequence->state], sequence, in_list);
+    scheduler->counts[sequence->state]--;
+}
+
+static void move(struct scheduler *scheduler, struct sequence *sequence, enum sequence_state state)
+{
+    leave(scheduler, sequence);
+    enter(scheduler, sequence, state);
+}
+
+static void vacate(struct scheduler *scheduler, struct sequence *sequence)
+{
+    paging_release(&scheduler->paging, &sequence->pages);
+    scheduler->free_slots[scheduler->free_slot_count++] = sequence->slot;
+    sequence->scheduled = sequence->computed = sequence->drafts = 0;
+}
+
+static void retire(struct scheduler *scheduler, struct sequence *sequence)
+{
+    if (sequence->state == SEQUENCE_RUNNING || sequence->state == SEQUENCE_FINISHED)
+        vacate(scheduler, sequence);
+    leave(scheduler, sequence);
+    sequence_free(sequence);
+}
+
+static void finish(struct scheduler *scheduler, struct sequence *sequence,
+                   enum finish_reason reason)
+{
+    sequence_report_finish(sequence, reason);
+    if (sequence->steps_in_flight > 0)
+        move(scheduler, sequence, SEQUENCE_FINISHED);
+    else
+        retire(scheduler, sequence);
+}
+
+void scheduler_free(struct scheduler *scheduler)
+{
+    for (int state = 0; state < SEQUENCE_FINISHED; state++) {
+        for (struct sequence *left = TAILQ_FIRST(&scheduler->lists[state]), *next; left;
+             left = next) {
+            next = TAILQ_NEXT(left, in_list);
+            finish(scheduler, left, FINISH_ABORT);
+        }
+    }
+    assert(scheduler->counts[SEQUENCE_FINISHED] == 0);
+    paging_free(&scheduler->paging);
+    free(scheduler->free_slots);
+    free(scheduler);
+}
+
+void scheduler_add(struct scheduler *scheduler, struct sequence *sequence)
+{
+    enter(scheduler, sequence, SEQUENCE_QUEUED);
+}
+
+void scheduler_add_held(struct scheduler *scheduler, struct sequence *sequence)
+{
+    enter(scheduler, sequence, SEQUENCE_HELD);
+}
+
+void scheduler_resume(struct scheduler *scheduler, struct sequence *sequence)
+{
+    assert(sequence->state == SEQUENCE_HELD);
+    move(scheduler, sequence, SEQUENCE_QUEUED);
+}
+
+void scheduler_abort(struct scheduler *scheduler, uint64_t id)
+{
+    for (int state = 0; state < SEQUENCE_FINISHED; state++) {
+        struct sequence *sequence;
+        TAILQ_FOREACH (sequence, &scheduler->lists[state], in_list) {
+            if (sequence->id == id) {
+                finish(scheduler, sequence, FINISH_ABORT);
+                return;
+            }
+        }
+    }
+}
+
+static bool is_decoding(const struct sequence *sequence)
+{
+    return sequence->scheduled >= sequence->request.prompt_length &&
+           sequence_ready_tokens(sequence) <= 1;
+}
+
+void scheduler_propose(struct sequence *sequence, const int32_t *drafts, int count)
+{
+    if (!is_decoding(sequence) || sequence->steps_in_flight > 0)
+        return;
+    sequence->drafts = MIN_OF(count, sequence_limit(sequence) - sequence->known - 1);
+    memcpy(sequence->tokens + sequence->known, drafts, sequence->drafts * sizeof *drafts);
+}
+
+/* Takes blocks for a running sequence, from younger ones if need be. A step in flight still writes
+ * to its blocks, so then there is nothing to do but wait. */
+static bool find_blocks(struct scheduler *scheduler, struct sequence *sequence, int length)
+{
+    while (!paging_grow(&scheduler->paging, &sequence->pages, length)) {
+        struct sequence *youngest = TAILQ_LAST(&scheduler->lists[SEQUENCE_RUNNING], sequence_list);
+        if (youngest == sequence || youngest->steps_in_flight > 0 ||
+            scheduler->counts[SEQUENCE_FINISHED] > 0)
+            return false;
+        vacate(scheduler, youngest);
+        move(scheduler, youngest, SEQUENCE_QUEUED);
+        scheduler->totals.preemptions++;
+    }
+    return true;
+}
+
+/* Starts the first queued sequence, if all of its known tokens fit: one that is preempted halfway
+ * through its prompt has only wasted time. */
+static struct sequence *admit(struct scheduler *scheduler)
+{
+    struct sequence *sequence = TAILQ_FIRST(&scheduler->lists[SEQUENCE_QUEUED]);
+    if (!sequence || scheduler->free_slot_count == 0)
+        return NULL;
+    struct paging *paging = &scheduler->paging;
+    int cached = paging_reuse(paging, &sequence->pages, sequence_reusable_tokens(sequence));
+    if (!paging_has_room(paging, &sequence->pages, sequence->known)) {
+        paging_release(paging, &sequence->pages);
+        return NULL;
+    }
+
+    sequence->slot = scheduler->free_slots[--scheduler->free_slot_count];
+    sequence->scheduled = sequence->computed = cached;
+    move(scheduler, sequence, SEQUENCE_RUNNING);
+    if (!sequence->admitted_before) {
+        sequence->admitted_before = true;
+        sequence->cached_tokens = cached;
+        scheduler->totals.prompt_tokens += sequence->known;
+        scheduler->totals.prefix_cache_queries += paging->prefix_caching ? sequence->known : 0;
+        scheduler->totals.prefix_cache_hits += cached;
+    }
+    return sequence;
+}
+
+/* The state of one call of scheduler_schedule. */
+struct filling {
+    struct batch *batch;
+    int paced_tokens;
+    int budget;  /* the most tokens that this step may hold */
+    int to_come; /* running sequences that have not had their turn */
+};
+
+/* Returns whether the sequence got all that it was ready for. */
+static bool take_turn(struct scheduler *scheduler, struct sequence *sequence, struct filling *fill)
+{
+    struct step *step = fill->batch->step;
+    int ready = sequence_ready_tokens(sequence);
+    int room = fill->budget - step->token_count;
+    int drafts = MAX_OF(MIN_OF(sequence->drafts, room - 1 - fill->to_come), 0);
+    int count = MIN_OF(ready + drafts, room);
+    if (count == 0)
+        return ready == 0;
+    if (!find_blocks(scheduler, sequence, sequence->scheduled + count))
+        return false;
+
+    if (!is_decoding(sequence))
+        fill->batch->prefill_tokens += count;
+    fill->batch->sequences[step->chunk_count] = sequence;
+    sequence_add_chunk(sequence, step, count, &scheduler->paging);
+
+    int decode_tokens = step->token_count - fill->batch->prefill_tokens;
+    if (decode_tokens > 0 && fill->batch->prefill_tokens == 0)
+        fill->budget = MIN_OF(MAX_OF(fill->paced_tokens, decode_tokens + MIN_PACED_PREFILL),
+                              scheduler->paging.limits.tokens);
+    return count >= ready;
+}
+
+bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int paced_tokens)
+{
+    step_clear(batch->step);
+    batch->prefill_tokens = 0;
+    struct filling fill = {batch, paced_tokens, .budget = scheduler->paging.limits.tokens,
+                           .to_come = scheduler->counts[SEQUENCE_RUNNING]};
+    uint64_t preemptions = scheduler->totals.preemptions;
+
+    /* Nobody gets a turn after one who was cut short. So at most one prompt is partly read, and it
+     * comes after all the sequences that decode. */
+    bool satisfied = true;
+    struct sequence *sequence = TAILQ_FIRST(&scheduler->lists[SEQUENCE_RUNNING]);
+    for (; sequence && satisfied; sequence = TAILQ_NEXT(sequence, in_list)) {
+        fill.to_come--;
+        satisfied = take_turn(scheduler, sequence, &fill);
+    }
+
+    satisfied &= scheduler->totals.preemptions == preemptions;
+    while (satisfied && batch->step->token_count < fill.budget && (sequence = admit(scheduler)))
+        satisfied = take_turn(scheduler, sequence, &fill);
+    return batch->step->token_count > 0;
+}
+
+void scheduler_complete(struct scheduler *scheduler, const struct batch *batch)
+{
+    scheduler->totals.steps++;
+    for (int i = 0; i < batch->step->chunk_count; i++) {
+        struct sequence *sequence = batch->sequences[i];
+        sequence->steps_in_flight--;
+        if (sequence->state == SEQUENCE_FINISHED) {
+            if (sequence->steps_in_flight == 0)
+                retire(scheduler, sequence);
+            continue;
+        }
+
+        int known = sequence->known;
+        enum finish_reason reason =
+            sequence_accept(sequence, batch->step, &step_chunks(batch->step)[i], batch->results);
+        scheduler->totals.generation_tokens += sequence->known - known;
+        paging_commit(&scheduler->paging, &sequence->pages, sequence->computed);
+        if (reason != FINISH_NONE)
+            finish(scheduler, sequence, reason);
+    }
+}
+
+struct engine_stats scheduler_stats(const struct scheduler *scheduler)
+{
+    const struct paging *paging = &scheduler->paging;
+    struct engine_stats stats = scheduler->totals;
+    stats.running = scheduler->counts[SEQUENCE_RUNNING];
+    stats.waiting = scheduler->counts[SEQUENCE_QUEUED] + scheduler->counts[SEQUENCE_HELD];
+    for (int group = 0; group < paging->limits.cache_groups; group++) {
+        stats.blocks_total += paging->limits.blocks[group];
+        stats.blocks_used += paging->limits.blocks[group] - blocks_available(paging->groups[group]);
+    }
+    return stats;
+}

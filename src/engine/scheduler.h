@@ -1,0 +1,57 @@
+/* Decides what each step computes. It is pure bookkeeping, with no tensors, clock or threads, so a
+ * seed replays any run of it.
+ *
+ * Sequences are served in the order of their arrival. When blocks run out, the youngest gives up
+ * its own and is computed again later, so the oldest always moves on. Several steps may be in
+ * flight; they must run, and be completed, in the order in which they were scheduled. */
+#pragma once
+
+#include "engine/sequence.h"
+
+struct scheduler {
+    struct paging paging;
+    struct sequence_list lists[SEQUENCE_STATES];
+    int counts[SEQUENCE_STATES];
+    int *free_slots, free_slot_count;
+    struct engine_stats totals;
+};
+
+/* A step, with what is needed to complete it. */
+struct batch {
+    struct step *step;
+    struct sequence **sequences;  /* for each chunk */
+    struct scored_token *results; /* for each output; the back end fills them */
+    int prefill_tokens;
+};
+
+struct batch batch_create(const struct step_limits *limits);
+void batch_free(struct batch *batch);
+
+/* Every group must have the blocks for one sequence of full length, and a step must have room for
+ * one token of every sequence. `paging` holds only settings. */
+struct scheduler *scheduler_create(struct paging paging);
+
+/* Aborts what is left. No step may be in flight. */
+void scheduler_free(struct scheduler *scheduler);
+
+/* Takes over a sequence, which is freed some time after its EVENT_FINISHED. Ids must rise. A held
+ * sequence keeps its place in the order, and holds up nobody until it is resumed. */
+void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
+void scheduler_add_held(struct scheduler *scheduler, struct sequence *sequence);
+void scheduler_resume(struct scheduler *scheduler, struct sequence *sequence);
+
+/* Does nothing if no unfinished sequence has that id. */
+void scheduler_abort(struct scheduler *scheduler, uint64_t id);
+
+/* Offers guesses at a sequence's next tokens, of which its next step checks as many as fit. They
+ * are dropped unless the sequence is decoding and has no step in flight. */
+void scheduler_propose(struct sequence *sequence, const int32_t *drafts, int count);
+
+/* Fills a batch, or returns false if nothing can run now. While any sequence decodes, prompts only
+ * fill the step up to `paced_tokens`, though they always get a few. */
+bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int paced_tokens);
+
+/* Takes the results of the oldest batch in flight, and calls its listeners. */
+void scheduler_complete(struct scheduler *scheduler, const struct batch *batch);
+
+struct engine_stats scheduler_stats(const struct scheduler *scheduler);

@@ -1,0 +1,152 @@
+/* Writes a sequence's tokens into steps, and reads their results back. */
+#include "engine/sequence.h"
+
+struct sequence *sequence_create(const struct engine_request *request, const struct paging *paging)
+{
+    struct sequence *sequence = memory_alloc(1, sizeof *sequence);
+    sequence->request = *request;
+    sequence->tokens = memory_resize(NULL, sequence_limit(sequence), sizeof(int32_t));
+    memcpy(sequence->tokens, request->prompt, request->prompt_length * sizeof(int32_t));
+    sequence->request.prompt = sequence->tokens;
+    sequence->request.stop_tokens =
+        memory_copy(request->stop_tokens, request->stop_token_count * sizeof(int32_t));
+
+    sequence->pages = pages_create(paging, sequence->tokens, sequence_limit(sequence));
+    sequence->known = request->prompt_length;
+    sequence->scored = request->prompt_logprobs == NO_LOGPROBS ? request->prompt_length - 1 : 0;
+    return sequence;
+}
+
+void sequence_free(struct sequence *sequence)
+{
+    pages_free(&sequence->pages);
+    free((void *)sequence->request.stop_tokens);
+    free(sequence->tokens);
+    free(sequence);
+}
+
+int sequence_ready_tokens(const struct sequence *sequence)
+{
+    if (sequence->speculating)
+        return 0;
+
+    /* Nothing is drawn from the last token of the output. */
+    int last = MAX_OF(sequence_limit(sequence) - 1, sequence->request.prompt_length);
+    return MIN_OF(sequence->known + sequence->pending, last) - sequence->scheduled;
+}
+
+int sequence_reusable_tokens(const struct sequence *sequence)
+{
+    bool scoring = sequence->scored < sequence->request.prompt_length - 1;
+    return scoring ? sequence->scored : sequence->known - 1;
+}
+
+static void add_tables(const struct sequence *sequence, struct step *step, struct step_chunk *chunk,
+                       const struct paging *paging)
+{
+    for (int group = 0; group < paging->limits.cache_groups; group++) {
+        chunk->tables[group] = step->block_count;
+        memcpy(step_blocks(step) + step->block_count, sequence->pages.tables[group],
+               sequence->pages.end * sizeof(int32_t));
+        step->block_count += sequence->pages.end;
+    }
+}
+
+void sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
+                        const struct paging *paging)
+{
+    const struct engine_request *request = &sequence->request;
+    struct step_chunk chunk = {
+        .slot = sequence->slot,
+        .first_token = step->token_count,
+        .token_count = count,
+        .first_output = step->output_count,
+        .past = sequence->scheduled,
+    };
+    add_tables(sequence, step, &chunk, paging);
+
+    int newest = sequence->known + sequence->pending - 1;
+    for (int i = chunk.past; i < chunk.past + count; i++) {
+        int row = step->token_count++;
+        bool unknown = i >= sequence->known && i <= newest;
+        step_tokens(step)[row] = (struct step_token){unknown ? TOKEN_PENDING : sequence->tokens[i],
+                                                     .position = i, .chunk = step->chunk_count};
+
+        if (i >= sequence->scored && i + 1 < request->prompt_length) {
+            step_outputs(step)[step->output_count++] =
+                (struct step_output){row, sequence->tokens[i + 1], request->prompt_logprobs};
+        } else if (i >= newest && i + 1 < sequence_limit(sequence)) {
+            step_outputs(step)[step->output_count++] =
+                (struct step_output){row, TOKEN_TO_DRAW, request->logprobs,
+                                     .index = i + 1 - request->prompt_length, request->sampling};
+            sequence->pending++;
+        }
+    }
+    chunk.output_count = step->output_count - chunk.first_output;
+    step_chunks(step)[step->chunk_count++] = chunk;
+
+    sequence->scheduled += count;
+    sequence->steps_in_flight++;
+    sequence->speculating = sequence->scheduled > newest + 1;
+    sequence->drafts = 0;
+}
+
+static bool report(const struct sequence *sequence, struct engine_event event)
+{
+    event.cached_tokens = sequence->cached_tokens;
+    return sequence->request.listener(sequence->request.context, &event);
+}
+
+static enum finish_reason accept_output(struct sequence *sequence, const struct scored_token *drawn)
+{
+    sequence->tokens[sequence->known++] = drawn->token;
+    sequence->pending--;
+
+    enum finish_reason finish =
+        sequence->known == sequence_limit(sequence) ? FINISH_LENGTH : FINISH_NONE;
+    for (int i = 0; i < sequence->request.stop_token_count; i++) {
+        if (sequence->request.stop_tokens[i] == drawn->token)
+            finish = FINISH_STOP;
+    }
+    bool goes_on = report(sequence, (struct engine_event){EVENT_OUTPUT_TOKEN, drawn, finish});
+    return goes_on ? finish : FINISH_STOP;
+}
+
+enum finish_reason sequence_accept(struct sequence *sequence, const struct step *step,
+                                   const struct step_chunk *chunk,
+                                   const struct scored_token *results)
+{
+    enum finish_reason finish = FINISH_NONE;
+    sequence->computed = chunk->past + chunk->token_count;
+
+    int end = chunk->first_output + chunk->output_count;
+    for (int i = chunk->first_output; i < end && finish == FINISH_NONE; i++) {
+        const struct step_output *output = &step_outputs(step)[i];
+        if (output->target != TOKEN_TO_DRAW) {
+            sequence->scored++;
+            if (!report(sequence, (struct engine_event){EVENT_PROMPT_TOKEN, &results[i]}))
+                finish = FINISH_STOP;
+            continue;
+        }
+
+        /* A draft stands if it is the token that was drawn before it. */
+        finish = accept_output(sequence, &results[i]);
+        sequence->computed = sequence->known - 1;
+        if (i + 1 < end && step_tokens(step)[output->row + 1].token != results[i].token)
+            break;
+    }
+
+    if (sequence->speculating && sequence->steps_in_flight == 0) {
+        sequence->speculating = false;
+        sequence->scheduled = sequence->computed;
+        sequence->pending = 0;
+    }
+    if (finish == FINISH_NONE && sequence->computed == sequence_limit(sequence))
+        return FINISH_LENGTH;
+    return finish;
+}
+
+void sequence_report_finish(const struct sequence *sequence, enum finish_reason finish)
+{
+    report(sequence, (struct engine_event){EVENT_FINISHED, .finish = finish});
+}

@@ -1,0 +1,69 @@
+/* A request inside the engine: its tokens, how far they have come, and what its listener hears. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "engine/engine.h"
+#include "engine/paging.h"
+
+enum sequence_state {
+    SEQUENCE_HELD,     /* waits for something outside the engine */
+    SEQUENCE_QUEUED,   /* waits for a slot and blocks */
+    SEQUENCE_RUNNING,  /* has them */
+    SEQUENCE_FINISHED, /* keeps them until its steps in flight are back */
+    SEQUENCE_STATES,
+};
+
+struct sequence {
+    uint64_t id;
+    struct engine_request request; /* points to the sequence's own copies */
+    enum sequence_state state;
+    TAILQ_ENTRY(sequence) in_list;
+    int slot;
+    struct pages pages;
+
+    /* The prompt, then the output, then any drafts. */
+    int32_t *tokens;
+    int known;   /* tokens whose value is certain */
+    int pending; /* draws in flight */
+    int drafts;  /* guesses that the next step will check */
+
+    int scheduled; /* tokens that have been put into steps */
+    int computed;  /* those whose step is back, and which were right */
+    int steps_in_flight;
+    bool speculating; /* drafts are in flight, so nobody knows where the sequence goes on */
+
+    int scored; /* prompt positions that need no more logprobs */
+    bool admitted_before;
+    int cached_tokens;
+};
+
+TAILQ_HEAD(sequence_list, sequence);
+
+/* Copies a valid request. */
+struct sequence *sequence_create(const struct engine_request *request, const struct paging *paging);
+void sequence_free(struct sequence *sequence);
+
+/* The prompt and the longest output. */
+static inline int sequence_limit(const struct sequence *sequence)
+{
+    return sequence->request.prompt_length + sequence->request.max_tokens;
+}
+
+/* How many tokens steps could take now, drafts aside. */
+int sequence_ready_tokens(const struct sequence *sequence);
+
+/* How many of the first tokens the prefix cache may supply: those whose logits are not needed. */
+int sequence_reusable_tokens(const struct sequence *sequence);
+
+/* Appends the next `count` tokens to a step, as one chunk. Their blocks must be there. */
+void sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
+                        const struct paging *paging);
+
+/* Takes the results of the sequence's oldest chunk in flight, and reports its tokens. Returns why
+ * the sequence ends, if it does. */
+enum finish_reason sequence_accept(struct sequence *sequence, const struct step *step,
+                                   const struct step_chunk *chunk,
+                                   const struct scored_token *results);
+
+void sequence_report_finish(const struct sequence *sequence, enum finish_reason finish);

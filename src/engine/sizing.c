@@ -1,0 +1,112 @@
+/* Chooses the context length, the size of a step, and each cache group's number of blocks. */
+#include "engine/sizing.h"
+
+#include "base/log.h"
+#include "engine/paging.h"
+
+enum {
+    DEFAULT_SEQUENCES = 128,
+    DEFAULT_BLOCK_SIZE = 32,
+    BLOCK_SIZE_UNIT = 16,
+    MAX_SPARE_BLOCKS = 1 << 22, /* only a toy model's blocks are small enough to reach this */
+};
+
+static double mebibytes(size_t bytes)
+{
+    return (double)bytes / (1 << 20);
+}
+
+size_t sizing_cache_bytes(const struct backend *backend, const struct step_limits *limits)
+{
+    size_t bytes = 0;
+    for (int group = 0; group < limits->cache_groups; group++)
+        bytes +=
+            limits->blocks[group] * backend->table->block_bytes(backend, group, limits->block_size);
+    return bytes;
+}
+
+/* Sets the limits to just one sequence of `length` tokens, and returns the bytes for that. */
+static size_t fit_one_sequence(const struct backend *backend, struct step_limits *limits,
+                               int length)
+{
+    limits->sequence_length = length;
+    for (int group = 0; group < limits->cache_groups; group++)
+        limits->blocks[group] =
+            paging_blocks_needed(limits, backend->plan->cache_groups[group].window, length);
+    return sizing_cache_bytes(backend, limits);
+}
+
+static int longest_that_fits(const struct backend *backend, struct step_limits limits, size_t bytes)
+{
+    int fits = 0;
+    for (int too_long = limits.sequence_length + 1; too_long - fits > 1;) {
+        int middle = fits + (too_long - fits) / 2;
+        if (fit_one_sequence(backend, &limits, middle) <= bytes)
+            fits = middle;
+        else
+            too_long = middle;
+    }
+    return fits;
+}
+
+static bool size_cache(const struct backend *backend, const struct engine_options *options,
+                       size_t spare_memory, struct step_limits *limits, struct error *error)
+{
+    int wanted = options->max_model_len ? options->max_model_len : backend->plan->context;
+    size_t needed = fit_one_sequence(backend, limits, wanted);
+    size_t bytes = options->kv_cache_memory_bytes;
+    if (bytes > spare_memory)
+        return error_fail(error, ERROR_INVALID,
+                          "--kv-cache-memory-bytes is %.0f MiB, but only %.0f MiB of memory are "
+                          "free beside the weights",
+                          mebibytes(bytes), mebibytes(spare_memory));
+    if (bytes == 0)
+        bytes = MAX_OF(spare_memory / 4, MIN_OF(needed, spare_memory / 4 * 3));
+
+    int length = longest_that_fits(backend, *limits, bytes);
+    if (length < wanted && (options->max_model_len || length == 0))
+        return error_fail(error, ERROR_INVALID,
+                          "a sequence of %d tokens needs %.2f MiB of KV cache, but %.2f MiB hold "
+                          "only %d; lower --max-model-len or raise --kv-cache-memory-bytes",
+                          wanted, mebibytes(needed), mebibytes(bytes), length);
+    if (length < wanted)
+        log_warning("the context is %d tokens instead of the model's %d, which would need %.0f MiB "
+                    "of KV cache; see --kv-cache-memory-bytes",
+                    length, wanted, mebibytes(needed));
+
+    /* Every group gets as many blocks more, since short sequences take as many from each. */
+    size_t left = bytes - fit_one_sequence(backend, limits, length);
+    struct step_limits one_token = *limits;
+    size_t spare = left / fit_one_sequence(backend, &one_token, 1);
+    for (int group = 0; group < limits->cache_groups; group++)
+        limits->blocks[group] += (int)MIN_OF(spare, MAX_SPARE_BLOCKS);
+    return true;
+}
+
+bool sizing_choose(const struct backend *backend, const struct engine_options *options,
+                   size_t free_memory, struct step_limits *limits, struct error *error)
+{
+    int tokens = options->max_num_batched_tokens;
+    if (tokens == 0)
+        tokens = MIN_OF(MAX_OF(256 * options->threads, 512), 2048);
+    int sequences = options->max_num_seqs ? options->max_num_seqs : DEFAULT_SEQUENCES;
+    *limits = (struct step_limits){
+        .tokens = tokens,
+        .sequences = MIN_OF(sequences, tokens),
+        .block_size = options->block_size ? options->block_size : DEFAULT_BLOCK_SIZE,
+        .cache_groups = backend->plan->cache_group_count,
+    };
+
+    if (limits->block_size % BLOCK_SIZE_UNIT != 0)
+        return error_fail(error, ERROR_INVALID, "--block-size must be a multiple of %d, not %d",
+                          BLOCK_SIZE_UNIT, limits->block_size);
+    if (options->max_model_len > backend->plan->context)
+        return error_fail(error, ERROR_INVALID,
+                          "--max-model-len is %d, but the model's config.json allows %d tokens",
+                          options->max_model_len, backend->plan->context);
+    if (backend->weight_bytes > free_memory)
+        return error_fail(error, ERROR_TOO_LARGE,
+                          "the weights take %.0f MiB, but only %.0f MiB of memory are free",
+                          mebibytes(backend->weight_bytes), mebibytes(free_memory));
+    return size_cache(backend, options, free_memory - backend->weight_bytes, limits, error);
+}

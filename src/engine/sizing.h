@@ -1,0 +1,13 @@
+/* Turns the engine's options into limits. Memory is computed, not profiled. */
+#pragma once
+
+#include "backend/backend.h"
+#include "engine/engine.h"
+
+/* `options->threads` is set, and `free_memory` was taken before any weights were read. Errors name
+ * the flag to change. */
+bool sizing_choose(const struct backend *backend, const struct engine_options *options,
+                   size_t free_memory, struct step_limits *limits, struct error *error);
+
+/* The size of the KV cache, once all of it has been used. */
+size_t sizing_cache_bytes(const struct backend *backend, const struct step_limits *limits);
