@@ -54,3 +54,7 @@ add_module(cli server PkgConfig::libedit)
 
 add_executable(samewise src/cli/main.c)
 target_link_libraries(samewise cli)
+
+if(SAMEWISE_TESTS)
+    include(tests/backend/cpu/kernels/harness.cmake)
+endif()

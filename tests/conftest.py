@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from serving import Server
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -16,6 +18,20 @@ def pytest_addoption(parser):
 def build(request):
     """The build folder: it holds `samewise`, and the probe programs under tests/."""
     return request.config.getoption("--build").resolve()
+
+
+@pytest.fixture(scope="session")
+def chat_model(tmp_path_factory):
+    """A tiny model's folder, with a tokenizer and a chat template. Copy it to change it."""
+    import tiny
+
+    return tiny.save_chat_model(tmp_path_factory.mktemp("chat-model"))
+
+
+@pytest.fixture(scope="module")
+def server(build, chat_model):
+    with Server(build, chat_model, "--served-model-name", "tiny", "alias") as running:
+        yield running
 
 
 def hub_folder(model):

@@ -10,6 +10,7 @@ import urllib.error
 import urllib.request
 
 READY = re.compile(r"ready at (http://\S+)")
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Server:
@@ -57,9 +58,8 @@ class Server:
         request = urllib.request.Request(
             self.url + path, data, {"Content-Type": content_type}, method=method
         )
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            response = direct.open(request, timeout=300)
+            response = DIRECT.open(request, timeout=300)
         except urllib.error.HTTPError as refusal:
             response = refusal
         with response:
@@ -70,6 +70,11 @@ class Server:
         status, answer = self.request(path, body)
         assert status == 200, answer
         return answer
+
+    def metric(self, name):
+        """The value of vllm:NAME on /metrics."""
+        with DIRECT.open(self.url + "/metrics", timeout=300) as response:
+            return float(re.search(rf"^vllm:{name}{{.*}} (.+)$", response.read().decode(), re.M)[1])
 
     def _read_log(self, settled):
         for line in self.process.stdout:

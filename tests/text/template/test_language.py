@@ -65,6 +65,7 @@ def test_fails_where_jinja2_does(ours, source):
         ("{{ '%x' % 1 }}", "'%x'"),
         ("{{ '{:3}'.format(1) }}", "'format'"),
         ("{{ numbers | select }}", "'generator'"),
+        ("{{ range(3) }}", "'range'"),
         ("{{ strftime_now('%f') }}", "%f"),
         ("{% for x in [] recursive %}{% endfor %}", "recursive"),
         ("{% block a %}{% endblock %}", "'block'"),

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-ODD_TEXT = ' \tnaïve 世界 🌍 "quoted" \'it\' <b>&amp;</b> \\n {{ 7 * 7 }}\r\n\u2028\0 end\u3000\n'
+ODD_TEXT = " \tnaïve 世界 🌍 \"quoted\" 'it' <b>&amp;</b> \\n {{ 7 * 7 }}\r\n\u2028\0 end\u3000\n"
 
 WEATHER = {
     "name": "get_weather",

@@ -90,7 +90,11 @@ def test_normalizer(pair_with, normalizer):
     [
         *(split(r"\s|\p{N}+", how, invert) for how in BEHAVIORS for invert in (False, True)),
         *(split(r"\p{L}*", how) for how in BEHAVIORS),
-        *(metaspace(scheme, cut) for scheme in ["always", "first", "never"] for cut in (False, True)),
+        *(
+            metaspace(scheme, cut)
+            for scheme in ["always", "first", "never"]
+            for cut in (False, True)
+        ),
         *({"type": "Digits", "individual_digits": each} for each in (False, True)),
         *({"type": "Punctuation", "behavior": how} for how in ["Isolated", "Contiguous"]),
         *(byte_level(add_prefix_space=True, use_regex=regex) for regex in (False, True)),

@@ -1,0 +1,85 @@
+# Thin wrappers over CMake.
+#
+#   make            build build/samewise
+#   make serve      install what is missing, build, and serve MODEL with FLAGS
+#   make test       install what the tests need, and run them all
+#   make check      the quick tests
+#   make sanitize   the tests of the C code again, under AddressSanitizer and UBSan
+#   make lint       clang-format, clang-tidy, ruff and mypy; `make format` rewrites
+#   make bench      compare with the peers that FLAGS names; see docs/performance.md
+
+MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
+FLAGS =
+PYTEST_FLAGS =
+
+BUILD_PACKAGES = ca-certificates cmake gcc libc6-dev ninja-build pkg-config libcurl4-openssl-dev \
+    libedit-dev libevent-dev libhwloc-dev libjansson-dev libpcre2-dev libssl-dev libutf8proc-dev
+TEST_PACKAGES = libcmocka-dev python3-venv
+LINT_PACKAGES = clang-format clang-tidy
+ifeq ($(shell uname -m),x86_64)
+TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
+endif
+
+# The references take 5 GB, so checkouts with the same requirements share them.
+CACHE = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/samewise
+VENV := $(CACHE)/venv-$(shell sha256sum tests/requirements.txt | cut -c 1-12)
+PYTEST = $(VENV)/bin/pytest -q $(PYTEST_FLAGS)
+C_FILES = $(shell find src tests -name '*.[ch]')
+
+.NOTPARALLEL:
+.PHONY: all packages serve test-tools test-build test check sanitize lint format bench clean
+
+all:
+	cmake -S . -B build -G Ninja --log-level=WARNING
+	cmake --build build --target samewise
+
+packages:
+	@scripts/install-packages $(BUILD_PACKAGES)
+
+serve: packages all
+	build/samewise serve $(MODEL) $(FLAGS)
+
+test-tools:
+	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	@test -e $(VENV)/.ready || { echo "Installing the Python references into $(VENV)" && \
+	    python3 -m venv $(VENV) && $(VENV)/bin/pip install -q -r tests/requirements.txt && \
+	    touch $(VENV)/.ready; }
+
+test-build: test-tools
+	cmake -S . -B build -G Ninja --log-level=WARNING -DSAMEWISE_TESTS=ON
+	cmake --build build
+
+test: test-build
+	ctest --test-dir build --output-on-failure
+	$(PYTEST)
+
+check: test-build
+	ctest --test-dir build --output-on-failure
+	$(PYTEST) -m 'not slow'
+
+sanitize: test-tools
+	cmake -S . -B build/sanitize -G Ninja --log-level=WARNING -DSAMEWISE_TESTS=ON \
+	    -DSAMEWISE_SANITIZE=ON
+	cmake --build build/sanitize
+	ctest --test-dir build/sanitize --output-on-failure
+	$(PYTEST) --build=build/sanitize -m 'not slow and not unsanitized'
+
+lint: test-build
+	@scripts/install-packages $(LINT_PACKAGES)
+	clang-format --dry-run --Werror $(C_FILES)
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/mypy bench
+	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 8 clang-tidy -p build --quiet
+
+format: test-tools
+	@scripts/install-packages $(LINT_PACKAGES)
+	clang-format -i $(C_FILES)
+	$(VENV)/bin/ruff check --select I --fix
+	$(VENV)/bin/ruff format
+
+bench: test-tools all
+	$(VENV)/bin/python -m bench $(FLAGS)
+
+clean:
+	rm -rf build

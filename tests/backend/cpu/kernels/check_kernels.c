@@ -1,0 +1,294 @@
+/* Runs every kernel of every tier on the same seeded inputs. Each result is checked against plain
+ * scalar code, and a digest of all the bits must equal that of portable C. It needs only libc, so
+ * that it can be cross-compiled. With --list it names the tiers that this CPU runs. */
+#include <math.h>
+#include <stdio.h>
+
+#include "backend/cpu/kernels/tiers.h"
+#include "base/denormals.h"
+#include "base/memory.h"
+#include "base/random.h"
+
+enum {
+    ROWS = 60, /* a multiple of every tier's tile */
+    MAX_CHUNKS = 5,
+    MAX_INPUTS = MAX_CHUNKS * CELL,
+    MAX_COUNT = 160,
+    OUT_STRIDE = PANEL + CELL,
+};
+
+static const float GUARD = -12345;
+
+struct trial {
+    const struct kernels *kernels;
+    struct random random;
+    uint64_t digest;
+    int failures;
+};
+
+/* Mostly ordinary numbers, with zeros, denormals and numbers whose products are denormal. */
+static void fill(struct trial *trial, float *values, int count, float scale)
+{
+    for (int i = 0; i < count; i++) {
+        float value = (float)(2 * random_unit(&trial->random) - 1) * scale;
+        const float rare[] = {0, -0.0f, 0x1.4p-130f, 0x1.4p-65f, -0x1.8p-64f};
+        size_t kind = random_below(&trial->random, 40);
+        values[i] = kind < COUNT_OF(rare) ? rare[kind] : value;
+    }
+}
+
+static void expect(struct trial *trial, const char *kernel, float actual, double wanted,
+                   double tolerance)
+{
+    trial->digest = random_mix(trial->digest + float_to_bits(actual));
+    if (actual == wanted || fabs(actual - wanted) <= tolerance)
+        return;
+    if (trial->failures++ < 10)
+        printf("%s %s: %.9g instead of %.9g\n", trial->kernels->name, kernel, actual, wanted);
+}
+
+struct operands {
+    struct format format;
+    int inputs;
+    float left[ROWS][MAX_INPUTS], bias[PANEL];
+    float cells[MAX_CHUNKS][2][CELL * CELL];
+};
+
+static float dot(const struct operands *operands, int row, int column)
+{
+    enum dtype dtype = operands->format.dtype;
+    float sum = 0;
+    for (int turn = 0; turn < ROUND_UP(operands->inputs, CELL); turn++) {
+        int i = dtype == DTYPE_BF16 ? turn ^ 1 : turn;
+        float x = i < operands->inputs ? operands->left[row][i] : 0;
+        if (operands->format.round)
+            x = float_from_bf16(float_to_bf16(x));
+        sum = fmaf(
+            x, cell_get(operands->cells[i / CELL][column / CELL], dtype, i % CELL, column % CELL),
+            sum);
+    }
+    return sum;
+}
+
+/* With `paged`, the chunks are found by their offsets, and there is no bias. */
+static void check_tile(struct trial *trial, const struct operands *operands, int first, int rows,
+                       bool paged)
+{
+    float tile[MAX_TILE_ROWS * MAX_INPUTS];
+    for (int row = 0; row < rows; row++)
+        trial->kernels->pack(tile, row, rows, operands->left[first + row], operands->inputs,
+                             operands->format);
+
+    size_t offsets[MAX_CHUNKS];
+    for (int i = 0; i < MAX_CHUNKS; i++)
+        offsets[i] = i * sizeof operands->cells[0];
+    float out[(MAX_TILE_ROWS + 1) * OUT_STRIDE];
+    for (size_t i = 0; i < COUNT_OF(out); i++)
+        out[i] = GUARD;
+    trial->kernels->multiply(&(struct product){
+        .format = operands->format,
+        .rows = rows,
+        .chunks = DIVIDE_UP(operands->inputs, CELL),
+        .tile = tile,
+        .columns = {(const char *)operands->cells[0][0], (const char *)operands->cells[0][1]},
+        .chunk_stride = paged ? 0 : sizeof operands->cells[0],
+        .chunk_offsets = paged ? offsets : NULL,
+        .bias = paged ? NULL : operands->bias,
+        .out = out,
+        .out_stride = OUT_STRIDE,
+        .prefetch_lines = 2,
+    });
+
+    for (int i = 0; i < (int)COUNT_OF(out); i++) {
+        int row = i / OUT_STRIDE;
+        int column = i % OUT_STRIDE;
+        if (row < rows && column < PANEL) {
+            float sum = dot(operands, first + row, column);
+            expect(trial, "multiply", out[i], paged ? sum : sum + operands->bias[column], 0);
+        } else if (out[i] != GUARD) {
+            expect(trial, "multiply's guard", out[i], GUARD, 0);
+        }
+    }
+}
+
+static void check_product(struct trial *trial, struct format format, int inputs)
+{
+    struct operands operands = {format, inputs};
+    for (int row = 0; row < ROWS; row++)
+        fill(trial, operands.left[row], MAX_INPUTS, 3);
+    fill(trial, operands.bias, PANEL, 1);
+    for (int cell = 0; cell < 2 * MAX_CHUNKS; cell++) {
+        float values[CELL * CELL];
+        fill(trial, values, CELL * CELL, 1);
+        for (int i = 0; i < CELL * CELL; i++)
+            cell_set(operands.cells[cell / 2][cell % 2], format.dtype, i / CELL, i % CELL,
+                     values[i]);
+    }
+
+    /* However the rows are cut into tiles, the same results enter the digest in the same order. */
+    for (int wanted = 1; wanted <= MAX_TILE_ROWS; wanted++) {
+        int rows = MIN_OF(wanted, trial->kernels->tile_rows);
+        for (int first = 0; first < ROWS; first += rows)
+            check_tile(trial, &operands, first, MIN_OF(rows, ROWS - first), inputs % 2 == 0);
+    }
+}
+
+static void check_normalize(struct trial *trial, int size, bool centered)
+{
+    float x[MAX_COUNT], gain[MAX_COUNT], bias[MAX_COUNT], out[MAX_COUNT + 1];
+    fill(trial, x, size, 5);
+    fill(trial, gain, size, 2);
+    fill(trial, bias, size, 1);
+    out[size] = GUARD;
+    trial->kernels->normalize(
+        out, x, &(struct normalization){gain, centered ? bias : NULL, size, 0.25f, centered});
+
+    double mean = 0;
+    double variance = 0.25;
+    for (int i = 0; centered && i < size; i++)
+        mean += (double)x[i] / size;
+    for (int i = 0; i < size; i++)
+        variance += (x[i] - mean) * (x[i] - mean) / size;
+    for (int i = 0; i < size; i++)
+        expect(trial, "normalize", out[i],
+               (x[i] - mean) / sqrt(variance) * gain[i] + (centered ? bias[i] : 0), 3e-6);
+    expect(trial, "normalize's guard", out[size], GUARD, 0);
+}
+
+static void check_add_and_rotate(struct trial *trial, int half)
+{
+    int size = 2 * half;
+    float x[MAX_COUNT], y[MAX_COUNT], out[MAX_COUNT + 1];
+    fill(trial, x, size, 4);
+    fill(trial, y, size, 1);
+    out[size] = GUARD;
+
+    trial->kernels->add(out, x, y, size);
+    for (int i = 0; i < size; i++)
+        expect(trial, "add", out[i], x[i] + y[i], 0);
+
+    trial->kernels->rotate(out, x, y, size);
+    for (int i = 0; i < half; i++) {
+        expect(trial, "rotate", out[i], x[i] * y[i] - x[half + i] * y[half + i], 0);
+        expect(trial, "rotate", out[half + i], x[half + i] * y[i] + x[i] * y[half + i], 0);
+    }
+    expect(trial, "rotate's guard", out[size], GUARD, 0);
+}
+
+static void check_activations(struct trial *trial, int count, float scale)
+{
+    float x[MAX_COUNT], factor[MAX_COUNT], out[MAX_COUNT + 1];
+    fill(trial, x, count, scale);
+    fill(trial, factor, count, 1);
+    out[count] = GUARD;
+
+    trial->kernels->silu(out, x, factor, count);
+    for (int i = 0; i < count; i++)
+        expect(trial, "silu", out[i], x[i] / (1 + exp(-(double)x[i])) * factor[i], 3e-7 * scale);
+
+    trial->kernels->gelu_tanh(out, x, NULL, count);
+    for (int i = 0; i < count; i++) {
+        double inner = sqrt(2 / M_PI) * (x[i] + 0.044715 * pow(x[i], 3));
+        expect(trial, "gelu_tanh", out[i], x[i] * (1 + tanh(inner)) / 2, 3e-7 * scale);
+    }
+    expect(trial, "gelu_tanh's guard", out[count], GUARD, 0);
+}
+
+static void check_softmax(struct trial *trial, int count, float scale)
+{
+    float x[MAX_COUNT], out[MAX_COUNT + 1];
+    fill(trial, x, count, scale);
+    int masked = random_below(&trial->random, count);
+    x[masked] = NAN;
+    float largest = -INFINITY;
+    for (int i = 0; i < count; i++)
+        largest = x[i] > largest ? x[i] : largest;
+    expect(trial, "maximum", trial->kernels->maximum(x, count), largest, 0);
+
+    x[masked] = -INFINITY;
+    out[count] = GUARD;
+    float sum = trial->kernels->exponentiate(out, x, count, largest, 0.5f);
+    double wanted_sum = 0;
+    for (int i = 0; i < count; i++) {
+        double wanted = exp2((x[i] - largest) * 0.5f);
+        expect(trial, "exponentiate", out[i], wanted, i == masked ? 0 : 4e-7 * wanted + 1e-37);
+        wanted_sum += wanted;
+    }
+    expect(trial, "exponentiate's sum", sum, wanted_sum, 1e-6 * wanted_sum);
+    expect(trial, "exponentiate's guard", out[count], GUARD, 0);
+}
+
+static void check_merge(struct trial *trial, int width)
+{
+    float a[MAX_COUNT + PARTIAL_EXTRA], b[MAX_COUNT + PARTIAL_EXTRA];
+    float total[MAX_COUNT + PARTIAL_EXTRA] = {0};
+    fill(trial, a, width + PARTIAL_EXTRA, 4);
+    fill(trial, b, width + PARTIAL_EXTRA, 4);
+    a[width + PARTIAL_SUM] = 2;
+    b[width + PARTIAL_SUM] = 3;
+    trial->kernels->merge(total, a, width, 1);
+    trial->kernels->merge(total, b, width, 1);
+
+    double a_weight = exp2(a[width + PARTIAL_MAXIMUM]);
+    double b_weight = exp2(b[width + PARTIAL_MAXIMUM]);
+    for (int i = 0; i < width; i++)
+        expect(trial, "merge", total[i] / total[width + PARTIAL_SUM],
+               (a[i] * a_weight + b[i] * b_weight) / (2 * a_weight + 3 * b_weight), 2e-6);
+}
+
+static struct trial check(const struct kernels *kernels)
+{
+    struct trial trial = {kernels, {1}};
+    const struct format formats[] = {
+        {DTYPE_F32}, {DTYPE_F16}, {DTYPE_BF16}, {DTYPE_BF16, .round = true}};
+    const int inputs[] = {1, 2, 16, 17, 47, MAX_INPUTS};
+    for (size_t format = 0; format < COUNT_OF(formats); format++) {
+        for (size_t i = 0; i < COUNT_OF(inputs); i++)
+            check_product(&trial, formats[format], inputs[i]);
+    }
+
+    for (int size = 1; size <= MAX_COUNT / 2; size++) {
+        check_normalize(&trial, size, size % 3 == 0);
+        check_add_and_rotate(&trial, size);
+    }
+    for (int count = CELL; count <= MAX_COUNT; count += CELL) {
+        for (int scale = 1; scale <= 1000; scale *= 10) {
+            check_activations(&trial, count, (float)scale);
+            check_softmax(&trial, count, (float)scale);
+            check_merge(&trial, count);
+        }
+    }
+    return trial;
+}
+
+static bool report(const struct kernels *kernels, uint64_t wanted)
+{
+    struct trial trial = check(kernels);
+    printf("%s %016llx\n", kernels->name, (unsigned long long)trial.digest);
+    return trial.failures == 0 && trial.digest == wanted;
+}
+
+int main(int argc, char **argv)
+{
+    struct tiers tiers = tiers_available();
+    if (argc > 1) {
+        for (int i = 0; i < tiers.count; i++)
+            puts(tiers.items[i]->name);
+        return 0;
+    }
+
+    denormals_flush();
+    uint64_t wanted = check(tiers.items[0]).digest;
+    bool ok = true;
+    for (int i = 0; i < tiers.count; i++)
+        ok &= report(tiers.items[i], wanted);
+#ifdef WITH_EMULATED_TIERS
+    extern const struct kernels kernels_emulated_avx2, kernels_emulated_avx512,
+        kernels_emulated_avx512_bf16, kernels_emulated_neon;
+    ok &= report(&kernels_emulated_avx2, wanted);
+    ok &= report(&kernels_emulated_avx512, wanted);
+    ok &= report(&kernels_emulated_avx512_bf16, wanted);
+    ok &= report(&kernels_emulated_neon, wanted);
+#endif
+    return !ok;
+}

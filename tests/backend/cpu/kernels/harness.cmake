@@ -1,0 +1,27 @@
+# check_kernels holds every tier: those of this architecture, and all four in emulation.
+set(harness ${CMAKE_CURRENT_LIST_DIR}/check_kernels.c)
+add_executable(check_kernels ${harness})
+target_link_libraries(check_kernels kernels)
+set_target_properties(check_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+foreach(tier avx2 avx512 avx512_bf16 neon)
+    add_tier(check_kernels emulated_${tier} ${tier} -DEMULATED -O1)
+endforeach()
+target_compile_definitions(check_kernels PRIVATE WITH_EMULATED_TIERS)
+add_test(NAME check_kernels COMMAND check_kernels)
+
+# On x86-64, check_kernels_arm holds the real NEON instructions, for qemu.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT SAMEWISE_SANITIZE)
+    set(kernels ${PROJECT_SOURCE_DIR}/src/backend/cpu/kernels)
+    set(cross aarch64-linux-gnu-gcc -std=c11 -D_GNU_SOURCE -I${PROJECT_SOURCE_DIR}/src -O3
+        -ffp-contract=off -fno-math-errno -fno-schedule-insns -Wall -Werror)
+    file(GLOB kernel_sources ${kernels}/*)
+    foreach(tier portable neon)
+        add_custom_command(OUTPUT arm_${tier}.o DEPENDS ${kernel_sources} VERBATIM
+            COMMAND ${cross} -DTIER_${tier} -DKERNELS=kernels_${tier} -DKERNELS_NAME="${tier}"
+                    -c ${kernels}/table.c -o arm_${tier}.o)
+    endforeach()
+    add_custom_command(OUTPUT tests/check_kernels_arm DEPENDS ${harness} arm_portable.o arm_neon.o
+        COMMAND ${cross} -static ${harness} ${kernels}/tiers.c arm_portable.o arm_neon.o -lm
+                -o tests/check_kernels_arm)
+    add_custom_target(cross_compiled ALL DEPENDS tests/check_kernels_arm)
+endif()

@@ -1,0 +1,162 @@
+"""A checkpoint that cannot be served gets one line, which names the file and the cause."""
+
+import json
+import random
+import shutil
+import struct
+import subprocess
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import tiny
+from serving import Server
+
+WEIGHTS = "model.safetensors"
+NORM = "model.norm.weight"
+
+
+@pytest.fixture
+def folder(chat_model, tmp_path):
+    return shutil.copytree(chat_model, tmp_path / "model")
+
+
+def refusal(build, model, *flags):
+    command = [build / "samewise", "serve", model, "--port=0", *flags]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1, done.stderr
+    (line,) = done.stderr.splitlines()
+    return line
+
+
+def edit_header(data, **changes):
+    (size,) = struct.unpack("<Q", data[:8])
+    header = json.loads(data[8 : 8 + size])
+    header[NORM].update(changes)
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + data[8 + size :]
+
+
+@pytest.mark.parametrize("name", ["config.json", WEIGHTS, "tokenizer.json"])
+def test_a_missing_file(build, folder, name):
+    (folder / name).unlink()
+    assert f"{folder / name}: No such file" in refusal(build, folder)
+
+
+@pytest.mark.parametrize(
+    "name", ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"]
+)
+def test_truncated_json(build, folder, name):
+    (folder / name).write_bytes((folder / name).read_bytes()[:40])
+    assert str(folder / name) in refusal(build, folder)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: b"", "truncated"),
+        (lambda data: data[:100], "truncated"),
+        (lambda data: data[:-1], "truncated"),
+        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "git lfs pull"),
+        (lambda data: b"<!DOCTYPE html><html>", "not a safetensors file"),
+        (lambda data: data[:8] + b"[" + data[9:], "header is damaged"),
+        (lambda data: edit_header(data, shape=[2**62, 2**62]), "does not match its size"),
+        (lambda data: edit_header(data, data_offsets=[-8, 280]), "damaged"),
+        (lambda data: edit_header(data, data_offsets=[2**63 - 289, 2**63 - 1]), "truncated"),
+    ],
+)
+def test_damaged_weights(build, folder, damage, cause):
+    (folder / WEIGHTS).write_bytes(damage((folder / WEIGHTS).read_bytes()))
+    line = refusal(build, folder)
+    assert str(folder / WEIGHTS) in line and cause in line
+
+
+@pytest.mark.parametrize(
+    ("name", "tensor", "cause"),
+    [
+        (NORM, None, "is missing"),
+        (NORM, torch.ones(5), "has shape [5], but config.json implies [72]"),
+        (NORM, torch.ones(72, dtype=torch.int8), "has type I8"),
+        ("model.layers.0.extra.weight", torch.ones(5), "has no place"),
+    ],
+)
+def test_a_wrong_tensor(build, folder, name, tensor, cause):
+    tensors = {**load_file(folder / WEIGHTS), name: tensor}
+    save_file({k: v.clone() for k, v in tensors.items() if v is not None}, folder / WEIGHTS)
+    assert f"{folder / WEIGHTS}: tensor {name} {cause}" in refusal(build, folder)
+
+
+def test_a_missing_shard(build, tmp_path):
+    tiny.save_chat_model(tmp_path, max_shard_size="200KB")
+    shard = sorted(tmp_path.glob("*.safetensors"))[1]
+    shard.unlink()
+    assert f"{shard}: No such file" in refusal(build, tmp_path)
+
+
+def test_pickled_weights(build, folder):
+    (folder / WEIGHTS).rename(folder / "pytorch_model.bin")
+    assert "pytorch_model.bin is not supported" in refusal(build, folder)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"architectures": ["MambaForCausalLM"]}, "'MambaForCausalLM' is not supported"),
+        ({"quantization_config": {"quant_method": "awq"}}, "quantized"),
+        ({"rope_parameters": {"rope_type": "dynamic", "factor": 2}}, "dynamic"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"hidden_act": "relu"}, "hidden_act"),
+        ({"hidden_size": 0}, "hidden_size"),
+        ({"hidden_size": "72"}, "hidden_size"),
+        ({"vocab_size": 2**40}, "vocab_size"),
+        ({"num_hidden_layers": None}, "num_hidden_layers"),
+        ({"intermediate_size": 151}, "implies"),
+    ],
+)
+def test_an_unsupported_config(build, folder, changes, cause):
+    tiny.edit_json(folder / "config.json", **changes)
+    line = refusal(build, folder)
+    assert "config.json" in line and cause in line
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3", "gpt2"])
+def test_no_absurd_size_crashes_the_loader(build, tmp_path, family):
+    path = tiny.save(tmp_path, family) / "config.json"
+    config = json.loads(path.read_text())
+    shape = tiny.GPT2_SHAPE if family == "gpt2" else tiny.LLAMA_SHAPE
+    dice = random.Random(3)
+    for _ in range(30):
+        sizes = {key: dice.choice([1, 7, 2**16, 2**24, 2**31]) for key in dice.sample([*shape], 3)}
+        path.write_text(json.dumps({**config, **sizes}))
+        assert refusal(build, tmp_path, "--skip-tokenizer-init", "--block-size=17")
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--max-model-len=2000"], "--max-model-len is 2000, but the model's config.json allows"),
+        (["--max-model-len=1000", "--kv-cache-memory-bytes=100K"], "raise --kv-cache-memory-bytes"),
+        (["--kv-cache-memory-bytes=1"], "raise --kv-cache-memory-bytes"),
+        (["--kv-cache-memory-bytes=100T"], "of memory are free"),
+        (["--block-size=24"], "--block-size must be a multiple of 16"),
+    ],
+)
+def test_flags_that_do_not_suit_the_model(build, folder, flags, cause):
+    assert cause in refusal(build, folder, *flags)
+
+
+def test_the_context_shrinks_to_what_fits(build, folder):
+    with Server(build, folder, "--kv-cache-memory-bytes=100K") as server:
+        context = server.request("/v1/models")[1]["data"][0]["max_model_len"]
+        request = {"prompt": [5], "max_tokens": context - 1, "ignore_eos": True}
+        assert server.post("/v1/completions", request)["usage"]["total_tokens"] == context
+    assert f"the context is {context} tokens instead of the model's 1024" in server.log
+
+
+def test_dummy_weights_need_no_file_and_can_be_traced(build, folder):
+    (folder / WEIGHTS).unlink()
+    with Server(build, folder, "--load-format=dummy", "--trace", folder / "trace") as server:
+        server.post("/v1/completions", {"prompt": [5, 6, 7], "max_tokens": 1})
+    lines = (folder / "trace").read_text().splitlines()
+    assert any("layers.1.mlp.down_proj" in line and "[3][72] mean" in line for line in lines)

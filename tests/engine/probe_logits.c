@@ -1,0 +1,52 @@
+/* probe_logits FOLDER DTYPE TOKEN... writes every position's logits as float32. The server shows
+ * only the top twenty, which are too few for a KL divergence. */
+#include "backend/cpu/state.h"
+#include "engine/runner.h"
+#include "engine/scheduler.h"
+
+static bool ignore(void *context, const struct engine_event *event)
+{
+    return true;
+}
+
+static void write_logits(const struct runner *runner, const int_array *tokens)
+{
+    struct paging paging = {runner->limits};
+    for (int group = 0; group < paging.limits.cache_groups; group++)
+        paging.windows[group] = runner->plan.cache_groups[group].window;
+    struct scheduler *scheduler = scheduler_create(paging);
+    struct engine_request request = {tokens->items, (int)tokens->count, .max_tokens = 1,
+                                     .listener = ignore};
+    scheduler_add(scheduler, sequence_create(&request, &paging));
+
+    const struct cpu *cpu = cpu_of(runner->backend);
+    struct batch batch = batch_create(&runner->limits);
+    while (scheduler_schedule(scheduler, &batch, 0)) {
+        runner_run(runner, batch.step, batch.results);
+        for (size_t row = 0; row < (size_t)batch.step->output_count; row++)
+            fwrite(cpu->logits + row * cpu->head.panels * PANEL, sizeof(float),
+                   runner->plan.head.columns, stdout);
+        scheduler_complete(scheduler, &batch);
+    }
+    batch_free(&batch);
+    scheduler_free(scheduler);
+}
+
+int main(int argc, char **argv)
+{
+    int_array tokens = {0};
+    for (int i = 3; i < argc; i++)
+        array_push(&tokens, (int32_t)strtol(argv[i], NULL, 10));
+
+    struct runner runner = {0};
+    struct error error = {0};
+    struct engine_options options = {argv[1], argv[2], .max_num_batched_tokens = HEAD_ROWS};
+    bool ok = runner_load(&runner, &options, &error);
+    if (ok)
+        write_logits(&runner, &tokens);
+    else
+        fprintf(stderr, "%s\n", error.message);
+    runner_free(&runner);
+    array_free(&tokens);
+    return !ok;
+}

@@ -1,0 +1,121 @@
+"""A request's tokens and logprobs do not depend on how it is served."""
+
+import random
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+
+import tiny
+from serving import Server
+
+# Attention works in spans of 256 keys. Prompts cross three, and the windows end inside one.
+MODELS = {
+    "mixed-windows-bf16": (
+        "qwen2",
+        {
+            "dtype": torch.bfloat16,
+            "use_sliding_window": True,
+            "sliding_window": 300,
+            "max_window_layers": 1,
+        },
+        "auto",
+    ),
+    "window-f32": ("mistral", {"sliding_window": 270, "head_dim": 40}, "float32"),
+    "gpt2-f16-cache": ("gpt2", {}, "auto"),
+}
+
+# Holds one sequence of full length, and not two.
+SMALL_CACHES = {"mixed-windows-bf16": "400K", "window-f32": "1200K", "gpt2-f16-cache": "1300K"}
+
+
+def make_requests():
+    """Greedy and seeded requests, many with prefixes in common."""
+    dice = random.Random(7)
+    stems = [dice.choices(range(tiny.VOCAB), k=800) for _ in range(3)]
+    samplings = [
+        {"temperature": 0},
+        {"temperature": 1},
+        {"temperature": 0.7, "top_k": 40},
+        {"temperature": 1.3, "top_p": 0.8},
+    ]
+    shared_lengths = [0, 0, 15, 31, 32, 100, 200, 240, 255, 256, 290, 400, 500, 511, 700, 800]
+    return [
+        {
+            "prompt": stems[i % 3][:shared] + dice.choices(range(tiny.VOCAB), k=1 + i % 5),
+            "max_tokens": dice.randint(40, 200),
+            "ignore_eos": i % 2 == 0,
+            "seed": i,
+            "logprobs": 3,
+            "echo": i % 5 == 3,
+            "return_token_ids": True,
+            **samplings[i % 4],
+        }
+        for i, shared in enumerate(shared_lengths)
+    ]
+
+
+def serve(server, requests, at_once):
+    """Floats are printed with all their digits, so equal answers have equal bits."""
+    with ThreadPoolExecutor(at_once) as clients:
+        answers = clients.map(lambda request: server.post("/v1/completions", request), requests)
+        return [answer["choices"] for answer in answers]
+
+
+@pytest.fixture(scope="module", params=MODELS)
+def model(request, build, tmp_path_factory):
+    """The model's name, a way to start its server, and the answers to requests served alone."""
+    family, settings, dtype = MODELS[request.param]
+    folder = tiny.save(tmp_path_factory.mktemp("model"), family, **settings)
+
+    def start(*flags, env=None):
+        return Server(build, folder, "--skip-tokenizer-init", "--dtype", dtype, *flags, env=env)
+
+    with start("--threads=1", "--no-enable-prefix-caching", "--max-num-batched-tokens=1K") as alone:
+        expected = serve(alone, make_requests(), at_once=1)
+        assert alone.metric("prefix_cache_hits_total") == 0
+    return request.param, start, expected
+
+
+@pytest.mark.parametrize(
+    ("chunk", "block_size", "threads"),
+    [(2048, 32, 2), (1, 16, 1), (7, 48, 3), (33, 16, 2), (100, 128, 5), (257, 1024, 4)],
+)
+def test_in_a_crowd_with_cold_and_warm_cache(model, chunk, block_size, threads):
+    _, start, expected = model
+    flags = ["--max-num-batched-tokens", chunk, "--block-size", block_size, "--threads", threads]
+    with start(*flags) as server:
+        assert serve(server, make_requests(), at_once=16) == expected
+        cold_hits = server.metric("prefix_cache_hits_total")
+        assert serve(server, make_requests(), at_once=16) == expected
+        warm_hits = server.metric("prefix_cache_hits_total") - cold_hits
+    assert warm_hits > cold_hits or block_size == tiny.CONTEXT
+
+
+def test_alone_on_many_threads(model):
+    """Threads that outnumber the heads share out a sequence's spans."""
+    _, start, expected = model
+    with start("--threads=4") as server:
+        assert serve(server, make_requests(), at_once=1) == expected
+
+
+@pytest.mark.parametrize("caching", ["--enable-prefix-caching", "--no-enable-prefix-caching"])
+def test_under_preemption(model, caching):
+    name, start, expected = model
+    flags = ["--kv-cache-memory-bytes", SMALL_CACHES[name], "--max-num-batched-tokens=64"]
+    with start(*flags, "--block-size=16", "--max-model-len", tiny.CONTEXT, caching) as server:
+        assert serve(server, make_requests() * 2, at_once=32) == expected * 2
+        assert server.metric("num_preemptions_total") > 0
+        assert server.metric("kv_cache_usage_perc") == 0
+
+
+@pytest.mark.slow
+def test_on_every_tier_of_this_cpu(build, model):
+    _, start, expected = model
+    listing = subprocess.check_output([build / "tests/check_kernels", "--list"], text=True)
+    assert len(listing.split()) > 1
+    for tier in listing.split():
+        with start(env={"SAMEWISE_KERNELS": tier}) as server:
+            assert f"{tier} kernels" in server.log
+            assert serve(server, make_requests()[8:], at_once=8) == expected[8:]

@@ -1,0 +1,39 @@
+"""A folder of src/ includes only from itself and from the folders before it."""
+
+import re
+from pathlib import Path
+
+SOURCE = Path(__file__).parent.parent / "src"
+LAYERS = [
+    "base",
+    "text",
+    "checkpoint",
+    "plan",
+    "models",
+    "backend",
+    "engine",
+    "api",
+    "server",
+    "cli",
+]
+
+
+def includes():
+    found = [
+        (path.relative_to(SOURCE), Path(header))
+        for path in SOURCE.rglob("*.[ch]")
+        for header in re.findall(r'#\s*include "(.+)"', path.read_text())
+    ]
+    assert found
+    return found
+
+
+def test_no_folder_includes_from_a_later_one():
+    for path, header in includes():
+        assert LAYERS.index(header.parts[0]) <= LAYERS.index(path.parts[0]), (path, header)
+
+
+def test_models_only_describe():
+    for path, header in includes():
+        if path.parts[0] == "models":
+            assert header.parts[0] == "models" or str(header) == "plan/describe.h", (path, header)
