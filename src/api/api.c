@@ -86,6 +86,8 @@ struct api *api_create(const struct api_options *options, struct error *error)
         return NULL;
     }
 
+    engine_log_sizes(api->engine);
+
     /* Parsing tokenizer.json leaves tens of megabytes of freed heap behind. */
     malloc_trim(0);
     return api;

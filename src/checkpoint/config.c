@@ -69,6 +69,15 @@ int config_count_or(struct config *config, const char *key, int fallback)
     return config_has(config, key) ? read_whole(config, key, 0) : fallback;
 }
 
+int config_layers(struct config *config, const char *key)
+{
+    int layers = config_size(config, key);
+    if (layers <= MAX_LAYERS)
+        return layers;
+    config_refuse(config, "%s must be at most %d, not %d", key, MAX_LAYERS, layers);
+    return 1;
+}
+
 double config_float(struct config *config, const char *key)
 {
     json_t *json = json_object_get(config->json, key);

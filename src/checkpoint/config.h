@@ -7,7 +7,8 @@
 #include "base/error.h"
 
 enum {
-    MAX_CONFIG_SIZE = 1 << 24
+    MAX_CONFIG_SIZE = 1 << 24,
+    MAX_LAYERS = 1024,
 };
 
 /* A view of one JSON object; it owns nothing. */
@@ -28,6 +29,9 @@ int config_size_or(struct config *config, const char *key, int fallback);
 
 /* The same, but may be 0. */
 int config_count_or(struct config *config, const char *key, int fallback);
+
+/* A whole number in [1, MAX_LAYERS]. */
+int config_layers(struct config *config, const char *key);
 
 /* A number that is not negative. */
 double config_float(struct config *config, const char *key);

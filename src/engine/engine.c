@@ -148,6 +148,11 @@ void engine_free(struct engine *engine)
     release(engine);
 }
 
+void engine_log_sizes(const struct engine *engine)
+{
+    runner_log_sizes(&engine->runner);
+}
+
 int engine_vocab_size(const struct engine *engine)
 {
     return engine->runner.plan.head.columns;

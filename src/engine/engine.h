@@ -26,11 +26,14 @@ struct engine_options {
     int steps_in_flight;    /* 1, since the CPU back end has nothing to overlap */
 };
 
-/* Loads the model and logs what it takes. Errors name the file or the flag at fault. */
+/* Loads the model. Errors name the file or the flag at fault. */
 struct engine *engine_create(const struct engine_options *options, struct error *error);
 
 /* Finishes the remaining requests with FINISH_ABORT, and stops the engine's threads. */
 void engine_free(struct engine *engine);
+
+/* Logs the back end, the context and the memory that they take. */
+void engine_log_sizes(const struct engine *engine);
 
 int engine_vocab_size(const struct engine *engine);
 int engine_max_model_len(const struct engine *engine);

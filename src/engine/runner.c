@@ -40,7 +40,7 @@ static bool open_trace(struct runner *runner, const char *path, struct error *er
     return true;
 }
 
-static void log_sizes(const struct runner *runner)
+void runner_log_sizes(const struct runner *runner)
 {
     const struct backend *backend = runner->backend;
     const struct step_limits *limits = &runner->limits;
@@ -63,12 +63,9 @@ bool runner_load(struct runner *runner, const struct engine_options *options, st
     enum dtype dtype = options->dtype ? dtype_from_name(options->dtype) : DTYPE_OTHER;
     struct backend *backend = runner->backend =
         cpu_create(&runner->plan, (struct backend_options){dtype, settled.threads}, error);
-    if (!backend ||
-        !sizing_choose(backend, &settled, machine_free_memory(), &runner->limits, error) ||
-        !backend->table->load(backend, &runner->limits, error))
-        return false;
-    log_sizes(runner);
-    return true;
+    return backend &&
+           sizing_choose(backend, &settled, machine_free_memory(), &runner->limits, error) &&
+           backend->table->load(backend, &runner->limits, error);
 }
 
 void runner_free(struct runner *runner)

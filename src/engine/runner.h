@@ -16,5 +16,7 @@ struct runner {
 bool runner_load(struct runner *runner, const struct engine_options *options, struct error *error);
 void runner_free(struct runner *runner);
 
+void runner_log_sizes(const struct runner *runner);
+
 /* Gives one result for each of the step's outputs. */
 void runner_run(const struct runner *runner, const struct step *step, struct scored_token *results);

@@ -12,7 +12,7 @@ struct gpt2 {
 static struct gpt2 read_config(struct config *json)
 {
     struct gpt2 c = {0};
-    c.layers = config_size(json, "n_layer");
+    c.layers = config_layers(json, "n_layer");
     c.hidden = config_size(json, "n_embd");
     c.inner = config_size_or(json, "n_inner", 4 * c.hidden);
     c.vocab = config_size(json, "vocab_size");

@@ -5,7 +5,7 @@
 struct llama llama_read_config(struct config *json, struct llama_defaults defaults)
 {
     struct llama c = {0};
-    c.layers = config_size(json, "num_hidden_layers");
+    c.layers = config_layers(json, "num_hidden_layers");
     c.hidden = config_size(json, "hidden_size");
     c.intermediate = config_size(json, "intermediate_size");
     c.vocab = config_size(json, "vocab_size");

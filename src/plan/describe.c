@@ -3,10 +3,6 @@
 
 #include <math.h>
 
-enum {
-    MAX_OPS = 1 << 16
-};
-
 struct recorder {
     struct plan *plan;
     struct checkpoint *checkpoint;
@@ -95,8 +91,6 @@ static const struct tensor *take(scope module, const char *name, int rows, int c
 static value record(scope s, struct op op, struct axis axis)
 {
     struct plan *plan = s.recorder->plan;
-    if (plan->ops.count >= MAX_OPS)
-        config_refuse(&s.recorder->config, "the model has too many layers");
     if (failed(s))
         return (value){NO_VALUE};
     op.name = s.path;

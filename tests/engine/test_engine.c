@@ -6,7 +6,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "base/memory.h"
 #include "base/random.h"
 #include "unit.h"
@@ -170,7 +169,6 @@ TEST(a_bad_request_is_refused_by_its_field)
 
 int main(void)
 {
-    log_set_level(LOG_WARNING);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(fusing_changes_no_bit),
         cmocka_unit_test(steps_in_flight_change_no_bit),

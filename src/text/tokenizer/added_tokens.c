@@ -61,6 +61,8 @@ static void load_token(struct loader *loader, struct component entry)
     token.text = passage.text;
     if (token.text.size == 0)
         error_set(entry.error, ERROR_INVALID, "the normalizer leaves nothing of it");
+    else
+        vocabulary_add(&added->decoded, buffer_str(&token.text), token.id);
 
     struct added_set *set = normalized ? &added->normalized : &added->raw;
     array_push(&set->tokens, token);
@@ -114,6 +116,7 @@ static void free_set(struct added_set *set)
 void added_tokens_free(struct added_tokens *added)
 {
     vocabulary_free(&added->vocabulary);
+    vocabulary_free(&added->decoded);
     free_set(&added->raw);
     free_set(&added->normalized);
     array_free(&added->special);

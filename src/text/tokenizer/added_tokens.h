@@ -13,6 +13,7 @@ struct added_set {
 /* Starts as `{0}`. */
 struct added_tokens {
     struct vocabulary vocabulary;
+    struct vocabulary decoded;   /* as the normalizer leaves them, which is how they decode */
     struct added_set raw;        /* looked for before the normalizer runs */
     struct added_set normalized; /* and after it */
     ARRAY(bool) special;         /* by id */

@@ -121,7 +121,7 @@ int32_t tokenizer_find(const struct tokenizer *tokenizer, struct str spelling)
 
 struct str tokenizer_spelling(const struct tokenizer *tokenizer, int32_t id)
 {
-    const struct str added = vocabulary_spelling(&tokenizer->added.vocabulary, id);
+    const struct str added = vocabulary_spelling(&tokenizer->added.decoded, id);
     return added.size > 0 ? added : vocabulary_spelling(&tokenizer->vocabulary, id);
 }
 

@@ -63,7 +63,7 @@ class Hub:
             "config.json": b"{}",
             "tokenizer.json": b"{ }",
             "chat_template.jinja": b"hello",
-            WEIGHTS: random.Random(0).randbytes(300_000),
+            WEIGHTS: random.Random(0).randbytes(1_200_000),
             "pytorch_model.bin": b"not needed",
         }
         self.requests, self.cuts = [], []

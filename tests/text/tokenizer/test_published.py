@@ -61,10 +61,10 @@ def test_every_token_decodes_as_in_the_reference(pair):
 
 @every_tokenizer
 def test_a_character_is_held_until_it_is_whole(pair):
-    ids = pair.reference.encode("a𐌰", add_special_tokens=False).ids
+    ids = pair.reference.encode("a𓆏", add_special_tokens=False).ids
     assert len(ids) > 2
     [pieces] = pair.ask([{"ids": ids}])
-    assert pieces == ["a", *[""] * (len(ids) - 2), "𐌰", ""]
+    assert pieces == ["a", *[""] * (len(ids) - 2), "𓆏", ""]
 
 
 @only("gpt2")
