@@ -51,7 +51,7 @@ CASES = {
 TEXT = (
     "A lighthouse keeper wrote down the weather every morning for thirty-one years. On 4 March 1923"
     " the wind came from the north-east, and the barometer stood at 29.6 inches. Nobody read the"
-    " notebooks until a student found them in an attic.\n\ndef mean(values):\n    return sum(values)"
+    " notebooks until a student found them in a loft.\n\ndef mean(values):\n    return sum(values)"
     " / len(values)\n\nLa mer était calme ce jour-là. 今天天气很好。 What did the student learn?"
     " First, that storms had not become more frequent; second, that the keeper disliked gulls. "
 )

@@ -1,0 +1,1 @@
+"""Measures samewise beside its peers and the limits. docs/performance.md is the manual."""

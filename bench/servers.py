@@ -1,0 +1,58 @@
+"""Starts OpenAI-compatible servers, and talks to them."""
+
+import json
+import socket
+import subprocess
+import tempfile
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from http.client import HTTPResponse
+
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+@dataclass
+class Server:
+    url: str
+    pid: int | None = None
+
+    def open(self, path: str, body: dict[str, object] | None = None) -> HTTPResponse:
+        data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(
+            self.url + path, data, {"Content-Type": "application/json"}
+        )
+        response: HTTPResponse = DIRECT.open(request, timeout=600)
+        return response
+
+    def is_ready(self) -> bool:
+        try:
+            self.open("/health").close()
+        except OSError:
+            return False
+        return True
+
+
+@contextmanager
+def launch(command: list[str]) -> Iterator[Server]:
+    """Runs a command in which "{port}" stands for a free port, and waits until it serves."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    command = [word.replace("{port}", port) for word in command]
+
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(command, stdout=log, stderr=log) as process,
+    ):
+        try:
+            server = Server(f"http://127.0.0.1:{port}", process.pid)
+            while not server.is_ready():
+                if process.poll() is not None:
+                    log.seek(0)
+                    raise SystemExit(f"{command[0]} ended before it was ready:\n{log.read()}")
+                time.sleep(0.01)
+            yield server
+        finally:
+            process.terminate()
