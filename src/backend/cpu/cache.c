@@ -4,7 +4,6 @@
 #include <math.h>
 
 enum {
-    PAGE = 4096,
     CONFLICT_STRIDE = 16 * PAGE, /* addresses this far apart compete for the same L2 sets */
 };
 

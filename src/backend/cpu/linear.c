@@ -4,10 +4,10 @@
 
 enum {
     /* Rows are taken in blocks of about this size, which stay in cache while the weights pass. */
-    BLOCK_BYTES = 2 << 20,
+    BLOCK_BYTES = 512 << 10,
 
-    /* How far a lone tile prefetches ahead of itself. */
-    STREAM_DISTANCE = 2048,
+    /* Each block reads all the weights again, which takes this many rows to pay for. */
+    BLOCK_ROWS = 96,
 };
 
 struct linear {
@@ -45,15 +45,11 @@ static void pack_tile(void *context, int tile, int thread)
 static void plan_prefetch(struct product *product, int index, int count)
 {
     int lines = (int)(product->chunk_stride / LINE);
-    if (count == 1 && product->rows <= 2) {
-        product->prefetch = product->columns[0] + STREAM_DISTANCE;
-        product->prefetch_lines = lines;
-        return;
-    }
     int share = ROUND_UP(DIVIDE_UP(lines, count), 2);
     int done = MIN_OF(index * share, lines);
     product->prefetch = product->columns[0] + (size_t)(lines + done) * product->chunks * LINE;
     product->prefetch_lines = MIN_OF(share, lines - done);
+    product->streams = count == 1;
 }
 
 static void multiply_gated(const struct linear *linear, struct product product, int first_row,
@@ -110,10 +106,9 @@ void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
     struct linear linear = {cpu->kernels, matrix, input, outputs, activation, cpu->tiles};
     linear.tile_count = DIVIDE_UP(input.count, cpu->kernels->tile_rows);
 
-    /* Each block reads all the weights again, which takes a few tiles to pay for. */
     size_t bytes = (size_t)input.count * matrix->inputs * sizeof(float);
     linear.block_count =
-        (int)MIN_OF(DIVIDE_UP(bytes, BLOCK_BYTES), (size_t)DIVIDE_UP(input.count, 96));
+        (int)MIN_OF(DIVIDE_UP(bytes, BLOCK_BYTES), (size_t)DIVIDE_UP(input.count, BLOCK_ROWS));
 
     pool_run(cpu->pool, linear.tile_count, pack_tile, &linear);
     pool_run(cpu->pool, linear.block_count * matrix->panels, multiply_panel, &linear);

@@ -1,4 +1,4 @@
-"""Published chat templates give transformers' prompts, and fail on the conversations it fails on."""
+"""Published chat templates give the prompts of transformers, and fail where it fails."""
 
 import itertools
 import json

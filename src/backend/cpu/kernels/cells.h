@@ -13,6 +13,7 @@ enum {
     CELL = 16,
     PANEL = 2 * CELL, /* columns that one product computes */
     LINE = 64,        /* bytes in a cache line */
+    PAGE = 4096,
 };
 
 static inline size_t cell_bytes(enum dtype dtype)

@@ -43,6 +43,10 @@ struct product {
     /* Memory that will be needed next; an even number of lines is fetched with each chunk. */
     const char *prefetch;
     int prefetch_lines;
+
+    /* The cells are contiguous and no other tile reads them, so the kernel may simply fetch what
+     * lies ahead of it instead. */
+    bool streams;
 };
 
 struct normalization {

@@ -4,6 +4,11 @@
 
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/kernels/vector.h"
+#include "base/memory.h"
+
+enum {
+    STREAM_PAGES = 4
+};
 
 /* The instruction sequences that the formats come down to. */
 enum arithmetic {
@@ -81,11 +86,11 @@ INLINE void multiply_turn(vector sums[][2 * CELL_VECTORS], struct shape shape, c
     inputs += shape.arithmetic == FMA_BF16 ? turn ^ 1 : turn;
     UNROLL
     for (int row = 0; row < shape.rows; row++) {
-        vector input = vector_splat(inputs[row * (pairs ? CELL / 2 : CELL)]);
+        const float *input = inputs + row * (pairs ? CELL / 2 : CELL);
         UNROLL
         for (int v = 0; v < vectors; v++)
-            sums[row][v] = pairs ? vector_fma_pairs(weights[v], input, sums[row][v])
-                                 : vector_fma(weights[v], input, sums[row][v]);
+            sums[row][v] = pairs ? vector_fma_pairs(weights[v], vector_splat(*input), sums[row][v])
+                                 : vector_fma_row(weights[v], input, sums[row][v], row);
     }
 
     /* Stops the compiler from keeping a pair loaded for the next turn: no register is free. */
@@ -108,14 +113,40 @@ INLINE void store_sums(const struct product *p, vector sums[][2 * CELL_VECTORS],
     }
 }
 
+INLINE void prefetch_to_l2(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* Fetches `size` bytes of the window after the one that `position` is in. Its pages are read side
+ * by side, since a core gets a tenth more from memory with several pages open at once. */
+INLINE void prefetch_stream(const char *position, size_t size)
+{
+    const uintptr_t window = STREAM_PAGES * PAGE;
+    uintptr_t ahead = (uintptr_t)position + window + PAGE / 2;
+    ahead = ahead / window * window + ahead % window / STREAM_PAGES;
+    UNROLL
+    for (size_t i = 0; i < size / STREAM_PAGES; i += LINE) {
+        UNROLL
+        for (int page = 0; page < STREAM_PAGES; page++)
+            prefetch_to_l2(ahead + page * PAGE + i);
+    }
+}
+
 INLINE void multiply_pass(const struct product *product, struct shape shape)
 {
     const struct product p = *product;
     const int turns = shape.arithmetic == PAIR_PRODUCTS ? CELL / 2 : CELL;
-    const int lines = p.prefetch_lines * shape.cells / 2;
+    const size_t cell_size = cell_bytes(shape.arithmetic == FMA_F32 ? DTYPE_F32 : DTYPE_F16);
+    const bool streams = p.streams && shape.cells == 2;
+    const int lines = streams ? 0 : p.prefetch_lines * shape.cells / 2;
     const char *first_column = product->columns[shape.first_cell];
     const float *inputs = p.tile;
     uintptr_t ahead = (uintptr_t)p.prefetch + (size_t)shape.first_cell * lines * p.chunks * LINE;
+
+    /* A wide tile leaves the processor too little room to look ahead by itself. */
+    const bool warms_l1 = LANES == 16 && shape.rows > 4 &&
+                          (shape.arithmetic == FMA_F16 || shape.arithmetic == FMA_BF16);
 
     vector sums[TILE_ROWS][2 * CELL_VECTORS];
     UNROLL
@@ -125,14 +156,23 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
             sums[row][v] = (vector){0};
     }
 
+    size_t offset = p.chunk_offsets ? p.chunk_offsets[0] : 0;
     for (int chunk = 0; chunk < p.chunks; chunk++, inputs += shape.rows * turns) {
-        size_t offset = p.chunk_offsets ? p.chunk_offsets[chunk] : chunk * p.chunk_stride;
         const char *cells[2] = {first_column + offset, p.columns[1] + offset};
+        offset = p.chunk_offsets ? p.chunk_offsets[MIN_OF(chunk + 1, p.chunks - 1)]
+                                 : offset + p.chunk_stride;
+        const char *next_cells[2] = {first_column + offset, p.columns[1] + offset};
+
+        if (streams)
+            prefetch_stream(cells[0], 2 * cell_size);
         for (int i = 0; i < lines; i++, ahead += LINE)
-            __builtin_prefetch((const void *)ahead, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
+            prefetch_to_l2(ahead);
         UNROLL
-        for (int turn = 0; turn < turns; turn++)
+        for (int turn = 0; turn < turns; turn++) {
+            if (warms_l1)
+                __builtin_prefetch(next_cells[turn % 2] + turn / 2 * LINE);
             multiply_turn(sums, shape, inputs, cells, turn);
+        }
     }
     store_sums(product, sums, shape);
 }

@@ -152,6 +152,22 @@ INLINE vector vector_fma_pairs(vector a, vector b, vector sum)
 #endif
 }
 
+/* a * *b + c, for one of a tile's rows. AVX-512 can broadcast within the multiplication, which
+ * saves an instruction and costs a load for each vector. Doing so in every other row balances the
+ * two: on Skylake that is a tenth faster when another thread shares the core. */
+INLINE vector vector_fma_row(vector a, const float *b, vector c, int row)
+{
+#if LANES == 16 && !defined(EMULATED)
+    if (row % 2 == 0)
+        __asm__("vfmadd231ps %2, %1, %0" : "+v"(c) : "v"(a), "v"(vector_splat(*b)));
+    else
+        __asm__("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(c) : "v"(a), "m"(*b));
+    return c;
+#else
+    return vector_fma(a, vector_splat(*b), c);
+#endif
+}
+
 /* 2^x to within 2e-7. Gives exactly 0 from -126.5 down, saturates at 2^127, and keeps NaN. */
 INLINE vector vector_exp2(vector x)
 {
