@@ -18,9 +18,9 @@ static inline void pacing_record(struct pacing *pacing, const struct batch *batc
 }
 
 /* The tokens that take a quarter of a second; or, with a model so large that a decode step comes
- * near that, twice as long as such a step. */
+ * near that, half as long again as such a step. */
 static inline int pacing_tokens(const struct pacing *pacing)
 {
-    double seconds = MAX_OF(0.25, 2 * pacing->decode_seconds);
+    double seconds = MAX_OF(0.25, 1.5 * pacing->decode_seconds);
     return pacing->token_seconds > 0 ? (int)MIN_OF(seconds / pacing->token_seconds, 1e9) : 0;
 }

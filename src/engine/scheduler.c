@@ -5,7 +5,7 @@
 
 enum {
     /* Fewer prompt tokens than this cost a step nearly as much, as the weights must be read. */
-    MIN_PACED_PREFILL = 32
+    MIN_PACED_PREFILL = 16
 };
 
 struct batch batch_create(const struct step_limits *limits)

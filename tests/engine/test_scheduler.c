@@ -363,7 +363,7 @@ TEST(prompts_are_paced_only_beside_a_stream)
 
     add(scheduler, 2, 150);
     assert_int_equal(step_size(scheduler, 50), 50);
-    assert_int_equal(step_size(scheduler, 0), 1 + 32);
+    assert_int_equal(step_size(scheduler, 0), 1 + 16);
     scheduler_free(scheduler);
 }
 

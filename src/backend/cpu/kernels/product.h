@@ -7,7 +7,8 @@
 #include "base/memory.h"
 
 enum {
-    STREAM_PAGES = 4
+    STREAM_PAGES = 4,
+    BURSTS = 4, /* of prefetches in a chunk; one long burst would hold up the loads behind it */
 };
 
 /* The instruction sequences that the formats come down to. */
@@ -165,10 +166,12 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
 
         if (streams)
             prefetch_stream(cells[0], 2 * cell_size);
-        for (int i = 0; i < lines; i++, ahead += LINE)
-            prefetch_to_l2(ahead);
         UNROLL
         for (int turn = 0; turn < turns; turn++) {
+            if (turn % (turns / BURSTS) == 0) {
+                for (int i = turn / (turns / BURSTS); i < lines; i += BURSTS, ahead += LINE)
+                    prefetch_to_l2(ahead);
+            }
             if (warms_l1)
                 __builtin_prefetch(next_cells[turn % 2] + turn / 2 * LINE);
             multiply_turn(sums, shape, inputs, cells, turn);
