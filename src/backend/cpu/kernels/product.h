@@ -146,8 +146,8 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
     uintptr_t ahead = (uintptr_t)p.prefetch + (size_t)shape.first_cell * lines * p.chunks * LINE;
 
     /* A wide tile leaves the processor too little room to look ahead by itself. */
-    const bool warms_l1 = LANES == 16 && shape.rows > 4 &&
-                          (shape.arithmetic == FMA_F16 || shape.arithmetic == FMA_BF16);
+    const bool warms_l1 =
+        shape.rows > 4 && (shape.arithmetic == FMA_F16 || shape.arithmetic == FMA_BF16);
 
     vector sums[TILE_ROWS][2 * CELL_VECTORS];
     UNROLL
@@ -172,7 +172,7 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
                 for (int i = turn / (turns / BURSTS); i < lines; i += BURSTS, ahead += LINE)
                     prefetch_to_l2(ahead);
             }
-            if (warms_l1)
+            if (warms_l1 && turn % 2 < shape.cells)
                 __builtin_prefetch(next_cells[turn % 2] + turn / 2 * LINE);
             multiply_turn(sums, shape, inputs, cells, turn);
         }
