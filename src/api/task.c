@@ -62,7 +62,9 @@ static bool settle_length(struct task *task, const struct api *api, const struct
     const long long room = context - (long long)task->prompt.count;
 
     if (task->prompt.count == 0)
-        return field_fail(error, ERROR_INVALID, prompt_field(fields), "must not be empty");
+        return field_fail(error, ERROR_INVALID, prompt_field(fields), "%s",
+                          task->is_chat ? "gives an empty prompt with this model's chat template"
+                                        : "must not be empty");
     if (asked == 0 && !task->echo)
         return field_fail(error, ERROR_INVALID, field, "must be at least 1, not 0");
     if (room < (asked != 0))

@@ -1,6 +1,8 @@
 /* Chooses the context length, the size of a step, and each cache group's number of blocks. */
 #include "engine/sizing.h"
 
+#include <assert.h>
+
 #include "base/log.h"
 #include "engine/paging.h"
 
@@ -77,7 +79,9 @@ static bool size_cache(const struct backend *backend, const struct engine_option
     /* Every group gets as many blocks more, since short sequences take as many from each. */
     size_t left = bytes - fit_one_sequence(backend, limits, length);
     struct step_limits one_token = *limits;
-    size_t spare = left / fit_one_sequence(backend, &one_token, 1);
+    size_t block_of_each = fit_one_sequence(backend, &one_token, 1);
+    assert(block_of_each > 0);
+    size_t spare = left / block_of_each;
     for (int group = 0; group < limits->cache_groups; group++)
         limits->blocks[group] += (int)MIN_OF(spare, MAX_SPARE_BLOCKS);
     return true;

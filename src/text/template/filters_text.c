@@ -31,7 +31,9 @@ BUILTIN(change_case)
 
 static bool parts_words(struct str text, size_t at)
 {
-    return memchr("-({[<", text.data[at], 5) || jinja_is_space(jinja_character_at(text, at));
+    static const char marks[] = {'-', '(', '{', '[', '<'};
+    return memchr(marks, text.data[at], sizeof marks) ||
+           jinja_is_space(jinja_character_at(text, at));
 }
 
 /* Not str.title: an apostrophe or a digit does not start a word here. */

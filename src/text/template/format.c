@@ -17,7 +17,7 @@ static struct str read_until(struct formatter *formatter, const char *stops)
 {
     struct str text = formatter->rest;
     size_t size = 0;
-    while (size < text.size && !memchr(stops, text.data[size], strlen(stops)))
+    while (size < text.size && (text.data[size] == '\0' || !strchr(stops, text.data[size])))
         size++;
     jinja_spend(formatter->run, size);
     formatter->rest = str_slice(text, size, text.size);

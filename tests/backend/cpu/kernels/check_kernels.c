@@ -211,7 +211,7 @@ static void check_softmax(struct trial *trial, int count, float scale)
     float sum = trial->kernels->exponentiate(out, x, count, largest, 0.5f);
     double wanted_sum = 0;
     for (int i = 0; i < count; i++) {
-        double wanted = exp2((x[i] - largest) * 0.5f);
+        double wanted = exp2((x[i] - largest) * 0.5);
         expect(trial, "exponentiate", out[i], wanted, i == masked ? 0 : 4e-7 * wanted + 1e-37);
         wanted_sum += wanted;
     }
@@ -230,8 +230,8 @@ static void check_merge(struct trial *trial, int width)
     trial->kernels->merge(total, a, width, 1);
     trial->kernels->merge(total, b, width, 1);
 
-    double a_weight = exp2(a[width + PARTIAL_MAXIMUM]);
-    double b_weight = exp2(b[width + PARTIAL_MAXIMUM]);
+    double a_weight = exp2((double)a[width + PARTIAL_MAXIMUM]);
+    double b_weight = exp2((double)b[width + PARTIAL_MAXIMUM]);
     for (int i = 0; i < width; i++)
         expect(trial, "merge", total[i] / total[width + PARTIAL_SUM],
                (a[i] * a_weight + b[i] * b_weight) / (2 * a_weight + 3 * b_weight), 2e-6);
