@@ -5,6 +5,8 @@ import pty
 import select
 import shutil
 import subprocess
+import termios
+import time
 
 import pytest
 
@@ -57,6 +59,12 @@ def test_on_a_terminal_a_failed_turn_can_be_tried_again(build, brief_model):
         while text not in seen or not seen.endswith(b"> "):
             assert select.select([ours], [], [], 60)[0], seen
             seen += os.read(ours, 4096)
+
+        # The editor prints its prompt just before it takes the keyboard over.
+        deadline = time.monotonic() + 60
+        while termios.tcgetattr(theirs)[3] & termios.ICANON:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
 
     try:
         await_prompt_after(b"Ctrl-D leaves")
