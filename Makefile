@@ -14,7 +14,9 @@ PYTEST_FLAGS =
 
 BUILD_PACKAGES = ca-certificates cmake gcc libc6-dev ninja-build pkg-config libcurl4-openssl-dev \
     libedit-dev libevent-dev libhwloc-dev libjansson-dev libpcre2-dev libssl-dev libutf8proc-dev
-TEST_PACKAGES = libcmocka-dev python3-venv
+# transformers needs Python 3.11, which Ubuntu 22.04 has only under its own name.
+PYTHON = $(if $(shell grep -s jammy /etc/os-release),python3.11,python3)
+TEST_PACKAGES = libcmocka-dev $(PYTHON)-venv
 LINT_PACKAGES = clang-format clang-tidy
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
@@ -42,7 +44,7 @@ serve: packages all
 test-tools:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
 	@test -e $(VENV)/.ready || { echo "Installing the Python references into $(VENV)" && \
-	    python3 -m venv $(VENV) && $(VENV)/bin/pip install -q -r tests/requirements.txt && \
+	    $(PYTHON) -m venv $(VENV) && $(VENV)/bin/pip install -q -r tests/requirements.txt && \
 	    touch $(VENV)/.ready; }
 
 test-build: test-tools

@@ -5,7 +5,9 @@ the usual initialization, attention is so flat that a wrong RoPE, window or scal
 """
 
 import json
+from contextlib import contextmanager
 
+import safetensors.torch
 import tokenizers
 import torch
 import transformers
@@ -66,6 +68,14 @@ def save_chat_model(folder, **settings):
         chat_template=CHAT_TEMPLATE,
     ).save_pretrained(folder)
     return save(folder, "llama", **settings)
+
+
+@contextmanager
+def edit_weights(folder):
+    path = folder / "model.safetensors"
+    weights = safetensors.torch.load(path.read_bytes())
+    yield weights
+    safetensors.torch.save_file(weights, path)
 
 
 def edit_json(path, **changes):

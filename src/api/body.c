@@ -1,6 +1,8 @@
 /* Bounds a body's JSON, and parses it. */
 #include "api/body.h"
 
+#include <math.h>
+
 /* Counts before anything is allocated. Whether the syntax is right is left to the parser. */
 static bool check_counts(struct str body, struct error *error)
 {
@@ -27,6 +29,22 @@ static bool check_counts(struct str body, struct error *error)
     return true;
 }
 
+/* Jansson does not say where it was, so the body is read again with every number as a real. */
+static void blame_large_number(struct str body, struct error *error)
+{
+    json_t *json = json_loadb(body.data, body.size, JSON_ALLOW_NUL | JSON_DECODE_INT_AS_REAL, NULL);
+    const char *field;
+    json_t *value;
+    json_object_foreach (json, field, value) {
+        if (fabs(json_number_value(value)) >= 0x1p63) {
+            error_set(error, ERROR_INVALID, "`%.60s` does not fit in a signed 64-bit integer",
+                      field);
+            error_name_field(error, field);
+        }
+    }
+    json_decref(json);
+}
+
 json_t *body_parse(struct str body, struct error *error)
 {
     const struct str byte_order_mark = STR("\xEF\xBB\xBF");
@@ -40,6 +58,8 @@ json_t *body_parse(struct str body, struct error *error)
     if (json_is_object(json))
         return json;
 
+    if (!json && json_error_code(&why) == json_error_numeric_overflow)
+        blame_large_number(body, error);
     if (json)
         error_set(error, ERROR_MALFORMED, "The body must be a JSON object.");
     else

@@ -20,7 +20,13 @@ static const struct setting {
 
 static const struct setting unsupported_settings[] = {
     {"repetition_penalty", .neutral = 1},
-    {"min_p", .neutral = 0},
+    {"presence_penalty"},
+    {"frequency_penalty"},
+    {"min_p"},
+    {"no_repeat_ngram_size"},
+    {"suppress_tokens"},
+    {"bad_words_ids"},
+    {"stop_strings"},
 };
 
 static bool read_setting(const json_t *config, const struct setting *setting, double *number,
@@ -43,9 +49,10 @@ static void warn_of_unsupported(const json_t *config, const char *path)
     for (size_t i = 0; i < COUNT_OF(unsupported_settings); i++) {
         const struct setting *setting = &unsupported_settings[i];
         const json_t *value = json_object_get(config, setting->name);
-        if (json_is_number(value) && json_number_value(value) != setting->neutral)
-            log_warning("%s sets %s to %g, which is not supported: answers are sampled without it",
-                        path, setting->name, json_number_value(value));
+        if (json_is_number(value) ? json_number_value(value) != setting->neutral
+                                  : json_array_size(value) + json_string_length(value) > 0)
+            log_warning("%s sets %s, which is not supported: answers are sampled without it", path,
+                        setting->name);
     }
 }
 

@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "api/stop.h"
+#include "base/log.h"
 
 struct generation {
     struct engine *engine;
@@ -85,6 +86,9 @@ static void record(struct generation *generation, const struct engine_event *eve
         add_token(generation, event);
     else
         news->finish = event->finish;
+    if (event->finish == FINISH_ERROR)
+        log_error("a request ended because the model's numbers are not finite: its weights hold "
+                  "NaN, or it overflows and needs --dtype float32");
     news->cached_tokens = event->cached_tokens;
     generation->finished = news->finish != FINISH_NONE;
 

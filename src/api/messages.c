@@ -64,6 +64,8 @@ static bool add_message(json_t *conversation, const json_t *message, bool takes_
         return error_fail(error, ERROR_MALFORMED, "expected an object whose role is a string");
     if (json_array_size(json_object_get(message, "tool_calls")) > 0)
         return error_fail(error, ERROR_UNSUPPORTED, "tool_calls is not supported");
+    if (json_object_size(json_object_get(message, "function_call")) > 0)
+        return error_fail(error, ERROR_UNSUPPORTED, "function_call is not supported");
 
     json_t *parts = json_array();
     if (!read_parts(json_object_get(message, "content"), parts, error)) {

@@ -42,6 +42,14 @@ bool prompt_read_ids(const json_t *list, const char *field, int limit, int_array
 static bool encode_text(const struct api *api, const struct fields *fields, struct str text,
                         int_array *ids, struct error *error)
 {
+    const int context = engine_max_model_len(api->engine);
+    if (fields->endpoint != ENDPOINT_TOKENIZE &&
+        text.size > context * tokenizer_longest_token(api->tokenizer))
+        return field_fail(error, ERROR_INVALID, prompt_field(fields),
+                          "is too long. This model's maximum context length is %d tokens, which "
+                          "cannot hold the prompt's %zu bytes.",
+                          context, text.size);
+
     const struct encode_options options = {.add_special_tokens = fields->add_special_tokens};
     if (tokenizer_encode(api->tokenizer, text, options, ids, error))
         return true;

@@ -9,10 +9,8 @@
 #include "api/emit.h"
 
 static const char *const finish_names[] = {
-    [FINISH_NONE] = NULL,
-    [FINISH_STOP] = "stop",
-    [FINISH_LENGTH] = "length",
-    [FINISH_ABORT] = "abort",
+    [FINISH_NONE] = NULL,     [FINISH_STOP] = "stop",   [FINISH_LENGTH] = "length",
+    [FINISH_ABORT] = "abort", [FINISH_ERROR] = "error",
 };
 
 static void write_id(const struct task *task, struct buffer *out)

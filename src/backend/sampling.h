@@ -24,7 +24,8 @@ struct token_logprob {
 struct scored_token {
     int32_t token;
     float logprob;
-    int32_t rank; /* 1 for the most likely token */
+    int32_t rank;   /* 1 for the most likely token */
+    int32_t broken; /* the logits were not finite, so the rest means nothing */
     int32_t top_count;
     struct token_logprob top[MAX_TOP_LOGPROBS]; /* most likely first */
 };

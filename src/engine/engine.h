@@ -43,6 +43,7 @@ enum finish_reason {
     FINISH_STOP,   /* a stop token was drawn, or the listener asked to stop */
     FINISH_LENGTH, /* max_tokens were drawn */
     FINISH_ABORT,
+    FINISH_ERROR, /* the model's numbers became infinite or NaN */
 };
 
 enum engine_event_kind {

@@ -266,7 +266,8 @@ void scheduler_complete(struct scheduler *scheduler, const struct batch *batch)
         enum finish_reason reason =
             sequence_accept(sequence, batch->step, &step_chunks(batch->step)[i], batch->results);
         scheduler->totals.generation_tokens += sequence->known - known;
-        paging_commit(&scheduler->paging, &sequence->pages, sequence->computed);
+        if (reason != FINISH_ERROR)
+            paging_commit(&scheduler->paging, &sequence->pages, sequence->computed);
         if (reason != FINISH_NONE)
             finish(scheduler, sequence, reason);
     }

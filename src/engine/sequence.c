@@ -122,6 +122,8 @@ enum finish_reason sequence_accept(struct sequence *sequence, const struct step 
     int end = chunk->first_output + chunk->output_count;
     for (int i = chunk->first_output; i < end && finish == FINISH_NONE; i++) {
         const struct step_output *output = &step_outputs(step)[i];
+        if (results[i].broken)
+            return FINISH_ERROR;
         if (output->target != TOKEN_TO_DRAW) {
             sequence->scored++;
             if (!report(sequence, (struct engine_event){EVENT_PROMPT_TOKEN, &results[i]}))

@@ -59,7 +59,7 @@ static void describe(scope root, struct config *json)
 
     /* The original files lack the prefix, and store each layer's causal mask. */
     scope s = scope_has(root, "wte.weight") ? root : scope_in(root, "transformer");
-    s.transposed = true;
+    s.transposed = s.biased = true;
     ignore_tensors(root, ".attn.bias");
     ignore_tensors(root, ".attn.masked_bias");
 
@@ -71,4 +71,4 @@ static void describe(scope root, struct config *json)
     output_logits(root, "lm_head", x, c.tied_embeddings);
 }
 
-const struct model_family gpt2_family = {"GPT2LMHeadModel", describe};
+const struct model_family gpt2_family = {"GPT2LMHeadModel", "gpt2", describe};

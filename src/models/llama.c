@@ -31,7 +31,7 @@ int llama_read_window(struct config *json)
 
 static int window_of_layer(struct config *json, const struct llama *c, int layer)
 {
-    if (c->window == 0 || !config_has(json, "layer_types"))
+    if (!config_has(json, "layer_types"))
         return layer >= c->first_window_layer ? c->window : 0;
 
     const char *type = config_text_at(json, "layer_types", layer);
@@ -44,6 +44,7 @@ static int window_of_layer(struct config *json, const struct llama *c, int layer
 
 static value self_attention(scope s, const struct llama *c, value x, int window)
 {
+    s = scope_biased(s, c->qkv_bias);
     value q = linear(s, "q_proj", x, axis_heads(c->heads, c->head_dim));
     value k = linear(s, "k_proj", x, axis_heads(c->kv_heads, c->head_dim));
     value v = linear(s, "v_proj", x, axis_heads(c->kv_heads, c->head_dim));
@@ -54,11 +55,12 @@ static value self_attention(scope s, const struct llama *c, value x, int window)
     q = rotary(s, q, &c->rope);
     k = rotary(s, k, &c->rope);
     value mixed = attend(s, q, k, v, (struct attention){.window = window});
-    return linear(s, "o_proj", mixed, axis_hidden(c->hidden));
+    return linear(scope_biased(s, c->output_bias), "o_proj", mixed, axis_hidden(c->hidden));
 }
 
 static value feed_forward(scope s, const struct llama *c, value x)
 {
+    s = scope_biased(s, c->mlp_bias);
     value gate = linear(s, "gate_proj", x, axis_inner(c->intermediate));
     value up = linear(s, "up_proj", x, axis_inner(c->intermediate));
     return linear(s, "down_proj", silu_gate(s, gate, up), axis_hidden(c->hidden));
@@ -76,8 +78,12 @@ void llama_describe(scope root, struct config *json, const struct llama *c)
 {
     ignore_tensors(root, ".rotary_emb.inv_freq");
 
-    value x =
-        embed_tokens(root, "model.embed_tokens", axis_vocab(c->vocab), axis_hidden(c->hidden));
+    /* A tied matrix may be stored under either of its names. */
+    bool only_head = c->tied_embeddings && scope_has(root, "lm_head.weight") &&
+                     !scope_has(root, "model.embed_tokens.weight");
+    const char *embedding = only_head ? "lm_head" : "model.embed_tokens";
+
+    value x = embed_tokens(root, embedding, axis_vocab(c->vocab), axis_hidden(c->hidden));
     for (int i = 0; i < c->layers; i++)
         x = decoder_layer(scope_layer(root, "model.layers", i), c, x, window_of_layer(json, c, i));
     x = rms_norm(root, "model.norm", x, c->eps);
@@ -87,7 +93,9 @@ void llama_describe(scope root, struct config *json, const struct llama *c)
 static void describe(scope root, struct config *json)
 {
     struct llama c = llama_read_config(json, (struct llama_defaults){.max_positions = 2048});
+    c.qkv_bias = c.output_bias = config_bool_or(json, "attention_bias", false);
+    c.mlp_bias = config_bool_or(json, "mlp_bias", false);
     llama_describe(root, json, &c);
 }
 
-const struct model_family llama_family = {"LlamaForCausalLM", describe};
+const struct model_family llama_family = {"LlamaForCausalLM", "llama", describe};

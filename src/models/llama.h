@@ -10,6 +10,8 @@ struct llama {
     bool tied_embeddings;
     struct rope rope;
 
+    bool qkv_bias, output_bias, mlp_bias;
+
     bool qk_norm;           /* queries and keys are normalized per head, before they turn */
     int window;             /* of the sliding layers; 0 if none slides */
     int first_window_layer; /* layers from here on slide, unless `layer_types` says which do */

@@ -9,4 +9,4 @@ static void describe(scope root, struct config *json)
     llama_describe(root, json, &c);
 }
 
-const struct model_family mistral_family = {"MistralForCausalLM", describe};
+const struct model_family mistral_family = {"MistralForCausalLM", "mistral", describe};

@@ -37,6 +37,12 @@ scope scope_layer(scope s, const char *name, int layer)
     return s;
 }
 
+scope scope_biased(scope s, bool biased)
+{
+    s.biased = biased;
+    return s;
+}
+
 bool scope_has(scope s, const char *tensor)
 {
     return !failed(s) && checkpoint_has(s.recorder->checkpoint, join(s, s.path, tensor));
@@ -128,7 +134,7 @@ static struct weight take_linear(scope module, value x, int outputs)
     struct weight weight = {.transposed = module.transposed, .inputs = inputs, .columns = outputs};
     weight.matrix = module.transposed ? take(module, "weight", inputs, outputs)
                                       : take(module, "weight", outputs, inputs);
-    if (scope_has(module, "bias"))
+    if (module.biased)
         weight.bias = take(module, "bias", 0, outputs);
     return weight;
 }
@@ -166,7 +172,7 @@ static value record_norm(scope module, value x, struct norm norm)
     struct axis axis = axis_of(module, x);
     norm.size = axis.kind == AXIS_HEADS ? axis.size : axis.count;
     norm.gain = take(module, "weight", 0, norm.size);
-    if (norm.centered && scope_has(module, "bias"))
+    if (norm.centered && module.biased)
         norm.bias = take(module, "bias", 0, norm.size);
     return record(module, (struct op){OP_NORM, .inputs = {x.index}, .norm = norm}, axis);
 }
@@ -256,6 +262,9 @@ bool plan_describe(struct plan *plan, const struct model_family *family,
 {
     struct recorder recorder = {plan, checkpoint, checkpoint_config(checkpoint, error)};
     plan_add_value(plan, axis_hidden(1), ROWS_TOKENS);
+    config_require(&recorder.config, "model_type", family->model_type);
+    if (!config_bool_or(&recorder.config, "is_causal", true))
+        config_refuse(&recorder.config, "is_causal: false is not supported");
     family->describe((scope){&recorder, ""}, &recorder.config);
     return error->kind == ERROR_NONE && checkpoint_check_all_used(checkpoint, error);
 }

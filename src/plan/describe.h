@@ -16,10 +16,11 @@ typedef struct {
     struct recorder *recorder;
     const char *path;
     bool transposed; /* linears here store their weights as [inputs][outputs] */
+    bool biased;     /* linears and LayerNorms here have a bias */
 } scope;
 
 struct model_family {
-    const char *architecture; /* as in config.json */
+    const char *architecture, *model_type; /* as in config.json */
     void (*describe)(scope root, struct config *json);
 };
 
@@ -29,6 +30,7 @@ bool plan_describe(struct plan *plan, const struct model_family *family,
 
 scope scope_in(scope s, const char *name);
 scope scope_layer(scope s, const char *name, int layer);
+scope scope_biased(scope s, bool biased);
 bool scope_has(scope s, const char *tensor);
 
 /* Says that tensors whose names end so are buffers that carry no learned values. */
@@ -44,7 +46,6 @@ value embed_tokens(scope s, const char *name, struct axis vocab, struct axis hid
 /* Learned positions; the table's length becomes the model's context. */
 value embed_positions(scope s, const char *name, int positions, struct axis hidden);
 
-/* Adds the module's bias if the checkpoint has one. */
 value linear(scope s, const char *name, value x, struct axis outputs);
 
 struct qkv {

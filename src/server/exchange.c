@@ -13,7 +13,11 @@
 #include "server/workers.h"
 
 enum {
-    LARGE_BODY_SIZE = 1 << 20
+    WORKERS = 4,
+
+    /* Larger bodies take turns on a worker of their own, so that they hold up no usual request, and
+     * so that only one at a time takes the memory to be parsed and tokenized. */
+    LARGE_BODY_SIZE = 256 << 10,
 };
 
 struct exchange {
@@ -40,7 +44,7 @@ struct exchange {
 struct exchanges {
     struct event_base *loop;
     const struct api *api;
-    struct workers *workers;
+    struct workers *workers, *large_body_worker;
     struct hangups *hangups;
     LIST_HEAD(, exchange) open;
     int open_count, max_open;
@@ -127,7 +131,9 @@ static void hand_to_worker(struct exchange *exchange, void (*run)(void *context)
 {
     exchange->with_worker = true;
     exchange->job = (struct job){.run = run, .context = exchange};
-    workers_submit(exchange->all->workers, &exchange->job);
+    const bool large = exchange->queued_size > LARGE_BODY_SIZE;
+    workers_submit(large ? exchange->all->large_body_worker : exchange->all->workers,
+                   &exchange->job);
 }
 
 static void on_drained(struct evhttp_connection *connection, void *context);
@@ -243,8 +249,9 @@ struct exchanges *exchanges_create(struct event_base *loop, const struct api *ap
     struct exchanges *exchanges = memory_alloc(1, sizeof *exchanges);
     *exchanges = (struct exchanges){.loop = loop, .api = api, .max_open = max_open};
     exchanges->hangups = hangups_create(loop, error);
-    exchanges->workers = workers_create(error);
-    if (!exchanges->hangups || !exchanges->workers) {
+    exchanges->workers = workers_create(WORKERS, error);
+    exchanges->large_body_worker = workers_create(1, error);
+    if (!exchanges->hangups || !exchanges->workers || !exchanges->large_body_worker) {
         exchanges_free(exchanges);
         return NULL;
     }
@@ -255,6 +262,8 @@ void exchanges_free(struct exchanges *exchanges)
 {
     if (exchanges->workers)
         workers_free(exchanges->workers);
+    if (exchanges->large_body_worker)
+        workers_free(exchanges->large_body_worker);
 
     for (struct exchange *exchange = LIST_FIRST(&exchanges->open), *next; exchange;
          exchange = next) {

@@ -6,13 +6,8 @@
 
 #include "base/memory.h"
 
-enum {
-    /* Enough that a few huge prompts do not hold up the small ones. */
-    WORKER_COUNT = 4
-};
-
 struct workers {
-    pthread_t threads[WORKER_COUNT];
+    pthread_t *threads;
     int thread_count;
 
     pthread_mutex_t lock; /* guards the rest */
@@ -41,14 +36,15 @@ static void *work(void *workers)
     return NULL;
 }
 
-struct workers *workers_create(struct error *error)
+struct workers *workers_create(int count, struct error *error)
 {
     struct workers *workers = memory_alloc(1, sizeof *workers);
+    workers->threads = memory_alloc(count, sizeof *workers->threads);
     pthread_mutex_init(&workers->lock, NULL);
     pthread_cond_init(&workers->changed, NULL);
     STAILQ_INIT(&workers->jobs);
 
-    for (; workers->thread_count < WORKER_COUNT; workers->thread_count++) {
+    for (; workers->thread_count < count; workers->thread_count++) {
         pthread_t *thread = &workers->threads[workers->thread_count];
         const int failure = pthread_create(thread, NULL, work, workers);
         if (failure) {
@@ -71,6 +67,7 @@ void workers_free(struct workers *workers)
         pthread_join(workers->threads[i], NULL);
     pthread_cond_destroy(&workers->changed);
     pthread_mutex_destroy(&workers->lock);
+    free(workers->threads);
     free(workers);
 }
 

@@ -14,7 +14,7 @@ struct job {
 
 struct workers;
 
-struct workers *workers_create(struct error *error);
+struct workers *workers_create(int count, struct error *error);
 
 /* Waits for the jobs that are running, and drops the rest. */
 void workers_free(struct workers *workers);

@@ -163,6 +163,22 @@ def test_generation_config_gives_defaults_and_stop_tokens(build, client, chat_mo
     assert (choice.finish_reason, choice.stop_reason) == ("stop", stop)
 
 
+def test_tokens_that_only_tokenizer_config_declares(build, chat_model, tokenizer, tmp_path):
+    shutil.copytree(chat_model, tmp_path, dirs_exist_ok=True)
+    tiny.edit_json(
+        tmp_path / "tokenizer_config.json",
+        added_tokens_decoder={len(tokenizer): {"content": "<added>", "special": False}},
+        eos_token="<end>",
+        pad_token={"__type": "AddedToken", "content": "<gap>"},
+        extra_special_tokens=["<extra>"],
+    )
+    text = "<extra>the<gap> fox<end><added>"
+    expected = AutoTokenizer.from_pretrained(tmp_path).encode(text)
+    assert sum(token >= len(tokenizer) for token in expected) == 4
+    with Server(build, tmp_path) as server:
+        assert server.post("/tokenize", {"prompt": text})["tokens"] == expected
+
+
 def test_tokenize_and_detokenize(server, tokenizer):
     text = "the lazy 访问\x00 dog"
     answer = server.post("/tokenize", {"prompt": text, "return_token_strs": True})

@@ -19,14 +19,14 @@ BAD_FIELDS = [
     *[(COMPLETIONS, "prompt", value) for value in (None, 5, [], [[]], [1.5], ["a", "b"], {})],
     *[(COMPLETIONS, "prompt", [value]) for value in (-1, tiny.VOCAB, 2**32 + 5)],
     (COMPLETIONS, "prompt", [5] * tiny.CONTEXT),
-    (COMPLETIONS, "prompt", "\x01" * 100_000),
+    *[(COMPLETIONS, "prompt", "#" * size) for size in (2000, 10_000_000)],
     *[(COMPLETIONS, "max_tokens", value) for value in (0, -1, 1.5, "3", tiny.CONTEXT, 2**62)],
     *[(COMPLETIONS, "temperature", value) for value in (-0.1, 2.5, "hot", True, 1e300)],
     *[(COMPLETIONS, "top_p", value) for value in (0, 1.1)],
     *[(COMPLETIONS, "logprobs", value) for value in (-2, 21, True)],
     *[(COMPLETIONS, "stop", value) for value in ("", [1], ["a"] * 33, "a" * 5000, {})],
     (COMPLETIONS, "top_k", -2),
-    (COMPLETIONS, "seed", "1"),
+    *[(COMPLETIONS, "seed", value) for value in ("1", 2**63)],
     (COMPLETIONS, "stream", "yes"),
     (COMPLETIONS, "stream_options", {"include_usage": True}),
     (COMPLETIONS, "model", 7),
@@ -34,6 +34,7 @@ BAD_FIELDS = [
     (CHAT, "messages", [{"role": "user", "content": 5}]),
     (CHAT, "messages", [{"role": "user", "content": [IMAGE]}]),
     (CHAT, "messages", [{"role": "robot", "content": "the template refuses this"}]),
+    (CHAT, "messages", [{"role": "assistant", "function_call": {"name": "f"}}]),
     (CHAT, "top_logprobs", 2),
     (CHAT, "max_completion_tokens", tiny.CONTEXT),
     ("/tokenize", "prompt", [1]),
@@ -81,6 +82,11 @@ def test_an_empty_prompt_without_a_bos(server):
 def test_an_overflow_has_the_words_that_clients_look_for(server):
     _, error = refusal(*server.request(COMPLETIONS, {"prompt": "a", "max_tokens": 5000}))
     assert f"maximum context length is {tiny.CONTEXT} tokens" in error["message"]
+
+
+def test_text_that_no_tokens_could_fit_is_refused_by_its_size(server):
+    _, error = refusal(*server.request(COMPLETIONS, {"prompt": "a" * 100_000}))
+    assert "cannot hold the prompt's 100000 bytes" in error["message"]
 
 
 def test_an_unknown_model(server):

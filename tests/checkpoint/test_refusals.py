@@ -8,7 +8,6 @@ import subprocess
 
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
 
 import tiny
 from serving import Server
@@ -79,12 +78,26 @@ def test_damaged_weights(build, folder, damage, cause):
         (NORM, torch.ones(5), "has shape [5], but config.json implies [72]"),
         (NORM, torch.ones(72, dtype=torch.int8), "has type I8"),
         ("model.layers.0.extra.weight", torch.ones(5), "has no place"),
+        ("model.layers.0.self_attn.q_proj.bias", torch.ones(72), "has no place"),
+        ("lm_head.bias", torch.ones(tiny.VOCAB), "has no place"),
     ],
 )
 def test_a_wrong_tensor(build, folder, name, tensor, cause):
-    tensors = {**load_file(folder / WEIGHTS), name: tensor}
-    save_file({k: v.clone() for k, v in tensors.items() if v is not None}, folder / WEIGHTS)
+    with tiny.edit_weights(folder) as weights:
+        weights[name] = tensor
+        if tensor is None:
+            del weights[name]
     assert f"{folder / WEIGHTS}: tensor {name} {cause}" in refusal(build, folder)
+
+
+def test_a_missing_bias(build, folder):
+    tiny.edit_json(folder / "config.json", attention_bias=True)
+    assert "q_proj.bias is missing" in refusal(build, folder)
+
+
+def test_special_tokens_that_are_to_be_split(build, folder):
+    tiny.edit_json(folder / "tokenizer_config.json", split_special_tokens=True)
+    assert "tokenizer_config.json: split_special_tokens" in refusal(build, folder)
 
 
 def test_a_missing_shard(build, tmp_path):
@@ -107,6 +120,9 @@ def test_pickled_weights(build, folder):
         ({"rope_parameters": {"rope_type": "dynamic", "factor": 2}}, "dynamic"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"hidden_act": "relu"}, "hidden_act"),
+        ({"is_causal": False}, "is_causal"),
+        ({"model_type": "granite"}, "model_type 'granite'"),
+        ({"layer_types": ["chunked_attention"] * 3}, "chunked_attention"),
         ({"hidden_size": 0}, "hidden_size"),
         ({"hidden_size": "72"}, "hidden_size"),
         ({"vocab_size": 2**40}, "vocab_size"),

@@ -119,3 +119,22 @@ def test_on_every_tier_of_this_cpu(build, model):
         with start(env={"SAMEWISE_KERNELS": tier}) as server:
             assert f"{tier} kernels" in server.log
             assert serve(server, make_requests()[8:], at_once=8) == expected[8:]
+
+
+@pytest.mark.parametrize("fault", ["nan", "too large for float16"])
+def test_a_request_whose_numbers_break_fails_alone(build, tmp_path, fault):
+    """Its blocks are reused afterwards, with what it left in them."""
+    bad_token = 9
+    with tiny.edit_weights(tiny.save(tmp_path, "llama")) as weights:
+        embedding = weights["model.embed_tokens.weight"]
+        embedding[:, 0] = 0
+        embedding[bad_token, 0] = float("nan") if fault == "nan" else 1
+        weights["model.layers.0.self_attn.v_proj.weight"][:, 0] = 1e6
+
+    good = {"prompt": [5, 6, 7], "temperature": 0, "logprobs": 1, "max_tokens": 3}
+    bad = {**good, "prompt": [bad_token] * 20 + [5]}
+    with Server(build, tmp_path, "--skip-tokenizer-init") as server:
+        before, broken, after = serve(server, [good, bad, good], at_once=1)
+    assert before == after and before[0]["finish_reason"] == "length"
+    assert (broken[0]["finish_reason"], broken[0]["logprobs"]["tokens"]) == ("error", [])
+    assert "numbers are not finite" in server.log

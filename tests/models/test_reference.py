@@ -103,6 +103,14 @@ def test_tiny_checkpoint_in_float32(build, tmp_path, case, config_version):
         assert_follows(server, model, random.Random(1).choices(range(tiny.VOCAB), k=530))
 
 
+def test_a_tied_matrix_that_is_stored_as_the_head(build, tmp_path):
+    model = load(tiny.save(tmp_path, "llama", tie_word_embeddings=True))
+    with tiny.edit_weights(tmp_path) as weights:
+        weights["lm_head.weight"] = weights.pop("model.embed_tokens.weight")
+    with Server(build, tmp_path, "--dtype", "float32", "--skip-tokenizer-init") as server:
+        assert_follows(server, model, [5, 6, 7])
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["smollm2", "gpt2"])
 def test_published_model_in_float32(build, request, name):

@@ -27,10 +27,15 @@ struct store {
 };
 
 /* Attention gives a masked slot the weight 0, and that slot may hold another sequence's old value.
- * The product is 0 only if no value in the cache is ever infinite or NaN. */
-static float finite_or_zero(float value)
+ * The product is 0 only if no value in the cache is ever infinite or NaN. So where a head does not
+ * fit the cache's type, its value becomes 0 and its key NaN, which spoils only its own sequence. */
+static inline bool fits(const float *key, const float *value, int size, enum dtype dtype)
 {
-    return fabsf(value) <= 0x1p127f ? value : 0;
+    float largest = dtype == DTYPE_F16 ? 65504 : 0x1p127f;
+    int misfits = 0;
+    for (int i = 0; i < size; i++)
+        misfits += !(fabsf(key[i]) <= largest) + !(fabsf(value[i]) <= largest);
+    return misfits == 0;
 }
 
 static inline __attribute__((always_inline)) void store_token(const struct store *store, int row,
@@ -46,10 +51,11 @@ static inline __attribute__((always_inline)) void store_token(const struct store
         size_t tile = cached_tile(&head, index / CELL);
         const float *key = row_at(store->keys, row) + kv_head * size;
         const float *value = row_at(store->values, row) + kv_head * size;
+        bool sound = fits(key, value, size, dtype);
         for (int i = 0; i < size; i++) {
             size_t cell = tile + i / CELL * cell_bytes(dtype);
-            cell_set(head.keys + cell, dtype, i % CELL, index % CELL, key[i]);
-            cell_set(head.values + cell, dtype, index % CELL, i % CELL, finite_or_zero(value[i]));
+            cell_set(head.keys + cell, dtype, i % CELL, index % CELL, sound ? key[i] : NAN);
+            cell_set(head.values + cell, dtype, index % CELL, i % CELL, sound ? value[i] : 0);
         }
     }
 }

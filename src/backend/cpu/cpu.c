@@ -104,7 +104,12 @@ static enum dtype cache_dtype(const struct plan *plan, enum dtype requested)
 {
     if (requested != DTYPE_OTHER)
         return requested;
-    return plan->head.matrix->dtype == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_F16;
+
+    /* The first linear makes keys and values; the head and the embedding may have another type. */
+    const struct op *op = plan->ops.items;
+    while (op->kind != OP_LINEAR)
+        op++;
+    return op->weights[0].matrix->dtype == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_F16;
 }
 
 struct backend *cpu_create(const struct plan *plan, struct backend_options options,

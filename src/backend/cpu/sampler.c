@@ -174,7 +174,8 @@ void sampler_run(struct logits logits, const struct step_output *output,
 {
     pad(logits.values, logits.count);
     int favorite = most_likely(logits);
-    *result = (struct scored_token){.token = output->target};
+    *result = (struct scored_token){.token = output->target,
+                                    .broken = !isfinite(logits.values[favorite])};
     if (output->target == TOKEN_TO_DRAW)
         result->token =
             output->sampling.temperature > 0 ? draw(logits, output, favorite) : favorite;

@@ -86,11 +86,10 @@ static json_t *tidy_message(json_t *message)
         json_object_set(tidy, "thinking", reasoning);
 
     const char *key;
-    size_t size;
     json_t *value;
-    json_object_keylen_foreach (message, key, size, value)
+    json_object_foreach (message, key, value)
         if (!json_is_null(value))
-            json_object_setn_nocheck(tidy, key, size, value);
+            json_object_set_nocheck(tidy, key, value);
 
     if (reasoning)
         json_object_set(tidy, "reasoning_content", reasoning);

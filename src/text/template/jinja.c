@@ -91,7 +91,7 @@ static struct activation *load_context(struct run *run, const struct dict *names
     struct activation *context = jinja_activate(run, NULL, names->count);
     for (size_t i = 0; i < names->count; i++) {
         struct str name = names->entries[i].key.text;
-        json_t *variable = json_object_getn(variables, name.data, name.size);
+        json_t *variable = json_object_get(variables, arena_copy(run->arena, name).data);
         const struct builtin *function = jinja_find_builtin(jinja_globals, name);
         if (variable)
             context->slots[i] = jinja_from_json(run, variable);

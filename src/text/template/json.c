@@ -17,11 +17,9 @@ static struct value from_object(struct run *run, json_t *object)
 {
     struct dict *dict = jinja_new_dict(run);
     const char *key;
-    size_t size;
     json_t *member;
-    json_object_keylen_foreach (object, key, size, member)
-        jinja_dict_set(run, dict, value_string((struct str){key, size}),
-                       jinja_from_json(run, member));
+    json_object_foreach (object, key, member)
+        jinja_dict_set(run, dict, value_string(str_from(key)), jinja_from_json(run, member));
     return value_dict(dict);
 }
 

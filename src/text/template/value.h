@@ -70,11 +70,13 @@ struct iterator {
     bool in_loop; /* a loop is reading it, or left it by `break`: we do not track how far it got */
 };
 
+struct entry {
+    struct value key, value;
+};
+
 /* Keeps the order of insertion. Starts as `{0}`. */
 struct dict {
-    struct entry {
-        struct value key, value;
-    } * entries;
+    struct entry *entries;
     size_t count;
     uint32_t *buckets; /* 1 + an entry's index, or 0; small dicts have none */
     size_t bucket_count;

@@ -89,9 +89,6 @@ bool added_tokens_load(struct added_tokens *added, const json_t *root,
                        struct error *error)
 {
     const struct component file = {root, error};
-    if (!component_has(file, "added_tokens"))
-        return true;
-
     const json_t *entries = component_array(file, "added_tokens");
     struct loader loader = {added, model, normalizer, .next_id = model->entries.count};
     for (size_t i = 0; i < json_array_size(entries); i++) {

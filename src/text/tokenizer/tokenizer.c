@@ -2,6 +2,7 @@
 #include "text/tokenizer/tokenizer.h"
 
 #include "base/file.h"
+#include "text/tokenizer/declared_tokens.h"
 #include "text/tokenizer/pipeline.h"
 #include "text/tokenizer/unicode.h"
 
@@ -62,7 +63,8 @@ static bool load_stages(struct tokenizer *tokenizer, struct document *document, 
            check_ids(tokenizer, &tokenizer->post_processor.after, error);
 }
 
-static bool load_file(struct tokenizer *tokenizer, const char *path, struct error *error)
+static bool load_file(struct tokenizer *tokenizer, const char *path, json_t *more_tokens,
+                      struct error *error)
 {
     struct buffer text = {0};
     if (!file_read_text(path, &text, error)) {
@@ -73,6 +75,9 @@ static bool load_file(struct tokenizer *tokenizer, const char *path, struct erro
     struct document document = {0};
     bool ok = document_parse(&document, buffer_str(&text), error);
     buffer_free(&text);
+    if (ok && !component_has((struct component){document.root, error}, "added_tokens"))
+        json_object_set_new(document.root, "added_tokens", json_array());
+    json_array_extend(json_object_get(document.root, "added_tokens"), more_tokens);
     ok = ok && load_stages(tokenizer, &document, error);
     document_free(&document);
     if (!ok)
@@ -85,10 +90,12 @@ struct tokenizer *tokenizer_load(const char *folder, struct error *error)
     struct buffer path = {0};
     buffer_format(&path, "%s/tokenizer.json", folder);
     struct tokenizer *tokenizer = memory_alloc(1, sizeof *tokenizer);
-    if (!load_file(tokenizer, path.data, error)) {
+    json_t *more_tokens = declared_tokens_read(folder, error);
+    if (!more_tokens || !load_file(tokenizer, path.data, more_tokens, error)) {
         tokenizer_free(tokenizer);
         tokenizer = NULL;
     }
+    json_decref(more_tokens);
     buffer_free(&path);
     return tokenizer;
 }
@@ -111,6 +118,11 @@ void tokenizer_free(struct tokenizer *tokenizer)
 int tokenizer_size(const struct tokenizer *tokenizer)
 {
     return (int)MAX_OF(tokenizer->vocabulary.by_id.count, tokenizer->added.vocabulary.by_id.count);
+}
+
+size_t tokenizer_longest_token(const struct tokenizer *tokenizer)
+{
+    return MAX_OF(tokenizer->vocabulary.longest, tokenizer->added.vocabulary.longest);
 }
 
 int32_t tokenizer_find(const struct tokenizer *tokenizer, struct str spelling)

@@ -8,12 +8,16 @@
 
 struct tokenizer;
 
-/* Reads `folder`/tokenizer.json. A component that we lack is refused by name. */
+/* Reads `folder`/tokenizer.json, and any further tokens that tokenizer_config.json declares. A
+ * component that we lack is refused by name. */
 struct tokenizer *tokenizer_load(const char *folder, struct error *error);
 void tokenizer_free(struct tokenizer *tokenizer);
 
 /* One more than the largest id. A model's vocabulary may be padded beyond it. */
 int tokenizer_size(const struct tokenizer *tokenizer);
+
+/* The bytes of the longest spelling, which bound the text that one token stands for. */
+size_t tokenizer_longest_token(const struct tokenizer *tokenizer);
 
 /* The id of a token as the vocabulary spells it, or -1. */
 int32_t tokenizer_find(const struct tokenizer *tokenizer, struct str spelling);

@@ -49,6 +49,7 @@ void vocabulary_add(struct vocabulary *vocabulary, struct str spelling, int32_t 
         *slot = vocabulary->entries.count;
     }
     vocabulary->entries.items[*slot - 1].id = id;
+    vocabulary->longest = MAX_OF(vocabulary->longest, spelling.size);
 
     while (vocabulary->by_id.count <= (size_t)id)
         array_push(&vocabulary->by_id, 0);

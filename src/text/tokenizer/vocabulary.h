@@ -15,6 +15,7 @@ struct vocabulary {
     ARRAY(uint32_t) by_id; /* one more than an index in `entries`; 0 for none */
     uint32_t *by_hash;     /* the same, with open addressing */
     size_t slot_count;     /* of `by_hash`: a power of two */
+    size_t longest;        /* spelling, in bytes */
 };
 
 /* A spelling that is there already takes the new id. */
