@@ -26,8 +26,8 @@ endif()
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
-foreach(package jansson libutf8proc libpcre2-8 libcrypto libcurl libevent libevent_pthreads libedit
-        hwloc)
+foreach(package jansson libutf8proc libpcre2-8 libcrypto libssl libcurl libevent libevent_openssl
+        libevent_pthreads libedit hwloc yaml-0.1)
     pkg_check_modules(${package} REQUIRED QUIET IMPORTED_TARGET ${package})
 endforeach()
 if(SAMEWISE_TESTS)
@@ -49,8 +49,9 @@ add_module(backend plan)
 add_module(backend/cpu backend kernels)
 add_module(engine models backend_cpu PkgConfig::libcrypto)
 add_module(api engine text_tokenizer text_template checkpoint_hub)
-add_module(server api PkgConfig::libevent PkgConfig::libevent_pthreads)
-add_module(cli server PkgConfig::libedit)
+add_module(server api PkgConfig::libevent PkgConfig::libevent_pthreads PkgConfig::libevent_openssl
+           PkgConfig::libssl)
+add_module(cli server PkgConfig::libedit PkgConfig::yaml-0.1)
 
 add_executable(samewise src/cli/main.c)
 target_link_libraries(samewise cli)

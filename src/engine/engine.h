@@ -2,7 +2,7 @@
  * batching whatever requests are there. Any thread may call these functions. */
 #pragma once
 
-#include <stddef.h>
+#include <jansson.h>
 
 #include "backend/sampling.h"
 #include "base/error.h"
@@ -14,6 +14,7 @@ struct engine_options {
     const char *folder;      /* holds config.json and the weights */
     const char *dtype;       /* auto, float32 (or float), bfloat16, float16 (or half) */
     const char *load_format; /* auto, safetensors, or dummy for seeded random weights */
+    json_t *hf_overrides;    /* an object that patches config.json */
     int max_model_len;       /* prompt plus output; the model's, or what fits */
     int max_num_seqs;
     int max_num_batched_tokens;
