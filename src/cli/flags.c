@@ -1,227 +1,203 @@
-/* Parses a command line against tables of flags. */
+/* Reads a command line as mentions of flags, and stores those of --config and then its own. */
 #include "cli/flags.h"
 
 #include <ctype.h>
-#include <limits.h>
-#include <math.h>
-#include <stdlib.h>
 
-#include "base/str.h"
+#include "cli/flags_parts.h"
 
-struct arguments {
+const struct flag general_flags[] = {
+    {"model", FLAG_FIELD(struct general, model), .value_name = "MODEL",
+     .help = "Another way to give MODEL"},
+    {"config", FLAG_FIELD(struct general, config), .value_name = "FILE",
+     .help = "Read flags from a YAML file, such as `port: 8080`; the command line overrides it"},
+    {0},
+};
+
+struct parser {
+    const struct command_line *command;
     char **next, **end;
+    known_flags known;
+    mentions typed, from_file;
+    struct general general;
 };
 
-/* A flag as it was found on the command line. */
-struct mention {
-    const struct flag *flag;
-    void *field;
-    bool negated;
-    const char *attached; /* what follows its "=", or NULL */
-};
-
-/* "-1", "-" and "- a phrase" are values. */
+/* "-1", "-.5", "-" and "- a phrase" are values. */
 static bool is_flag(const char *argument)
 {
-    if (argument[0] != '-' || argument[1] == '\0' || isdigit((unsigned char)argument[1]))
+    if (argument[0] != '-' || argument[1] == '\0' || argument[1] == '.' ||
+        isdigit((unsigned char)argument[1]))
         return false;
     return !memchr(argument, ' ', strcspn(argument, "="));
 }
 
-static bool same_name(struct str typed, const char *name)
+static const char *take_value(struct parser *parser)
 {
-    if (typed.size != strlen(name))
-        return false;
-    for (size_t i = 0; i < typed.size; i++) {
-        if ((typed.data[i] == '_' ? '-' : typed.data[i]) != name[i])
-            return false;
+    return parser->next < parser->end && !is_flag(*parser->next) ? *parser->next++ : NULL;
+}
+
+/* `attached` is what followed the flag's "=", or NULL. */
+static bool take_values(struct parser *parser, const char *attached, struct mention *mention,
+                        struct error *error)
+{
+    const struct flag *flag = mention->known->flag;
+    if (flag->kind == FLAG_BOOL)
+        return !attached ||
+               error_fail(error, ERROR_MALFORMED, "--%s takes no value; --no-%s turns it off",
+                          flag->name, flag->name);
+
+    struct flag_list *values = &mention->values;
+    const bool takes_more = flag->kind == FLAG_LIST && !attached;
+    for (const char *text = attached ? attached : take_value(parser); text;
+         text = takes_more ? take_value(parser) : NULL) {
+        if (values->count == FLAG_LIST_CAPACITY)
+            return error_fail(error, ERROR_TOO_LARGE, "--%s takes at most %d values", flag->name,
+                              FLAG_LIST_CAPACITY);
+        values->items[values->count++] = text;
     }
-    return true;
+    return values->count > 0 ||
+           error_fail(error, ERROR_MALFORMED, "--%s needs a value", flag->name);
 }
 
-/* `typed` has its dashes, and no value. */
-static bool names_flag(struct str typed, const struct flag *flag, bool *negated)
+/* The mention of the general flag that is stored in `field`, on the command line, or NULL. */
+static const struct mention *find_general(const struct parser *parser, const void *field)
 {
-    if (!str_starts_with(typed, STR("--")))
-        return flag->alias && same_name(str_slice(typed, 1, typed.size), flag->alias);
-    if (same_name(str_slice(typed, 2, typed.size), flag->name))
-        return true;
-    *negated = flag->kind == FLAG_BOOL && typed.size > 5 &&
-               same_name(str_slice(typed, 2, 5), "no-") &&
-               same_name(str_slice(typed, 5, typed.size), flag->name);
-    return *negated;
-}
-
-static bool find_flag(const struct command_line *command, const char *argument,
-                      struct mention *mention, struct error *error)
-{
-    static const struct flag model_flag = {"model", .kind = FLAG_TEXT};
-    const struct str typed = {argument, strcspn(argument, "=")};
-    mention->attached = argument[typed.size] ? argument + typed.size + 1 : NULL;
-
-    for (const struct flag_group *group = command->groups; group && group->title; group++) {
-        for (const struct flag *flag = group->flags; flag->name; flag++) {
-            if (names_flag(typed, flag, &mention->negated)) {
-                mention->flag = flag;
-                mention->field = (char *)group->values + flag->offset;
-                return true;
-            }
-        }
+    for (size_t i = 0; i < parser->typed.count; i++) {
+        if (parser->typed.items[i].known->field == field)
+            return &parser->typed.items[i];
     }
-    if (!command->model || !names_flag(typed, &model_flag, &mention->negated))
-        return error_fail(error, ERROR_MALFORMED, "unknown flag %.*s", STR_ARGS(typed));
-    mention->flag = &model_flag;
-    mention->field = command->model;
-    return true;
+    return NULL;
 }
 
-/* A decimal number with an optional size suffix, which must come to a whole number. */
-static bool read_whole(const char *text, double *number)
-{
-    static const char suffixes[] = "kmgt";
-    char *end;
-    *number = strtod(text, &end);
-    if (end == text || end != text + strspn(text, "+-.0123456789"))
-        return false;
-
-    if (*end != '\0') {
-        const char *suffix = strchr(suffixes, tolower((unsigned char)*end));
-        if (!suffix || end[1] != '\0')
-            return false;
-        for (const char *step = suffixes; step <= suffix; step++)
-            *number *= isupper((unsigned char)*end) ? 1024 : 1000;
-        *number = round(*number);
-    }
-    return *number == floor(*number);
-}
-
-static bool read_real(const char *text, double *number)
-{
-    char *end;
-    *number = strtod(text, &end);
-    return end != text && *end == '\0' && !isnan(*number);
-}
-
-static bool store_number(const struct mention *mention, const char *text, struct error *error)
-{
-    const struct flag *flag = mention->flag;
-    if (flag->allows_auto && (strcmp(text, "auto") == 0 || strcmp(text, "-1") == 0)) {
-        *(int *)mention->field = 0;
-        return true;
-    }
-
-    double number;
-    const bool real = flag->kind == FLAG_REAL;
-    if (!(real ? read_real(text, &number) : read_whole(text, &number)))
-        return error_fail(error, ERROR_MALFORMED, "--%s takes %s%s, not '%s'", flag->name,
-                          real ? "a number" : "a whole number such as 512, 8k or 4G",
-                          flag->allows_auto ? ", or auto" : "", text);
-
-    const double widest = real ? INFINITY : flag->kind == FLAG_INT ? INT_MAX : 0x1p53;
-    const double max = flag->max != 0 ? flag->max : widest;
-    if (number < flag->min || number > max)
-        return error_fail(error, ERROR_INVALID, "--%s must be at %s %.16g, not %s", flag->name,
-                          number > max ? "most" : "least", number > max ? max : flag->min, text);
-
-    if (real)
-        *(double *)mention->field = number;
-    else if (flag->kind == FLAG_INT)
-        *(int *)mention->field = (int)number;
-    else
-        *(size_t *)mention->field = (size_t)number;
-    return true;
-}
-
-static bool is_choice(const char *choices, const char *text)
-{
-    for (;;) {
-        const struct str choice = {choices, strcspn(choices, "|")};
-        if (str_equal(choice, str_from(text)))
-            return true;
-        if (choices[choice.size] == '\0')
-            return false;
-        choices += choice.size + 1;
-    }
-}
-
-static const char *take_value(struct arguments *rest)
-{
-    return rest->next < rest->end && !is_flag(*rest->next) ? *rest->next++ : NULL;
-}
-
-static bool store_list(const struct mention *mention, const char *first, struct arguments *rest,
+/* An argument that belongs to no flag stands for --model. */
+static bool read_model(struct parser *parser, const char *argument, struct mention *mention,
                        struct error *error)
 {
-    struct flag_list *list = mention->field;
-    list->count = 0;
-    for (const char *text = first; text; text = mention->attached ? NULL : take_value(rest)) {
-        if (list->count == FLAG_LIST_CAPACITY)
-            return error_fail(error, ERROR_TOO_LARGE, "--%s takes at most %d values",
-                              mention->flag->name, FLAG_LIST_CAPACITY);
-        list->items[list->count++] = text;
-    }
-    return true;
-}
-
-static bool store(const struct mention *mention, struct arguments *rest, struct error *error)
-{
-    const struct flag *flag = mention->flag;
-    if (flag->kind == FLAG_BOOL) {
-        if (mention->attached)
-            return error_fail(error, ERROR_MALFORMED, "--%s takes no value; --no-%s turns it off",
-                              flag->name, flag->name);
-        *(bool *)mention->field = mention->negated == flag->inverted;
-        return true;
-    }
-
-    const char *text = mention->attached ? mention->attached : take_value(rest);
-    if (!text)
-        return error_fail(error, ERROR_MALFORMED, "--%s needs a value", flag->name);
-    if (flag->kind == FLAG_LIST)
-        return store_list(mention, text, rest, error);
-    if (flag->kind != FLAG_TEXT)
-        return store_number(mention, text, error);
-
-    if (flag->choices && !is_choice(flag->choices, text))
-        return error_fail(error, ERROR_INVALID, "--%s must be one of %s, not '%s'", flag->name,
-                          flag->choices, text);
-    *(const char **)mention->field = text;
-    return true;
-}
-
-bool flags_parse(const struct command_line *command, int argc, char **argv, struct error *error)
-{
-    struct arguments rest = {argv, argv + argc};
-    while (rest.next < rest.end) {
-        const char *argument = *rest.next++;
-        if (is_flag(argument)) {
-            struct mention mention = {0};
-            if (!find_flag(command, argument, &mention, error) || !store(&mention, &rest, error))
-                return false;
-        } else if (command->model && !*command->model) {
-            *command->model = argument;
-        } else {
-            return error_fail(error, ERROR_MALFORMED, "unexpected argument '%s'", argument);
-        }
-    }
-
-    if (command->model && !*command->model)
+    if (str_starts_with(str_from(argument), STR("--")))
         return error_fail(error, ERROR_MALFORMED,
-                          "MODEL is missing: give a folder or a Hugging Face id before the flags");
+                          "%.*s and its value must be two arguments, or be joined by =",
+                          (int)strcspn(argument, " "), argument);
+    if (!parser->command->model || find_general(parser, &parser->general.model))
+        return error_fail(error, ERROR_MALFORMED, "unexpected argument '%s'", argument);
+
+    mention->values = (struct flag_list){{argument}, 1};
+    return flags_look_up(&parser->known, STR("--model"), mention, error);
+}
+
+/* What cannot be placed after a secret may be more of it: a second key, or the rest of one. */
+static bool hide_if_secret(const struct parser *parser, struct error *error)
+{
+    const struct flag *last = parser->typed.count ? array_last(&parser->typed).known->flag : NULL;
+    if (last && last->secret) {
+        *error = (struct error){0};
+        error_set(error, ERROR_MALFORMED,
+                  "the argument after the value of --%s is no known flag (it is not shown, in case "
+                  "it is secret)",
+                  last->name);
+    }
+    return false;
+}
+
+static bool read_argument(struct parser *parser, struct error *error)
+{
+    const char *argument = *parser->next++;
+    struct mention mention = {0};
+    if (is_flag(argument)) {
+        const struct str typed = {argument, strcspn(argument, "=")};
+        const char *attached = argument[typed.size] ? argument + typed.size + 1 : NULL;
+        if (!flags_look_up(&parser->known, typed, &mention, error))
+            return str_starts_with(typed, STR("--")) ? false : hide_if_secret(parser, error);
+        if (!take_values(parser, attached, &mention, error))
+            return false;
+    } else if (!read_model(parser, argument, &mention, error)) {
+        return hide_if_secret(parser, error);
+    }
+
+    if (mention.known->field == &parser->general.config &&
+        find_general(parser, mention.known->field))
+        return error_fail(error, ERROR_MALFORMED, "--config may be given only once");
+    array_push(&parser->typed, mention);
     return true;
+}
+
+static bool store_all(const mentions *given, struct flag_storage *storage, struct error *error)
+{
+    for (size_t i = 0; i < given->count; i++) {
+        if (flags_store(&given->items[i], storage, error))
+            continue;
+        if (given->items[i].place)
+            error_prefix(error, "%s", given->items[i].place);
+        return false;
+    }
+    return true;
+}
+
+static bool parse(struct parser *parser, struct flag_storage *storage, struct error *error)
+{
+    while (parser->next < parser->end) {
+        if (!read_argument(parser, error))
+            return false;
+    }
+    const struct mention *config = find_general(parser, &parser->general.config);
+    if (config && !flags_read_config(config->values.items[0], &parser->known, &parser->from_file,
+                                     &storage->arena, error))
+        return false;
+
+    if (!store_all(&parser->from_file, storage, error) ||
+        !store_all(&parser->typed, storage, error))
+        return false;
+    for (size_t i = 0; i < parser->known.count; i++)
+        flags_finish_dotted(&parser->known.items[i]);
+
+    if (!parser->command->model)
+        return true;
+    *parser->command->model = parser->general.model;
+    return parser->general.model ||
+           error_fail(error, ERROR_MALFORMED,
+                      "MODEL is missing: give a folder or a Hugging Face id before the flags");
+}
+
+bool flags_parse(const struct command_line *command, int argc, char **argv,
+                 struct flag_storage *storage, struct error *error)
+{
+    struct parser parser = {command, argv, argv + argc};
+    if (command->model)
+        flags_add_group(&parser.known, &(struct flag_group){"", general_flags, &parser.general});
+    for (const struct flag_group *group = command->groups; group && group->title; group++)
+        flags_add_group(&parser.known, group);
+
+    const bool ok = parse(&parser, storage, error);
+    array_free(&parser.known);
+    array_free(&parser.typed);
+    array_free(&parser.from_file);
+    return ok;
+}
+
+void flags_free_storage(struct flag_storage *storage)
+{
+    arena_free(&storage->arena);
+    json_decref(storage->objects);
+    *storage = (struct flag_storage){0};
+}
+
+/* vLLM also takes --help=WORD. */
+static bool asks_for_help(const char *argument)
+{
+    return strcmp(argument, "-h") == 0 ||
+           str_equal((struct str){argument, strcspn(argument, "=")}, STR("--help"));
 }
 
 void flags_parse_or_exit(const struct command_line *command, int argc, char **argv)
 {
     for (int i = 0; i < argc; i++) {
-        if (strcmp(argv[i], "--help") == 0 || strcmp(argv[i], "-h") == 0) {
+        if (asks_for_help(argv[i])) {
             flags_print_help(command, stdout);
             exit(EXIT_SUCCESS);
         }
     }
 
+    static struct flag_storage storage;
     struct error error = {0};
-    if (!flags_parse(command, argc, argv, &error)) {
+    if (!flags_parse(command, argc, argv, &storage, &error)) {
         fprintf(stderr, "samewise %s: %s (see --help)\n", command->name, error.message);
         exit(EXIT_USAGE);
     }

@@ -1,6 +1,6 @@
 /* Prints a command's --help from its tables of flags. */
 #include "base/str.h"
-#include "cli/flags.h"
+#include "cli/flags_parts.h"
 
 enum {
     HELP_COLUMN = 34,
@@ -11,7 +11,7 @@ static void describe_syntax(const struct flag *flag, bool on_by_default, struct 
 {
     static const char *const value_names[] = {
         [FLAG_INT] = "N",     [FLAG_SIZE] = "SIZE", [FLAG_REAL] = "X",
-        [FLAG_TEXT] = "TEXT", [FLAG_LIST] = "TEXT",
+        [FLAG_TEXT] = "TEXT", [FLAG_LIST] = "TEXT", [FLAG_JSON] = "JSON",
     };
     if (flag->alias)
         buffer_format(text, "-%s, ", flag->alias);
@@ -19,6 +19,13 @@ static void describe_syntax(const struct flag *flag, bool on_by_default, struct 
     if (flag->kind != FLAG_BOOL)
         buffer_format(text, " %s%s", flag->value_name ? flag->value_name : value_names[flag->kind],
                       flag->kind == FLAG_LIST ? "..." : "");
+}
+
+static void describe_choices(const char *choices, struct buffer *text)
+{
+    buffer_append(text, STR(": "));
+    for (; *choices; choices++)
+        buffer_append(text, *choices == '|' ? STR(", ") : (struct str){choices, 1});
 }
 
 static void describe_default(const struct flag *flag, const void *field, struct buffer *text)
@@ -31,7 +38,7 @@ static void describe_default(const struct flag *flag, const void *field, struct 
         buffer_format(text, " (default: %zu)", *(const size_t *)field);
     else if (flag->kind == FLAG_REAL && *(const double *)field != 0)
         buffer_format(text, " (default: %g)", *(const double *)field);
-    else if (flag->kind == FLAG_TEXT && *(const char *const *)field)
+    else if (flag->kind == FLAG_TEXT && !flag->secret && *(const char *const *)field)
         buffer_format(text, " (default: %s)", *(const char *const *)field);
 }
 
@@ -61,7 +68,7 @@ static void print_flag(FILE *out, const struct flag *flag, const void *field)
     struct buffer help = {0};
     buffer_format(&help, "%s", flag->help ? flag->help : "");
     if (flag->choices)
-        buffer_format(&help, ": %s", flag->choices);
+        describe_choices(flag->choices, &help);
     if (on_by_default)
         buffer_append(&help, STR(" (default: on)"));
     else
@@ -72,16 +79,26 @@ static void print_flag(FILE *out, const struct flag *flag, const void *field)
     buffer_free(&help);
 }
 
+static void print_group(FILE *out, const struct flag_group *group)
+{
+    fprintf(out, "\n%s:\n", group->title);
+    for (const struct flag *flag = group->flags; flag->name; flag++)
+        print_flag(out, flag, (const char *)group->values + flag->offset);
+}
+
 void flags_print_help(const struct command_line *command, FILE *out)
 {
     fprintf(out, "Usage: samewise %s%s [flags]\n\n%s\n", command->name,
             command->model ? " MODEL" : "", command->summary);
-    if (command->model)
+    if (command->model) {
         fputs("MODEL is a folder or a Hugging Face id.\n", out);
-
-    for (const struct flag_group *group = command->groups; group && group->title; group++) {
-        fprintf(out, "\n%s:\n", group->title);
-        for (const struct flag *flag = group->flags; flag->name; flag++)
-            print_flag(out, flag, (const char *)group->values + flag->offset);
+        print_group(out, &(struct flag_group){"General", general_flags, &(struct general){0}});
     }
+    for (const struct flag_group *group = command->groups; group && group->title; group++)
+        print_group(out, group);
+
+    fputs("\nA flag may be cut short while it is unambiguous, and --no-FLAG turns a switch off.\n",
+          out);
+    if (command->model)
+        fputs("1k is 1000 and 1K is 1024. JSON also comes by keys: --FLAG.KEY.KEY VALUE.\n", out);
 }

@@ -1,0 +1,57 @@
+/* What the parts of the flag parser share. */
+#pragma once
+
+#include "base/array.h"
+#include "cli/flags.h"
+
+/* The flags of every command that has a MODEL. */
+struct general {
+    const char *model, *config;
+};
+
+extern const struct flag general_flags[];
+
+/* A flag that the command takes. */
+struct known_flag {
+    const struct flag *flag;
+    void *field;
+    json_t *dotted; /* what its dotted keys add up to so far, or NULL */
+};
+
+typedef ARRAY(struct known_flag) known_flags;
+
+/* A flag as it was given, on the command line or in the file. */
+struct mention {
+    struct known_flag *known;
+    bool negated;
+    struct str keys;         /* ".a.b" after the name of a JSON flag, or empty */
+    struct flag_list values; /* none for a switch, and one for anything else but a list */
+    const char *place;       /* the file, line and key; NULL on the command line */
+};
+
+/* flags_names.c */
+
+/* Adds the flags whose names are not yet taken. */
+void flags_add_group(known_flags *known, const struct flag_group *group);
+
+/* Sets the mention's flag, negation and keys from `typed`, which has its dashes and no value. */
+bool flags_look_up(const known_flags *known, struct str typed, struct mention *mention,
+                   struct error *error);
+
+/* flags_values.c */
+
+/* Whether `text` is among `choices`, which read "auto|dummy". */
+bool flags_is_choice(const char *choices, const char *text);
+
+bool flags_store(const struct mention *mention, struct flag_storage *storage, struct error *error);
+
+/* After the last store, puts the object of the flag's dotted keys, if any, in its field. */
+void flags_finish_dotted(const struct known_flag *known);
+
+/* flags_config.c */
+
+typedef ARRAY(struct mention) mentions;
+
+/* Appends the flags that the YAML file gives. */
+bool flags_read_config(const char *path, const known_flags *known, mentions *found,
+                       struct arena *arena, struct error *error);
