@@ -30,7 +30,8 @@ def chat_model(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(build, chat_model):
-    with Server(build, chat_model, "--served-model-name", "tiny", "alias") as running:
+    flags = ["--enable-prompt-tokens-details", "--served-model-name", "tiny", "alias"]
+    with Server(build, chat_model, *flags) as running:
         yield running
 
 

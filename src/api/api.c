@@ -7,6 +7,7 @@
 
 #include "api/emit.h"
 #include "api/errors.h"
+#include "api/template_option.h"
 #include "checkpoint/hub/hub.h"
 
 /* The tokenizer and the template load on a thread of their own, while the weights do. */
@@ -16,28 +17,66 @@ struct text_loader {
     struct error error;
 };
 
+static struct chat_template *load_template(const char *folder, const struct api_settings *settings,
+                                           struct error *error)
+{
+    struct chat_template *template = chat_template_load(folder, error);
+    if (!template)
+        return NULL;
+    chat_template_limit_steps(template, settings->limits.max_template_steps);
+    if (!settings->chat_template)
+        return template;
+
+    struct chat_template *given = template_option_load(settings->chat_template, template, error);
+    chat_template_free(template);
+    return given;
+}
+
 static void *load_text(void *argument)
 {
     struct text_loader *loader = argument;
     struct api *api = loader->api;
     api->tokenizer = tokenizer_load(loader->folder, &loader->error);
     if (api->tokenizer)
-        api->template = chat_template_load(loader->folder, &loader->error);
+        api->template = load_template(loader->folder, &api->settings, &loader->error);
     return NULL;
 }
 
-static bool load_parts(struct api *api, const struct api_options *options, const char *folder,
-                       struct error *error)
+struct folders {
+    struct buffer model, tokenizer;
+};
+
+static bool find_folders(struct folders *folders, const struct api_options *options,
+                         struct error *error)
+{
+    const char *format = options->engine.load_format;
+    struct hub_request wanted = {
+        .model = options->model,
+        .skip_weights = format && strcmp(format, "dummy") == 0,
+    };
+    if (!hub_resolve(wanted, &folders->model, error))
+        return false;
+    if (options->skip_tokenizer || (!options->tokenizer && !options->tokenizer_revision)) {
+        buffer_append(&folders->tokenizer, buffer_str(&folders->model));
+        return true;
+    }
+
+    wanted.model = options->tokenizer ? options->tokenizer : options->model;
+    return hub_resolve(wanted, &folders->tokenizer, error);
+}
+
+static bool load_parts(struct api *api, const struct api_options *options,
+                       const struct folders *folders, struct error *error)
 {
     struct engine_options engine = options->engine;
-    engine.folder = folder;
+    engine.folder = folders->model.data;
     if (options->skip_tokenizer) {
         api->engine = engine_create(&engine, error);
         return api->engine != NULL;
     }
 
     pthread_t thread;
-    struct text_loader loader = {.api = api, .folder = folder};
+    struct text_loader loader = {.api = api, .folder = folders->tokenizer.data};
     const int failure = pthread_create(&thread, NULL, load_text, &loader);
     if (failure)
         return error_fail(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
@@ -49,10 +88,13 @@ static bool load_parts(struct api *api, const struct api_options *options, const
     return api->engine && api->template;
 }
 
-static bool load_defaults(struct api *api, const char *folder, struct error *error)
+static bool load_defaults(struct api *api, const struct api_options *options, const char *folder,
+                          struct error *error)
 {
     struct defaults_source source = {
         .folder = folder,
+        .settings = &api->settings,
+        .hf_overrides = options->engine.hf_overrides,
         .vocab_size = engine_vocab_size(api->engine),
         .tokenizer_eos = -1,
     };
@@ -70,22 +112,21 @@ struct api *api_create(const struct api_options *options, struct error *error)
     api->model = options->model;
     api->names = options->name_count > 0 ? options->names : &api->model;
     api->name_count = MAX_OF(options->name_count, 1);
+    api->settings = options->settings;
+    api->counters = memory_alloc(1, sizeof *api->counters);
 
-    const char *format = options->engine.load_format;
-    const struct hub_request wanted = {
-        .model = options->model,
-        .skip_weights = format && strcmp(format, "dummy") == 0,
-    };
-    struct buffer folder = {0};
-    const bool ok = hub_resolve(wanted, &folder, error) &&
-                    load_parts(api, options, folder.data, error) &&
-                    load_defaults(api, folder.data, error);
-    buffer_free(&folder);
+    struct folders folders = {0};
+    const bool ok = find_folders(&folders, options, error) &&
+                    load_parts(api, options, &folders, error) &&
+                    load_defaults(api, options, folders.model.data, error);
+    buffer_free(&folders.model);
+    buffer_free(&folders.tokenizer);
     if (!ok) {
         api_free(api);
         return NULL;
     }
 
+    api->statistics = statistics_create(engine_max_model_len(api->engine));
     engine_log_sizes(api->engine);
 
     /* Parsing tokenizer.json leaves tens of megabytes of freed heap behind. */
@@ -101,6 +142,9 @@ void api_free(struct api *api)
         chat_template_free(api->template);
     if (api->tokenizer)
         tokenizer_free(api->tokenizer);
+    if (api->statistics)
+        statistics_free(api->statistics);
+    free(api->counters);
     defaults_free(&api->defaults);
     free(api);
 }

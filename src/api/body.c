@@ -3,10 +3,17 @@
 
 #include <math.h>
 
+#include "base/memory.h"
+
+enum {
+    VALUES_PER_CONTAINER = 16
+};
+
 /* Counts before anything is allocated. Whether the syntax is right is left to the parser. */
-static bool check_counts(struct str body, struct error *error)
+static bool check_counts(struct str body, const struct api_limits *limits, struct error *error)
 {
     size_t values = 0, containers = 0;
+    int64_t depth = 0, deepest = 0;
     bool in_string = false;
     for (size_t i = 0; i < body.size; i++) {
         const char byte = body.data[i];
@@ -17,15 +24,25 @@ static bool check_counts(struct str body, struct error *error)
         } else {
             values += byte == ',' || byte == ':';
             containers += byte == '{' || byte == '[';
+            depth += (byte == '{' || byte == '[') - (byte == '}' || byte == ']');
+            deepest = MAX_OF(deepest, depth);
         }
     }
 
-    if (containers > MAX_JSON_CONTAINERS)
-        return error_fail(error, ERROR_TOO_LARGE, "The body may hold at most %d objects and lists.",
-                          MAX_JSON_CONTAINERS);
-    if (values > MAX_JSON_VALUES)
-        return error_fail(error, ERROR_TOO_LARGE, "The body may hold at most %d keys and values.",
-                          MAX_JSON_VALUES);
+    const size_t most = limits->max_json_values;
+    if (deepest > limits->max_json_depth)
+        return error_fail(error, ERROR_MALFORMED,
+                          "The body's JSON may be nested at most %d deep (--max-json-depth).",
+                          limits->max_json_depth);
+    if (containers > DIVIDE_UP(most, VALUES_PER_CONTAINER))
+        return error_fail(error, ERROR_TOO_LARGE,
+                          "The body may hold at most %zu objects and lists, a sixteenth of "
+                          "--max-json-values.",
+                          DIVIDE_UP(most, VALUES_PER_CONTAINER));
+    if (values > most)
+        return error_fail(error, ERROR_TOO_LARGE,
+                          "The body may hold at most %zu keys and values (--max-json-values).",
+                          most);
     return true;
 }
 
@@ -45,12 +62,12 @@ static void blame_large_number(struct str body, struct error *error)
     json_decref(json);
 }
 
-json_t *body_parse(struct str body, struct error *error)
+json_t *body_parse(struct str body, const struct api_limits *limits, struct error *error)
 {
     const struct str byte_order_mark = STR("\xEF\xBB\xBF");
     if (str_starts_with(body, byte_order_mark))
         body = str_slice(body, byte_order_mark.size, body.size);
-    if (!check_counts(body, error))
+    if (!check_counts(body, limits, error))
         return NULL;
 
     json_error_t why;

@@ -1,6 +1,8 @@
 /* Takes a request through the api layer: fields, task, generation, response. */
 #include "api/call.h"
 
+#include <errno.h>
+
 #include "api/body.h"
 #include "api/response.h"
 #include "api/tokenize.h"
@@ -12,7 +14,6 @@ enum {
 struct call {
     struct buffer answer; /* of an endpoint that needs no engine */
 
-    struct task task;
     struct generation *generation;
     struct progress progress;
     struct response response;
@@ -37,33 +38,58 @@ enum endpoint call_find_endpoint(const char *path)
     return ENDPOINT_NONE;
 }
 
-static bool begin(struct call *call, const struct api *api, const struct fields *fields,
-                  struct waker waker, struct error *error)
+static bool read_priority(const char *text, int64_t *priority, struct error *error)
 {
-    if (fields->endpoint == ENDPOINT_TOKENIZE)
-        return tokenize_answer(api, fields, &call->answer, error);
-    if (fields->endpoint == ENDPOINT_DETOKENIZE)
-        return tokenize_answer_inverse(api, fields, &call->answer, error);
+    char *end;
+    errno = 0;
+    *priority = strtoll(text, &end, 10);
+    return (end != text && *end == '\0' && errno == 0) ||
+           error_fail(error, ERROR_MALFORMED, "X-Vllm-Priority must be a 64-bit integer.");
+}
 
-    if (!task_prepare(&call->task, api, fields, error))
+static bool generate(struct call *call, const struct api *api, const struct call_request *request,
+                     struct fields *fields, struct error *error)
+{
+    if (request->priority && !read_priority(request->priority, &fields->priority, error))
         return false;
-    response_init(&call->response, api, &call->task);
-    call->generation = generation_start(api, &call->task, waker, error);
+    struct task task;
+    if (!task_prepare(&task, api, fields, error)) {
+        task_free(&task);
+        return false;
+    }
+    if (request->arrived > 0)
+        task.arrived = request->arrived;
+
+    call->generation = generation_start(api, &task, request->waker, error);
+    if (call->generation)
+        response_init(&call->response, api, generation_task(call->generation),
+                      request->id ? str_from(request->id) : fields_text(fields->request_id));
     return call->generation != NULL;
 }
 
-struct call *call_start(const struct api *api, enum endpoint endpoint, struct str body,
-                        struct waker waker, struct error *error)
+static bool begin(struct call *call, const struct api *api, const struct call_request *request,
+                  const json_t *body, struct error *error)
 {
-    json_t *json = body_parse(body, error);
-    if (!json)
+    struct fields fields;
+    if (!fields_read(&fields, api, request->endpoint, body, error))
+        return false;
+    if (request->endpoint == ENDPOINT_TOKENIZE)
+        return tokenize_answer(api, &fields, &call->answer, error);
+    if (request->endpoint == ENDPOINT_DETOKENIZE)
+        return tokenize_answer_inverse(api, &fields, &call->answer, error);
+    return generate(call, api, request, &fields, error);
+}
+
+struct call *call_start(const struct api *api, const struct call_request *request,
+                        struct error *error)
+{
+    json_t *body = body_parse(request->body, &api->settings.limits, error);
+    if (!body)
         return NULL;
 
-    struct fields fields;
     struct call *call = memory_alloc(1, sizeof *call);
-    const bool ok =
-        fields_read(&fields, api, endpoint, json, error) && begin(call, api, &fields, waker, error);
-    json_decref(json);
+    const bool ok = begin(call, api, request, body, error);
+    json_decref(body);
     if (!ok) {
         call_free(call);
         return NULL;
@@ -73,33 +99,35 @@ struct call *call_start(const struct api *api, enum endpoint endpoint, struct st
 
 bool call_streams(const struct call *call)
 {
-    return call->task.stream;
+    return call->generation && generation_task(call->generation)->stream;
 }
 
 enum call_state call_state(const struct call *call)
 {
-    if (!call->generation)
-        return CALL_READY;
-    size_t entries;
-    if (!generation_peek(call->generation, &entries))
+    size_t entries = 0;
+    if (call->generation && !generation_peek(call->generation, &entries))
         return CALL_WAITING;
-
-    const struct task *task = &call->task;
-    if (!call->response.started && (task->echo || task->return_token_ids))
-        entries += task->prompt.count;
     return entries > SLOW_READ ? CALL_READY_SLOW : CALL_READY;
 }
 
-bool call_read(struct call *call, struct buffer *out)
+bool call_read(struct call *call, struct buffer *out, struct error *error)
 {
     if (!call->generation) {
         buffer_append(out, buffer_str(&call->answer));
         return true;
     }
-    if (!generation_take(call->generation, &call->progress))
+
+    /* All the choices of a body become ready at once, so it is never read in part. */
+    while (generation_take(call->generation, &call->progress))
+        response_write(&call->response, &call->progress, out);
+    if (!generation_ended(call->generation, error))
         return false;
-    response_write(&call->response, &call->progress, out);
-    return call->progress.finish != FINISH_NONE;
+
+    if (error->kind == ERROR_NONE)
+        response_finish(&call->response, out);
+    else if (call_streams(call))
+        response_fail_stream(error, out);
+    return true;
 }
 
 void call_free(struct call *call)
@@ -108,7 +136,6 @@ void call_free(struct call *call)
         generation_free(call->generation);
     response_free(&call->response);
     progress_free(&call->progress);
-    task_free(&call->task);
     buffer_free(&call->answer);
     free(call);
 }

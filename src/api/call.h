@@ -9,10 +9,20 @@ enum endpoint call_find_endpoint(const char *path);
 
 struct call;
 
-/* Parses, renders and tokenizes, in time linear in the body, and starts the work. Every fault of
- * the request shows here; reading cannot fail. The waker may be called before this returns. */
-struct call *call_start(const struct api *api, enum endpoint endpoint, struct str body,
-                        struct waker waker, struct error *error);
+/* Nothing of it is used once call_start has returned, but for the waker. */
+struct call_request {
+    enum endpoint endpoint;
+    struct str body;
+    const char *id;       /* ends the answer's id, in place of the body's request_id; or NULL */
+    const char *priority; /* the text of a header that overrides the body's; or NULL */
+    double arrived;       /* clock_seconds, or 0 for now */
+    struct waker waker;
+};
+
+/* Parses, renders and tokenizes, in time linear in the body, and starts the work. The waker may be
+ * called before this returns. */
+struct call *call_start(const struct api *api, const struct call_request *request,
+                        struct error *error);
 
 /* Whether the answer is server-sent events. Otherwise it is JSON, and comes in a single read. */
 bool call_streams(const struct call *call);
@@ -25,8 +35,9 @@ enum call_state {
 
 enum call_state call_state(const struct call *call);
 
-/* Appends what is ready of the answer, which may be nothing. True if that completes it. */
-bool call_read(struct call *call, struct buffer *out);
+/* Appends what is ready of the answer, which may be nothing. True if that completes it. If the work
+ * has failed, `error` gets the cause; a stream then ends with it, and other answers are empty. */
+bool call_read(struct call *call, struct buffer *out, struct error *error);
 
 /* Cancels the work if it is still going. The waker is not called after this returns. */
 void call_free(struct call *call);

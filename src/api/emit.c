@@ -2,6 +2,7 @@
 #include "api/emit.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdio.h>
 #include <utf8proc.h>
 
@@ -94,6 +95,12 @@ void emit_null(struct buffer *out, const char *key)
     buffer_append(out, STR("null"));
 }
 
+void emit_bool(struct buffer *out, const char *key, bool value)
+{
+    begin_value(out, key);
+    buffer_append(out, value ? STR("true") : STR("false"));
+}
+
 void emit_int(struct buffer *out, const char *key, int64_t number)
 {
     char digits[24];
@@ -118,4 +125,10 @@ void emit_float(struct buffer *out, const char *key, float number)
     buffer_append(out, str_from(digits));
     if (!strpbrk(digits, ".e"))
         buffer_append(out, STR(".0"));
+}
+
+void emit_number(struct buffer *out, const char *key, double number)
+{
+    begin_value(out, key);
+    buffer_format(out, number == floor(number) ? "%.0f" : "%.17g", number);
 }

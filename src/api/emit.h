@@ -21,8 +21,12 @@ void emit_key(struct buffer *out, struct str key);
 void emit_string(struct buffer *out, const char *key, const char *text);
 
 void emit_null(struct buffer *out, const char *key);
+void emit_bool(struct buffer *out, const char *key, bool value);
 void emit_int(struct buffer *out, const char *key, int64_t number);
 void emit_ints(struct buffer *out, const char *key, const int_array *numbers);
 
 /* A finite number, with enough digits to read back exactly, as a float or as a double. */
 void emit_float(struct buffer *out, const char *key, float number);
+
+/* A finite number, which is written as an integer if it is one. */
+void emit_number(struct buffer *out, const char *key, double number);

@@ -19,7 +19,14 @@ enum field_kind {
     FIELD_BOOL,
     FIELD_INTEGER,
     FIELD_REAL,
-    FIELD_JSON, /* checked by whoever uses it */
+    FIELD_JSON, /* what it holds is checked by whoever uses it */
+};
+
+/* No field is null once it has been found. */
+#define ANY_TYPE JSON_NULL
+
+enum {
+    MAX_LABEL_SIZE = 1024 /* of a request's id or salt, which each of its chunks or choices takes */
 };
 
 /* Binds a field to a member of `struct fields`, whose type decides the field's kind. */
@@ -36,31 +43,58 @@ static const struct field {
     size_t offset;
     enum field_kind kind;
     double min, max; /* of a number, ends included */
+    json_type type;  /* of a JSON value */
 } supported[] = {
-    {"model", ALL, INTO(model)},
-    {"prompt", COMPLETIONS | TOKENIZE, INTO(prompt)},
-    {"messages", RENDER, INTO(messages)},
-    {"tokens", DETOKENIZE, INTO(tokens)},
+    {"model", ALL, INTO(model), .type = JSON_STRING},
+    {"request_id", GENERATE, INTO(request_id), .type = JSON_STRING},
+    {"prompt", COMPLETIONS | TOKENIZE, INTO(prompt), .type = ANY_TYPE},
+    {"messages", RENDER, INTO(messages), .type = JSON_ARRAY},
+    {"tokens", DETOKENIZE, INTO(tokens), .type = JSON_ARRAY},
     {"add_special_tokens", GENERATE | TOKENIZE, INTO(add_special_tokens)},
     {"add_generation_prompt", RENDER, INTO(add_generation_prompt)},
+    {"continue_final_message", RENDER, INTO(continue_final_message)},
+    {"chat_template", RENDER, INTO(chat_template), .type = JSON_STRING},
+    {"chat_template_kwargs", RENDER, INTO(chat_template_kwargs), .type = JSON_OBJECT},
+    {"documents", RENDER, INTO(documents), .type = JSON_ARRAY},
+    {"reasoning_effort", RENDER, INTO(reasoning_effort), .type = JSON_STRING},
+    {"truncate_prompt_tokens", GENERATE, INTO(truncate_prompt_tokens), -1, INFINITY},
+    {"truncation_side", GENERATE, INTO(truncation_side), .type = JSON_STRING},
 
+    {"n", GENERATE, INTO(n), 1, INT32_MAX},
+    {"best_of", GENERATE, INTO(best_of), 1, INT32_MAX},
     {"temperature", GENERATE, INTO(temperature), 0, 2},
     {"top_p", GENERATE, INTO(top_p), 0, 1},
     {"top_k", GENERATE, INTO(top_k), -1, INFINITY},
+    {"min_p", GENERATE, INTO(min_p), 0, 1},
     {"seed", GENERATE, INTO(seed), -INFINITY, INFINITY},
+    {"repetition_penalty", GENERATE, INTO(repetition_penalty), 0, INFINITY},
+    {"presence_penalty", GENERATE, INTO(presence_penalty), -2, 2},
+    {"frequency_penalty", GENERATE, INTO(frequency_penalty), -2, 2},
+    {"logit_bias", GENERATE, INTO(logit_bias), .type = JSON_OBJECT},
+    {"allowed_token_ids", GENERATE, INTO(allowed_token_ids), .type = JSON_ARRAY},
+    {"bad_words", GENERATE, INTO(bad_words), .type = JSON_ARRAY},
+
     {"max_tokens", GENERATE, INTO(max_tokens), 0, INFINITY},
     {"max_completion_tokens", CHAT, INTO(max_completion_tokens), 0, INFINITY},
-    {"stop", GENERATE, INTO(stop)},
+    {"min_tokens", GENERATE, INTO(min_tokens), 0, INT32_MAX},
+    {"stop", GENERATE, INTO(stop), .type = ANY_TYPE},
+    {"stop_token_ids", GENERATE, INTO(stop_token_ids), .type = JSON_ARRAY},
     {"ignore_eos", GENERATE, INTO(ignore_eos)},
 
+    {"priority", GENERATE, INTO(priority), -INFINITY, INFINITY},
+    {"cache_salt", GENERATE, INTO(cache_salt), .type = JSON_STRING},
+
     {"stream", GENERATE, INTO(stream)},
-    {"stream_options", GENERATE, INTO(stream_options)},
+    {"stream_options", GENERATE, INTO(stream_options), .type = JSON_OBJECT},
     {"stream_options.include_usage", GENERATE, INTO(include_usage)},
-    {"echo", COMPLETIONS, INTO(echo)},
+    {"stream_options.continuous_usage_stats", GENERATE, INTO(continuous_usage)},
+    {"echo", GENERATE, INTO(echo)},
     {"skip_special_tokens", GENERATE, INTO(skip_special_tokens)},
+    {"include_stop_str_in_output", GENERATE, INTO(include_stop)},
     {"logprobs", CHAT, INTO(chat_logprobs)},
-    {"top_logprobs", CHAT, INTO(top_logprobs), 0, MAX_TOP_LOGPROBS},
-    {"logprobs", COMPLETIONS, INTO(top_logprobs), 0, MAX_TOP_LOGPROBS},
+    {"top_logprobs", CHAT, INTO(top_logprobs), -1, INFINITY},
+    {"logprobs", COMPLETIONS, INTO(top_logprobs), -1, INFINITY},
+    {"prompt_logprobs", GENERATE, INTO(prompt_logprobs), -1, INFINITY},
     {"return_token_ids", GENERATE, INTO(return_token_ids)},
     {"return_tokens_as_token_ids", GENERATE, INTO(return_tokens_as_token_ids)},
     {"return_token_strs", TOKENIZE, INTO(return_token_strs)},
@@ -71,28 +105,15 @@ static const struct unsupported_field {
     int endpoints;
     const char *neutral; /* the values besides null that change nothing, as a JSON list */
 } unsupported[] = {
-    {"n", GENERATE, "[1]"},
-    {"best_of", GENERATE, "[1]"},
     {"use_beam_search", GENERATE, "[false]"},
-    {"presence_penalty", GENERATE, "[0]"},
-    {"frequency_penalty", GENERATE, "[0]"},
-    {"repetition_penalty", GENERATE, "[1]"},
-    {"repetition_detection", GENERATE, "[]"},
-    {"min_p", GENERATE, "[0]"},
-    {"min_tokens", GENERATE, "[0]"},
-    {"logit_bias", GENERATE, "[{}]"},
-    {"logits_processors", GENERATE, "[[]]"},
-    {"allowed_token_ids", GENERATE, "[]"},
-    {"bad_words", GENERATE, "[[]]"},
-    {"stop_token_ids", GENERATE, "[[]]"},
-    {"include_stop_str_in_output", GENERATE, "[false]"},
-    {"spaces_between_special_tokens", GENERATE, "[true]"},
-    {"prompt_logprobs", GENERATE, "[]"},
-    {"truncate_prompt_tokens", GENERATE, "[]"},
-    {"stream_options.continuous_usage_stats", GENERATE, "[false]"},
-    {"cache_salt", GENERATE, "[]"},
-    {"kv_transfer_params", GENERATE, "[{}]"},
     {"suffix", COMPLETIONS, "[\"\"]"},
+    {"repetition_detection", GENERATE, "[]"},
+    {"logits_processors", GENERATE, "[[]]"},
+    {"vllm_xargs", GENERATE, "[{}]"},
+    {"logprob_token_ids", GENERATE, "[[]]"},
+    {"return_prompt_text", CHAT, "[false]"},
+    {"return_token_offsets", GENERATE, "[false]"},
+    {"kv_transfer_params", GENERATE, "[{}]"},
     {"prompt_embeds", COMPLETIONS, "[]"},
 
     {"response_format", GENERATE, "[{\"type\": \"text\"}]"},
@@ -102,16 +123,10 @@ static const struct unsupported_field {
     {"guided_choice", GENERATE, "[]"},
     {"guided_grammar", GENERATE, "[]"},
 
-    {"echo", CHAT, "[false]"},
     {"tools", RENDER, "[[]]"},
     {"tool_choice", CHAT, "[\"none\", \"auto\"]"},
     {"functions", CHAT, "[[]]"},
     {"function_call", CHAT, "[\"none\", \"auto\"]"},
-    {"documents", CHAT, "[[]]"},
-    {"chat_template", RENDER, "[]"},
-    {"chat_template_kwargs", RENDER, "[{}]"},
-    {"continue_final_message", RENDER, "[false]"},
-    {"reasoning_effort", CHAT, "[]"},
     {"include_reasoning", CHAT, "[true]"},
     {"thinking_token_budget", CHAT, "[]"},
     {"modalities", CHAT, "[[\"text\"]]"},
@@ -149,10 +164,10 @@ static bool read_number(const struct field *field, const json_t *value, void *me
 
     const double number = json_number_value(value);
     if (number < field->min)
-        return field_fail(error, ERROR_INVALID, field->name, "must be at least %g, not %.15g",
+        return field_fail(error, ERROR_INVALID, field->name, "must be at least %.15g, not %.15g",
                           field->min, number);
     if (number > field->max)
-        return field_fail(error, ERROR_INVALID, field->name, "must be at most %g, not %.15g",
+        return field_fail(error, ERROR_INVALID, field->name, "must be at most %.15g, not %.15g",
                           field->max, number);
 
     if (field->kind == FIELD_REAL)
@@ -165,6 +180,8 @@ static bool read_number(const struct field *field, const json_t *value, void *me
 static bool read_field(const struct field *field, json_t *value, struct fields *fields,
                        struct error *error)
 {
+    static const char *const type_names[] = {
+        [JSON_OBJECT] = "an object", [JSON_ARRAY] = "a list", [JSON_STRING] = "a string"};
     void *member = (char *)fields + field->offset;
     switch (field->kind) {
     case FIELD_BOOL:
@@ -173,7 +190,9 @@ static bool read_field(const struct field *field, json_t *value, struct fields *
                field_fail(error, ERROR_MALFORMED, field->name, "must be true or false");
     case FIELD_JSON:
         *(json_t **)member = value;
-        return true;
+        return field->type == ANY_TYPE || json_typeof(value) == field->type ||
+               field_fail(error, ERROR_MALFORMED, field->name, "must be %s",
+                          type_names[field->type]);
     default:
         return read_number(field, value, member, error);
     }
@@ -203,8 +222,6 @@ static bool refuse(const struct unsupported_field *field, struct error *error)
 
 static bool check_model(const struct api *api, const json_t *model, struct error *error)
 {
-    if (model && !json_is_string(model))
-        return field_fail(error, ERROR_MALFORMED, "model", "must be a string");
     if (json_string_length(model) == 0)
         return true;
     for (int i = 0; i < api->name_count; i++) {
@@ -217,39 +234,82 @@ static bool check_model(const struct api *api, const json_t *model, struct error
                       json_string_value(model), api->names[0]);
 }
 
-/* The rules that a row of the table cannot state. */
-static bool check_together(const struct fields *fields, struct error *error)
+static bool is_side(const json_t *side)
 {
-    if (fields->top_p == 0)
-        return field_fail(error, ERROR_INVALID, "top_p", "must be above 0");
-    if (fields->stream_options && !json_is_object(fields->stream_options))
-        return field_fail(error, ERROR_MALFORMED, "stream_options", "must be an object");
-    if (json_object_size(fields->stream_options) > 0 && !fields->stream)
-        return field_fail(error, ERROR_INVALID, "stream_options", "needs `stream` to be true");
-    if (fields->endpoint == ENDPOINT_CHAT && fields->top_logprobs > 0 && !fields->chat_logprobs)
-        return field_fail(error, ERROR_INVALID, "top_logprobs", "needs `logprobs` to be true");
+    return str_equal(fields_text(side), STR("left")) || str_equal(fields_text(side), STR("right"));
+}
+
+static bool is_label(const json_t *label)
+{
+    return json_string_length(label) > 0 && json_string_length(label) <= MAX_LABEL_SIZE;
+}
+
+/* The rules that a row of the table cannot state. */
+static bool check_together(const struct fields *f, struct error *error)
+{
+    const bool is_chat = f->endpoint == ENDPOINT_CHAT;
+    const bool wants_top = f->top_logprobs != FIELD_UNSET && f->top_logprobs != 0;
+    const bool wants_prompt = f->prompt_logprobs != FIELD_UNSET && f->prompt_logprobs != 0;
+    const struct {
+        bool broken;
+        const char *field, *rule;
+    } rules[] = {
+        {f->top_p == 0, "top_p", "must be above 0"},
+        {f->repetition_penalty == 0, "repetition_penalty", "must be above 0"},
+        {f->n > 1 && f->temperature == 0, "n", "must be 1 when `temperature` is 0"},
+        {f->best_of > f->n, "best_of", "is not supported, except as the value of `n`"},
+        {f->truncate_prompt_tokens == 0, "truncate_prompt_tokens", "must be -1 or at least 1"},
+        {f->truncation_side && !is_side(f->truncation_side), "truncation_side",
+         "must be left or right"},
+        {f->continue_final_message && f->add_generation_prompt, "continue_final_message",
+         "needs `add_generation_prompt` to be false"},
+        {f->cache_salt && !is_label(f->cache_salt), "cache_salt", "must have 1 to 1024 bytes"},
+        {f->request_id && !is_label(f->request_id), "request_id", "must have 1 to 1024 bytes"},
+        {json_object_size(f->stream_options) > 0 && !f->stream, "stream_options",
+         "needs `stream` to be true"},
+        {is_chat && wants_top && !f->chat_logprobs, "top_logprobs", "needs `logprobs` to be true"},
+        {wants_prompt && f->stream, "prompt_logprobs", "needs `stream` to be false"},
+    };
+    for (size_t i = 0; i < COUNT_OF(rules); i++) {
+        if (rules[i].broken)
+            return field_fail(error, ERROR_INVALID, rules[i].field, "%s", rules[i].rule);
+    }
     return true;
+}
+
+static struct fields default_fields(const struct api *api, enum endpoint endpoint,
+                                    const json_t *body)
+{
+    const struct defaults *defaults = &api->defaults;
+    const bool is_chat = endpoint == ENDPOINT_CHAT ||
+                         (endpoint == ENDPOINT_TOKENIZE && find_value(body, "messages"));
+    return (struct fields){
+        .endpoint = endpoint,
+        .add_special_tokens = !is_chat, /* a template prints its own BOS */
+        .add_generation_prompt = !json_is_true(find_value(body, "continue_final_message")),
+        .truncate_prompt_tokens = FIELD_UNSET,
+        .n = 1,
+        .temperature = defaults->temperature,
+        .top_p = defaults->top_p,
+        .top_k = (int64_t)defaults->top_k,
+        .min_p = defaults->min_p,
+        .seed = RANDOM_SEED,
+        .repetition_penalty = defaults->repetition_penalty,
+        .presence_penalty = defaults->presence_penalty,
+        .frequency_penalty = defaults->frequency_penalty,
+        .max_tokens = FIELD_UNSET,
+        .max_completion_tokens = FIELD_UNSET,
+        .skip_special_tokens = true,
+        .top_logprobs = FIELD_UNSET,
+        .prompt_logprobs = FIELD_UNSET,
+        .return_tokens_as_token_ids = api->settings.tokens_as_token_ids,
+    };
 }
 
 bool fields_read(struct fields *fields, const struct api *api, enum endpoint endpoint,
                  const json_t *body, struct error *error)
 {
-    const bool is_chat = endpoint == ENDPOINT_CHAT ||
-                         (endpoint == ENDPOINT_TOKENIZE && find_value(body, "messages"));
-    *fields = (struct fields){
-        .endpoint = endpoint,
-        .add_special_tokens = !is_chat, /* a template prints its own BOS */
-        .add_generation_prompt = true,
-        .temperature = api->defaults.temperature,
-        .top_p = api->defaults.top_p,
-        .top_k = (int64_t)api->defaults.top_k,
-        .seed = FIELD_UNSET,
-        .max_tokens = FIELD_UNSET,
-        .max_completion_tokens = FIELD_UNSET,
-        .skip_special_tokens = true,
-        .top_logprobs = FIELD_UNSET,
-    };
-
+    *fields = default_fields(api, endpoint, body);
     for (const struct field *field = supported; field < supported + COUNT_OF(supported); field++) {
         json_t *value = field->endpoints & endpoint ? find_value(body, field->name) : NULL;
         if (value && !read_field(field, value, fields, error))
@@ -261,5 +321,7 @@ bool fields_read(struct fields *fields, const struct api *api, enum endpoint end
         if (value && !is_neutral(field, value))
             return refuse(field, error);
     }
+    if (fields->max_completion_tokens != FIELD_UNSET)
+        fields->max_tokens = fields->max_completion_tokens;
     return check_model(api, fields->model, error) && check_together(fields, error);
 }

@@ -14,32 +14,47 @@ enum endpoint {
     ENDPOINT_DETOKENIZE = 1 << 3,
 };
 
+#define FIELD_UNSET INT64_MIN
+
 enum {
-    FIELD_UNSET = -1
+    RANDOM_SEED = -1,
+    COMPLETION_DEFAULT_TOKENS = 16,
 };
 
 /* A field that is absent or null has its default here. The JSON values belong to the body, and are
  * NULL if absent. */
 struct fields {
     enum endpoint endpoint;
-    json_t *model;
+    json_t *model, *request_id;
 
     json_t *prompt, *messages, *tokens;
-    bool add_special_tokens, add_generation_prompt;
+    bool add_special_tokens, add_generation_prompt, continue_final_message;
+    json_t *chat_template, *chat_template_kwargs, *documents, *reasoning_effort;
+    int64_t truncate_prompt_tokens; /* or FIELD_UNSET */
+    json_t *truncation_side;
 
-    double temperature, top_p;
-    int64_t top_k;
-    int64_t seed;                              /* or FIELD_UNSET */
-    int64_t max_tokens, max_completion_tokens; /* or FIELD_UNSET */
-    json_t *stop;
+    int64_t n, best_of;
+    double temperature, top_p, min_p;
+    int64_t top_k, seed;
+    double repetition_penalty, presence_penalty, frequency_penalty;
+    json_t *logit_bias, *allowed_token_ids, *bad_words;
+
+    /* Or FIELD_UNSET. If the second is set, the first has its value. */
+    int64_t max_tokens, max_completion_tokens;
+    int64_t min_tokens;
+    json_t *stop, *stop_token_ids;
     bool ignore_eos;
+
+    int64_t priority;
+    json_t *cache_salt;
 
     bool stream;
     json_t *stream_options;
-    bool include_usage;
-    bool echo, skip_special_tokens;
+    bool include_usage, continuous_usage;
+    bool echo, skip_special_tokens, include_stop;
     bool chat_logprobs;
-    int64_t top_logprobs; /* or FIELD_UNSET; completions call it `logprobs` */
+    int64_t top_logprobs;    /* or FIELD_UNSET; completions call it `logprobs` */
+    int64_t prompt_logprobs; /* or FIELD_UNSET */
     bool return_token_ids, return_tokens_as_token_ids, return_token_strs;
 };
 

@@ -3,108 +3,163 @@
 #include "api/generation.h"
 
 #include <pthread.h>
+#include <sys/queue.h>
 
-#include "api/stop.h"
+#include "api/errors.h"
+#include "api/transcriber.h"
+#include "base/clock.h"
 #include "base/log.h"
 
-struct generation {
-    struct engine *engine;
-    uint64_t id;
-    bool stream;
-    int logprobs;
-    int32_t primary_eos;
-
-    /* For the listener alone. */
-    struct detokenizer *detokenizer; /* NULL without a tokenizer */
-    struct stop_filter *stop_filter;
-    struct buffer piece;
-
-    pthread_mutex_t lock; /* guards the rest */
+struct choice {
+    struct transcriber transcriber;
+    struct timeline timeline;
     struct progress news;
-    bool has_news, finished;
-    struct waker waker;
-    int holders; /* the owner and the engine; the last to let go frees */
+    size_t entries; /* the size of the news */
+    bool finished, is_ready;
+    STAILQ_ENTRY(choice) in_ready;
 };
 
-void progress_free(struct progress *progress)
-{
-    buffer_free(&progress->text);
-    array_free(&progress->tokens);
-    array_free(&progress->scores);
-}
+/* The samples of one prompt, which are one request to the engine. */
+struct group {
+    struct generation *generation;
+    struct choice *choices;
+    uint64_t id; /* for the owner alone; 0 until it is submitted */
+    struct scores prompt_scores;
+    int finished, longest_output;
+};
+
+struct generation {
+    const struct api *api;
+    struct task task;
+    struct waker waker;
+
+    pthread_mutex_t lock; /* guards the rest */
+    struct group *groups;
+    struct choice *choices;
+    STAILQ_HEAD(, choice) ready; /* those whose news may be taken */
+    size_t entries;              /* in all news */
+    int unfinished;
+    bool over; /* it has failed, or the owner has left */
+    struct error failure;
+    int holders; /* the owner, and the engine for each sample; the last to let go frees */
+};
 
 static void destroy(struct generation *generation)
 {
-    if (generation->detokenizer)
-        detokenizer_free(generation->detokenizer);
-    stop_filter_free(generation->stop_filter);
-    buffer_free(&generation->piece);
-    progress_free(&generation->news);
+    for (int i = 0; i < task_choices(&generation->task); i++) {
+        transcriber_free(&generation->choices[i].transcriber);
+        progress_free(&generation->choices[i].news);
+    }
+    for (size_t i = 0; i < generation->task.prompts.count; i++)
+        scores_free(&generation->groups[i].prompt_scores);
+    free(generation->choices);
+    free(generation->groups);
+    task_free(&generation->task);
     pthread_mutex_destroy(&generation->lock);
     free(generation);
 }
 
-/* Adds a token's text to the news, and returns the stop string that it completes, if any. */
-static const struct str *add_text(struct generation *generation, const struct engine_event *event)
+static bool has_news(const struct generation *generation)
 {
-    struct buffer *piece = &generation->piece;
-    buffer_truncate(piece, 0);
-    if (event->finish != FINISH_STOP)
-        detokenizer_push(generation->detokenizer, event->token->token, piece);
-    if (event->finish != FINISH_NONE)
-        detokenizer_finish(generation->detokenizer, piece);
-
-    struct buffer *text = &generation->news.text;
-    const struct str *stop = stop_filter_push(generation->stop_filter, buffer_str(piece), text);
-    if (!stop && event->finish != FINISH_NONE)
-        stop_filter_finish(generation->stop_filter, text);
-    return stop;
+    return !STAILQ_EMPTY(&generation->ready) || generation->over || generation->unfinished == 0;
 }
 
-static void add_token(struct generation *generation, const struct engine_event *event)
+static void make_ready(struct generation *generation, struct choice *choice)
 {
-    struct progress *news = &generation->news;
-    array_push(&news->tokens, event->token->token);
-    if (generation->logprobs != NO_LOGPROBS)
-        array_push(&news->scores, *event->token);
-
-    news->stop_string = generation->detokenizer ? add_text(generation, event) : NULL;
-    news->finish = news->stop_string ? FINISH_STOP : event->finish;
-    news->has_stop_token =
-        event->finish == FINISH_STOP && event->token->token != generation->primary_eos;
+    if (!choice->is_ready)
+        STAILQ_INSERT_TAIL(&generation->ready, choice, in_ready);
+    choice->is_ready = true;
 }
 
-static void record(struct generation *generation, const struct engine_event *event)
+static void finish_choice(struct group *group, struct choice *choice, enum finish_reason finish)
 {
-    struct progress *news = &generation->news;
-    if (event->kind == EVENT_PROMPT_TOKEN) {
-        array_push(&news->scores, *event->token);
+    struct generation *generation = group->generation;
+    struct statistics *statistics = generation->api->statistics;
+    choice->finished = true;
+    generation->unfinished--;
+    statistics_add_choice(statistics, &choice->timeline, finish);
+
+    group->longest_output = MAX_OF(group->longest_output, choice->timeline.output_tokens);
+    if (++group->finished == generation->task.samples && !generation->over)
+        statistics_add_prompt(statistics, group->finished, group->longest_output);
+}
+
+static void fail(struct generation *generation, enum finish_reason finish)
+{
+    struct error *failure = &generation->failure;
+    generation->over = true;
+    if (finish == FINISH_NO_TOKEN) {
+        error_set(failure, ERROR_INVALID,
+                  "No token is left to draw: `allowed_token_ids`, `bad_words` and `min_tokens` "
+                  "together ban them all.");
         return;
     }
+    error_set(failure, ERROR_SYSTEM,
+              "The model's numbers are not finite: its weights hold NaN, or it overflows and needs "
+              "--dtype float32.");
+    log_error("a request failed. %s", failure->message);
+}
 
-    if (event->kind == EVENT_OUTPUT_TOKEN)
-        add_token(generation, event);
-    else
-        news->finish = event->finish;
-    if (event->finish == FINISH_ERROR)
-        log_error("a request ended because the model's numbers are not finite: its weights hold "
-                  "NaN, or it overflows and needs --dtype float32");
+/* For an output token or an end. */
+static void add_news(struct group *group, struct choice *choice, const struct engine_event *event)
+{
+    struct generation *generation = group->generation;
+    const struct task *task = &generation->task;
+    const int index = (int)(choice - generation->choices);
+    size_t entries = task->logprobs + 2;
+    if (choice->timeline.output_tokens == 0)
+        entries += task_prompt_entries(task, task_prompt(task, index));
+    choice->entries += entries;
+    generation->entries += entries;
+
+    struct progress *news = &choice->news;
+    news->choice = index;
+    news->prompt_scores = &group->prompt_scores;
     news->cached_tokens = event->cached_tokens;
-    generation->finished = news->finish != FINISH_NONE;
-
-    if (!generation->has_news && (generation->stream || generation->finished)) {
-        generation->has_news = true;
-        generation->waker.wake(generation->waker.context);
+    news->finish = event->finish;
+    if (event->kind == EVENT_OUTPUT_TOKEN) {
+        statistics_add_token(generation->api->statistics, &choice->timeline);
+        transcriber_add(&choice->transcriber, event, news);
     }
+    if (news->finish != FINISH_NONE)
+        finish_choice(group, choice, news->finish);
+
+    if (task->stream)
+        make_ready(generation, choice);
+    for (int i = 0; !task->stream && generation->unfinished == 0 && i < task_choices(task); i++)
+        make_ready(generation, &generation->choices[i]);
+}
+
+static void record(struct group *group, struct choice *choice, const struct engine_event *event)
+{
+    struct generation *generation = group->generation;
+    const bool had_news = has_news(generation);
+    if (event->kind == EVENT_STARTED) {
+        choice->timeline.started = clock_seconds();
+    } else if (event->kind == EVENT_PROMPT_TOKEN) {
+        scores_add(&group->prompt_scores, event->token, task_prompt_scores(&generation->task));
+    } else if (event->finish == FINISH_ERROR || event->finish == FINISH_NO_TOKEN) {
+        fail(generation, event->finish);
+        finish_choice(group, choice, FINISH_ERROR);
+    } else {
+        add_news(group, choice, event);
+    }
+    if (!had_news && has_news(generation))
+        generation->waker.wake(generation->waker.context);
 }
 
 static bool listen_to_engine(void *context, const struct engine_event *event)
 {
-    struct generation *generation = context;
+    struct group *group = context;
+    struct generation *generation = group->generation;
+    struct choice *choice = &group->choices[event->sample];
+
     pthread_mutex_lock(&generation->lock);
-    if (!generation->finished)
-        record(generation, event);
-    const bool go_on = !generation->finished;
+    if (!choice->finished && generation->over)
+        finish_choice(group, choice, FINISH_ABORT);
+    if (!choice->finished)
+        record(group, choice, event);
+    const bool go_on = !choice->finished;
     const bool last = event->kind == EVENT_FINISHED && --generation->holders == 0;
     pthread_mutex_unlock(&generation->lock);
 
@@ -113,92 +168,161 @@ static bool listen_to_engine(void *context, const struct engine_event *event)
     return go_on;
 }
 
-static struct generation *create(const struct api *api, const struct task *task, struct waker waker)
+static struct generation *create(const struct api *api, struct task *moved, struct waker waker)
 {
-    const int_array *eos_tokens = &api->defaults.eos_tokens;
     struct generation *generation = memory_alloc(1, sizeof *generation);
-    *generation = (struct generation){
-        .engine = api->engine,
-        .stream = task->stream,
-        .logprobs = task->logprobs,
-        .primary_eos = eos_tokens->count > 0 ? eos_tokens->items[0] : -1,
-        .stop_filter = stop_filter_create(task->stops.items, task->stops.count),
-        .waker = waker,
-        .holders = 2,
-    };
+    const int count = task_choices(moved);
+    *generation = (struct generation){api, *moved, waker, .unfinished = count, .holders = 1};
+    *moved = (struct task){0};
     pthread_mutex_init(&generation->lock, NULL);
+    STAILQ_INIT(&generation->ready);
 
-    if (api->tokenizer) {
-        const struct decode_options options = {.skip_special_tokens = task->skip_special_tokens};
-        generation->detokenizer = detokenizer_create(api->tokenizer, options);
-        detokenizer_follow(generation->detokenizer, task->prompt.items, task->prompt.count);
+    const struct task *task = &generation->task;
+    generation->groups = memory_alloc(task->prompts.count, sizeof *generation->groups);
+    generation->choices = memory_alloc(count, sizeof *generation->choices);
+    for (size_t i = 0; i < task->prompts.count; i++)
+        generation->groups[i] = (struct group){generation, generation->choices + i * task->samples};
+    for (int i = 0; i < count; i++) {
+        const struct prompt *prompt = task_prompt(task, i);
+        generation->choices[i] = (struct choice){transcriber_create(api->tokenizer, task, prompt),
+                                                 {task->arrived, clock_seconds(),
+                                                  .prompt_tokens = (int)prompt->ids.count,
+                                                  .max_tokens = prompt->max_tokens}};
     }
     return generation;
 }
 
-struct generation *generation_start(const struct api *api, const struct task *task,
-                                    struct waker waker, struct error *error)
+static void add_holders(struct generation *generation, int count)
 {
-    struct generation *generation = create(api, task, waker);
+    pthread_mutex_lock(&generation->lock);
+    generation->holders += count;
+    pthread_mutex_unlock(&generation->lock);
+}
+
+static bool submit(struct generation *generation, size_t index, struct error *error)
+{
+    const struct task *task = &generation->task;
+    const struct prompt *prompt = &task->prompts.items[index];
+    struct group *group = &generation->groups[index];
     const struct engine_request request = {
-        .prompt = task->prompt.items,
-        .prompt_length = (int)task->prompt.count,
-        .max_tokens = task->max_tokens,
+        .prompt = prompt->ids.items,
+        .prompt_length = (int)prompt->ids.count,
+        .max_tokens = prompt->max_tokens,
         .sampling = task->sampling,
-        .stop_tokens = api->defaults.eos_tokens.items,
-        .stop_token_count = task->ignore_eos ? 0 : (int)api->defaults.eos_tokens.count,
+        .samples = task->samples,
+        .rules = &task->rules.tokens,
+        .stop_tokens = task->rules.stop_tokens.items,
+        .stop_token_count = (int)task->rules.stop_tokens.count,
         .logprobs = task->logprobs,
-        .prompt_logprobs = task->echo ? task->logprobs : NO_LOGPROBS,
+        .prompt_logprobs = task_prompt_scores(task),
+        .priority = task->priority,
+        .cache_salt = buffer_str(&task->cache_salt),
         .listener = listen_to_engine,
-        .context = generation,
+        .context = group,
     };
-    generation->id = engine_submit(api->engine, &request, error);
-    if (generation->id == 0) {
-        destroy(generation);
+    add_holders(generation, task->samples);
+    group->id = engine_submit(generation->api->engine, &request, error);
+    if (group->id == 0)
+        add_holders(generation, -task->samples);
+    return group->id != 0;
+}
+
+/* A choice takes as much memory as a request, so it takes as much room in the queue. */
+static bool take_room(const struct api *api, int choices, struct error *error)
+{
+    const int limit = api->settings.max_open_choices;
+    if (limit > 0 && choices > limit)
+        return error_fail(error, ERROR_INVALID,
+                          "The request has %d choices, and the server holds at most %d "
+                          "(--max-num-queued-reqs).",
+                          choices, limit);
+    if ((api->counters->open_choices += choices) <= limit || limit == 0)
+        return true;
+
+    api->counters->open_choices -= choices;
+    return error_fail(error, ERROR_OVERLOADED,
+                      "The server holds at most %d choices (--max-num-queued-reqs), and has no "
+                      "room for %d more. Try again later.",
+                      limit, choices);
+}
+
+struct generation *generation_start(const struct api *api, struct task *task, struct waker waker,
+                                    struct error *error)
+{
+    if (!take_room(api, task_choices(task), error)) {
+        task_free(task);
+        *task = (struct task){0};
         return NULL;
     }
+
+    struct generation *generation = create(api, task, waker);
+    for (size_t i = 0; i < generation->task.prompts.count; i++) {
+        if (!submit(generation, i, error)) {
+            generation_free(generation);
+            return NULL;
+        }
+    }
     return generation;
+}
+
+const struct task *generation_task(const struct generation *generation)
+{
+    return &generation->task;
 }
 
 bool generation_take(struct generation *generation, struct progress *progress)
 {
-    struct progress empty = {progress->text, progress->tokens, progress->scores};
     pthread_mutex_lock(&generation->lock);
-    const bool has_news = generation->has_news;
-    if (has_news) {
-        buffer_truncate(&empty.text, 0);
-        empty.tokens.count = empty.scores.count = 0;
-        *progress = generation->news;
-        generation->news = empty;
-        generation->has_news = false;
+    struct choice *choice = STAILQ_FIRST(&generation->ready);
+    if (choice) {
+        STAILQ_REMOVE_HEAD(&generation->ready, in_ready);
+        choice->is_ready = false;
+        generation->entries -= choice->entries;
+        choice->entries = 0;
+
+        const struct progress news = choice->news;
+        choice->news = *progress;
+        progress_clear(&choice->news);
+        *progress = news;
     }
     pthread_mutex_unlock(&generation->lock);
-    return has_news;
+    return choice != NULL;
+}
+
+bool generation_ended(struct generation *generation, struct error *error)
+{
+    pthread_mutex_lock(&generation->lock);
+    const bool ended = STAILQ_EMPTY(&generation->ready) && has_news(generation);
+    if (ended)
+        *error = generation->failure;
+    pthread_mutex_unlock(&generation->lock);
+    return ended;
 }
 
 bool generation_peek(struct generation *generation, size_t *entries)
 {
     pthread_mutex_lock(&generation->lock);
-    const struct progress *news = &generation->news;
-    *entries = news->tokens.count + news->scores.count * (generation->logprobs + 1);
-    const bool has_news = generation->has_news;
+    *entries = generation->entries;
+    const bool news = has_news(generation);
     pthread_mutex_unlock(&generation->lock);
-    return has_news;
+    return news;
 }
 
 void generation_free(struct generation *generation)
 {
-    struct engine *engine = generation->engine;
-    const uint64_t id = generation->id;
+    const struct api *api = generation->api;
+    api->counters->open_choices -= task_choices(&generation->task);
 
     pthread_mutex_lock(&generation->lock);
-    const bool cancel = !generation->finished;
-    generation->finished = true;
+    generation->over = true;
+    for (size_t i = 0; i < generation->task.prompts.count; i++) {
+        const struct group *group = &generation->groups[i];
+        if (group->id != 0 && group->finished < generation->task.samples)
+            engine_abort(api->engine, group->id);
+    }
     const bool last = --generation->holders == 0;
     pthread_mutex_unlock(&generation->lock);
 
-    if (cancel)
-        engine_abort(engine, id);
     if (last)
         destroy(generation);
 }

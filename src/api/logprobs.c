@@ -1,7 +1,8 @@
-/* The two shapes of logprobs. */
+/* The three shapes of logprobs. */
 #include "api/logprobs.h"
 
 #include <math.h>
+#include <stdio.h>
 
 #include "api/emit.h"
 
@@ -32,16 +33,16 @@ static struct str token_name(struct logprobs_writer *writer, int32_t token)
     return buffer_str(&writer->name);
 }
 
-static struct token_logprob chosen_of(const struct scored_token *score)
+static struct token_value chosen_of(const struct scored_token *score)
 {
-    return (struct token_logprob){score->token, score->logprob};
+    return (struct token_value){score->token, score->logprob};
 }
 
-static void write_chat_members(struct logprobs_writer *writer, struct token_logprob entry,
+static void write_chat_members(struct logprobs_writer *writer, struct token_value entry,
                                struct buffer *out)
 {
     emit_text(out, "token", token_name(writer, entry.token));
-    write_logprob(out, "logprob", entry.logprob);
+    write_logprob(out, "logprob", entry.value);
 
     const struct str bytes = token_bytes(writer, entry.token);
     emit_array(out, "bytes");
@@ -50,34 +51,38 @@ static void write_chat_members(struct logprobs_writer *writer, struct token_logp
     emit_array_end(out);
 }
 
+static void write_chat_entry(struct logprobs_writer *writer, struct token_value entry,
+                             struct buffer *out)
+{
+    emit_object(out, NULL);
+    write_chat_members(writer, entry, out);
+    emit_object_end(out);
+}
+
 /* As in vLLM, the chosen token comes first, and counts as one of those asked for. */
 static void write_chat_top(struct logprobs_writer *writer, const struct scored_token *score,
                            struct buffer *out)
 {
-    struct token_logprob entries[1 + MAX_TOP_LOGPROBS] = {chosen_of(score)};
-    int count = 1;
-    for (int i = 0; i < score->top_count; i++) {
-        if (score->top[i].token != score->token)
-            entries[count++] = score->top[i];
-    }
-
     emit_array(out, "top_logprobs");
-    for (int i = 0; i < MIN_OF(count, writer->task->logprobs); i++) {
-        emit_object(out, NULL);
-        write_chat_members(writer, entries[i], out);
-        emit_object_end(out);
+    int room = writer->task->logprobs;
+    if (room-- > 0)
+        write_chat_entry(writer, chosen_of(score), out);
+    for (int i = 0; i < score->top_count; i++) {
+        if (score->top[i].token != score->token && room-- > 0)
+            write_chat_entry(writer, score->top[i], out);
     }
     emit_array_end(out);
 }
 
-static void write_chat(struct logprobs_writer *writer, const struct progress *progress,
+static void write_chat(struct logprobs_writer *writer, const struct scores *scores,
                        struct buffer *out)
 {
     emit_array(out, "content");
-    for (size_t i = 0; i < progress->scores.count; i++) {
+    for (size_t i = 0; i < scores->tokens.count; i++) {
+        const struct scored_token score = scores_at(scores, i);
         emit_object(out, NULL);
-        write_chat_members(writer, chosen_of(&progress->scores.items[i]), out);
-        write_chat_top(writer, &progress->scores.items[i], out);
+        write_chat_members(writer, chosen_of(&score), out);
+        write_chat_top(writer, &score, out);
         emit_object_end(out);
     }
     emit_array_end(out);
@@ -88,95 +93,140 @@ static void write_chat(struct logprobs_writer *writer, const struct progress *pr
 static void write_completion_top(struct logprobs_writer *writer, const struct scored_token *score,
                                  struct buffer *out)
 {
-    struct {
-        size_t start, end;
-    } keys[MAX_TOP_LOGPROBS + 1];
-    int key_count = 0;
+    const int count = MIN_OF(score->top_count, writer->task->logprobs);
+    json_t *keys = json_object();
 
     emit_object(out, NULL);
-    for (int i = 0; i <= score->top_count; i++) {
-        const struct token_logprob entry = i < score->top_count ? score->top[i] : chosen_of(score);
+    for (int i = 0; i <= count; i++) {
+        const struct token_value entry = i < count ? score->top[i] : chosen_of(score);
         const size_t before = out->size;
         emit_key(out, token_name(writer, entry.token));
 
-        const struct str written = buffer_str(out);
-        const size_t start = before + (key_count > 0); /* past the comma */
-        bool taken = false;
-        for (int k = 0; k < key_count && !taken; k++)
-            taken = str_equal(str_slice(written, keys[k].start, keys[k].end),
-                              str_slice(written, start, written.size));
-        if (taken) {
+        const char *key = out->data + before + (i > 0); /* past the comma */
+        if (json_object_get(keys, key)) {
             buffer_truncate(out, before);
-            continue;
+        } else {
+            json_object_set_new_nocheck(keys, key, json_null());
+            write_logprob(out, NULL, entry.value);
         }
-        keys[key_count].start = start;
-        keys[key_count++].end = written.size;
-        write_logprob(out, NULL, entry.logprob);
     }
     emit_object_end(out);
+    json_decref(keys);
 }
 
-static void write_text_offset(struct logprobs_writer *writer, int32_t token, struct buffer *out)
+/* The tokens of one part of a completion. An echo begins with the prompt's first token, which has
+ * no score since nothing predicts it, and goes on with the others. */
+struct completion_part {
+    const struct progress *progress;
+    size_t echoed, count;
+    int32_t first;
+};
+
+static struct scored_token score_at(const struct completion_part *part, size_t index)
 {
-    emit_int(out, NULL, writer->text_offset);
-    const struct str bytes = token_bytes(writer, token);
-    for (size_t i = 0; i < bytes.size; i++)
-        writer->text_offset += (bytes.data[i] & 0xC0) != 0x80;
+    if (index >= part->echoed)
+        return scores_at(&part->progress->scores, index - part->echoed);
+    return index > 0 ? scores_at(part->progress->prompt_scores, index - 1)
+                     : (struct scored_token){part->first};
 }
 
-/* Four parallel lists. An echo begins with the prompt's first token, which nothing predicts. */
-static void write_completion(struct logprobs_writer *writer, const struct progress *progress,
-                             struct buffer *out)
+/* Four parallel lists. */
+static void write_completion(struct logprobs_writer *writer, const struct completion_part *part,
+                             int64_t *text_offset, struct buffer *out)
 {
-    const bool has_first = writer->task->echo && !writer->started;
-    const int32_t first = writer->task->prompt.items[0];
-    const struct scored_token *scores = progress->scores.items;
-    const size_t count = progress->scores.count;
-
     emit_array(out, "text_offset");
-    if (has_first)
-        write_text_offset(writer, first, out);
-    for (size_t i = 0; i < count; i++)
-        write_text_offset(writer, scores[i].token, out);
-    emit_array_end(out);
-
-    emit_array(out, "token_logprobs");
-    if (has_first)
-        emit_null(out, NULL);
-    for (size_t i = 0; i < count; i++)
-        write_logprob(out, NULL, scores[i].logprob);
+    for (size_t i = 0; i < part->count; i++) {
+        emit_int(out, NULL, *text_offset);
+        const struct str bytes = token_bytes(writer, score_at(part, i).token);
+        for (size_t j = 0; j < bytes.size; j++)
+            *text_offset += (bytes.data[j] & 0xC0) != 0x80;
+    }
     emit_array_end(out);
 
     emit_array(out, "tokens");
-    if (has_first)
-        emit_text(out, NULL, token_name(writer, first));
-    for (size_t i = 0; i < count; i++)
-        emit_text(out, NULL, token_name(writer, scores[i].token));
+    for (size_t i = 0; i < part->count; i++)
+        emit_text(out, NULL, token_name(writer, score_at(part, i).token));
+    emit_array_end(out);
+
+    const size_t unscored = part->echoed > 0;
+    emit_array(out, "token_logprobs");
+    if (unscored)
+        emit_null(out, NULL);
+    for (size_t i = unscored; i < part->count; i++)
+        write_logprob(out, NULL, score_at(part, i).logprob);
     emit_array_end(out);
 
     emit_array(out, "top_logprobs");
-    if (has_first)
+    if (unscored)
         emit_null(out, NULL);
-    for (size_t i = 0; i < count; i++)
-        write_completion_top(writer, &scores[i], out);
+    for (size_t i = unscored; i < part->count; i++) {
+        const struct scored_token score = score_at(part, i);
+        write_completion_top(writer, &score, out);
+    }
     emit_array_end(out);
 }
 
-void logprobs_write(struct logprobs_writer *writer, const struct progress *progress,
-                    struct buffer *out)
+void logprobs_write(struct logprobs_writer *writer, struct logprobs_cursor *cursor,
+                    const struct progress *progress, struct buffer *out)
 {
-    if (writer->task->logprobs == NO_LOGPROBS) {
+    const struct task *task = writer->task;
+    if (task->logprobs == NO_LOGPROBS) {
         emit_null(out, "logprobs");
         return;
     }
 
     emit_object(out, "logprobs");
-    if (writer->task->is_chat)
-        write_chat(writer, progress, out);
-    else
-        write_completion(writer, progress, out);
+    if (task->is_chat) {
+        write_chat(writer, &progress->scores, out);
+    } else {
+        const size_t echoed =
+            task->echo && !cursor->started ? 1 + progress->prompt_scores->tokens.count : 0;
+        const struct completion_part part = {progress, echoed,
+                                             echoed + progress->scores.tokens.count,
+                                             task_prompt(task, progress->choice)->ids.items[0]};
+        write_completion(writer, &part, &cursor->text_offset, out);
+    }
     emit_object_end(out);
-    writer->started = true;
+    cursor->started = true;
+}
+
+static void write_ranked(struct logprobs_writer *writer, struct token_value entry, int rank,
+                         struct buffer *out)
+{
+    char id[16];
+    snprintf(id, sizeof id, "%d", entry.token);
+    emit_object(out, id);
+    write_logprob(out, "logprob", entry.value);
+    emit_int(out, "rank", rank);
+    if (writer->tokenizer)
+        emit_text(out, "decoded_token", token_bytes(writer, entry.token));
+    else
+        emit_null(out, "decoded_token");
+    emit_object_end(out);
+}
+
+void logprobs_write_prompt(struct logprobs_writer *writer, const struct scores *prompt_scores,
+                           struct buffer *out)
+{
+    const int wanted = writer->task->prompt_logprobs;
+    if (wanted == NO_LOGPROBS) {
+        emit_null(out, "prompt_logprobs");
+        return;
+    }
+
+    emit_array(out, "prompt_logprobs");
+    emit_null(out, NULL);
+    for (size_t i = 0; i < prompt_scores->tokens.count; i++) {
+        const struct scored_token score = scores_at(prompt_scores, i);
+        emit_object(out, NULL);
+        write_ranked(writer, chosen_of(&score), score.rank, out);
+        for (int j = 0; j < MIN_OF(score.top_count, wanted); j++) {
+            if (score.top[j].token != score.token)
+                write_ranked(writer, score.top[j], j + 1, out);
+        }
+        emit_object_end(out);
+    }
+    emit_array_end(out);
 }
 
 void logprobs_writer_free(struct logprobs_writer *writer)

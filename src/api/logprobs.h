@@ -1,19 +1,28 @@
-/* Writes logprobs, in the shape of chat or in that of completions. */
+/* Writes logprobs: in the shape of chat, in that of completions, and as `prompt_logprobs`. */
 #pragma once
 
-#include "api/generation.h"
+#include "api/progress.h"
+#include "api/task.h"
 
 /* Lasts as long as one answer. Zero the members after `task`. */
 struct logprobs_writer {
     const struct tokenizer *tokenizer; /* may be NULL */
     const struct task *task;
-    bool started;
-    int64_t text_offset;       /* the characters in the tokens written so far */
     struct buffer bytes, name; /* scratch */
 };
 
-/* Appends the member "logprobs" for the next part of the answer; null if none were asked for. */
-void logprobs_write(struct logprobs_writer *writer, const struct progress *progress,
-                    struct buffer *out);
+/* How far one choice has been written. Starts as `{0}`. */
+struct logprobs_cursor {
+    bool started;
+    int64_t text_offset; /* the characters in its tokens so far */
+};
+
+/* Appends the member "logprobs" for the next part of a choice; null if none were asked for. */
+void logprobs_write(struct logprobs_writer *writer, struct logprobs_cursor *cursor,
+                    const struct progress *progress, struct buffer *out);
+
+/* Appends the member "prompt_logprobs", likewise. */
+void logprobs_write_prompt(struct logprobs_writer *writer, const struct scores *prompt_scores,
+                           struct buffer *out);
 
 void logprobs_writer_free(struct logprobs_writer *writer);

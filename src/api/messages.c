@@ -3,6 +3,10 @@
 
 #include "api/errors.h"
 
+enum {
+    MAX_ROLE_SIZE = 256 /* every choice may repeat it */
+};
+
 /* The members that reach the template besides role and content. Templates know the model's earlier
  * reasoning under either name. */
 static const struct {
@@ -43,14 +47,19 @@ static bool read_parts(json_t *content, json_t *parts, struct error *error)
     return true;
 }
 
+static void append_parts(const json_t *parts, struct buffer *text)
+{
+    for (size_t i = 0; i < json_array_size(parts); i++) {
+        if (i > 0)
+            buffer_append_byte(text, '\n');
+        buffer_append(text, fields_text(json_object_get(json_array_get(parts, i), "text")));
+    }
+}
+
 static json_t *join_parts(const json_t *parts)
 {
     struct buffer text = {0};
-    for (size_t i = 0; i < json_array_size(parts); i++) {
-        if (i > 0)
-            buffer_append_byte(&text, '\n');
-        buffer_append(&text, fields_text(json_object_get(json_array_get(parts, i), "text")));
-    }
+    append_parts(parts, &text);
     json_t *joined = json_stringn_nocheck(buffer_str(&text).data, text.size);
     buffer_free(&text);
     return joined;
@@ -62,6 +71,8 @@ static bool add_message(json_t *conversation, const json_t *message, bool takes_
     json_t *role = json_object_get(message, "role");
     if (!json_is_string(role))
         return error_fail(error, ERROR_MALFORMED, "expected an object whose role is a string");
+    if (json_string_length(role) > MAX_ROLE_SIZE)
+        return error_fail(error, ERROR_INVALID, "a role may have at most %d bytes", MAX_ROLE_SIZE);
     if (json_array_size(json_object_get(message, "tool_calls")) > 0)
         return error_fail(error, ERROR_UNSUPPORTED, "tool_calls is not supported");
     if (json_object_size(json_object_get(message, "function_call")) > 0)
@@ -97,32 +108,122 @@ static bool read_conversation(const json_t *messages, bool takes_parts, json_t *
     return true;
 }
 
-static bool render(const struct chat_template *template, json_t *variables, struct buffer *prompt,
-                   struct error *error)
+/* These would replace what has been checked. vLLM refuses the last two too. */
+static bool check_kwargs(const json_t *kwargs, struct error *error)
 {
-    if (chat_template_render(template, variables, prompt, error))
-        return true;
-    error->kind = ERROR_INVALID;
-    error_prefix(error, "`messages` cannot be rendered");
-    return false;
+    static const char *const reserved[] = {"messages", "tools", "chat_template", "tokenize"};
+    for (size_t i = 0; i < COUNT_OF(reserved); i++) {
+        if (json_object_get(kwargs, reserved[i]))
+            return field_fail(error, ERROR_INVALID, "chat_template_kwargs", "may not set `%s`",
+                              reserved[i]);
+    }
+    return true;
 }
 
-bool messages_render(const struct chat_template *template, const struct fields *fields,
-                     struct buffer *prompt, struct error *error)
+/* The request's own fields win over its kwargs, and those over the server's. */
+static json_t *make_variables(const struct api *api, const struct fields *fields)
+{
+    json_t *variables = json_object();
+    json_object_update(variables, api->settings.default_template_kwargs);
+    if (fields->reasoning_effort) {
+        const bool thinks = !str_equal(fields_text(fields->reasoning_effort), STR("none"));
+        json_object_set_new(variables, "enable_thinking", json_boolean(thinks));
+    }
+
+    const char *name;
+    json_t *value;
+    json_object_foreach (fields->chat_template_kwargs, name, value) {
+        if (!json_is_null(value))
+            json_object_set(variables, name, value);
+    }
+
+    if (fields->reasoning_effort)
+        json_object_set(variables, "reasoning_effort", fields->reasoning_effort);
+    if (fields->documents)
+        json_object_set(variables, "documents", fields->documents);
+    json_object_set_new(variables, "add_generation_prompt",
+                        json_boolean(fields->add_generation_prompt));
+    return variables;
+}
+
+static bool render(const struct api *api, const struct chat_template *template,
+                   const struct fields *fields, struct buffer *prompt, struct error *error)
+{
+    const char *format = api->settings.content_format;
+    const bool takes_parts = strcmp(format, "auto") == 0 ? chat_template_takes_parts(template)
+                                                         : strcmp(format, "openai") == 0;
+    json_t *conversation = json_array();
+    json_t *variables = make_variables(api, fields);
+    json_object_set_new(variables, "messages", conversation);
+
+    bool ok = read_conversation(fields->messages, takes_parts, conversation, error);
+    if (ok) {
+        ok = fields->continue_final_message
+                 ? chat_template_continue(template, variables, prompt, error)
+                 : chat_template_render(template, variables, prompt, error);
+        if (!ok) {
+            error->kind = ERROR_INVALID;
+            error_prefix(error, "`messages` cannot be rendered");
+        }
+    }
+    json_decref(variables);
+    if (!ok)
+        error_name_field(error, "messages");
+    return ok;
+}
+
+static struct chat_template *compile_own_template(const struct api *api, const json_t *source,
+                                                  struct error *error)
+{
+    struct chat_template *template = NULL;
+    if (api->settings.trust_request_template)
+        template = chat_template_derive(api->template, fields_text(source), error);
+    else
+        error_set(error, ERROR_INVALID, "the server runs without --trust-request-chat-template");
+
+    if (!template) {
+        error->kind = ERROR_INVALID;
+        error_prefix(error, "cannot be used");
+        errors_blame(error, "chat_template");
+    }
+    return template;
+}
+
+bool messages_render(const struct api *api, const struct fields *fields, struct buffer *prompt,
+                     struct error *error)
 {
     if (json_array_size(fields->messages) == 0)
         return field_fail(error, ERROR_MALFORMED, "messages",
                           "must be a list of at least one message");
+    if (!check_kwargs(fields->chat_template_kwargs, error))
+        return false;
+    if (!fields->chat_template)
+        return render(api, api->template, fields, prompt, error);
 
-    json_t *conversation = json_array();
-    json_t *variables = json_pack("{s:o, s:b}", "messages", conversation, "add_generation_prompt",
-                                  fields->add_generation_prompt);
-    const bool takes_parts = chat_template_takes_parts(template);
-    const bool ok = read_conversation(fields->messages, takes_parts, conversation, error) &&
-                    render(template, variables, prompt, error);
-    json_decref(variables);
-
-    if (!ok)
-        error_name_field(error, "messages");
+    struct chat_template *own = compile_own_template(api, fields->chat_template, error);
+    const bool ok = own && render(api, own, fields, prompt, error);
+    chat_template_free(own);
     return ok;
+}
+
+static json_t *of_last_message(const struct fields *fields, const char *key)
+{
+    const json_t *messages = fields->messages;
+    return json_object_get(json_array_get(messages, json_array_size(messages) - 1), key);
+}
+
+struct str messages_answer_role(const struct api *api, const struct fields *fields)
+{
+    return fields->add_generation_prompt ? str_from(api->settings.response_role)
+                                         : fields_text(of_last_message(fields, "role"));
+}
+
+void messages_echo(const struct api *api, const struct fields *fields, struct buffer *text)
+{
+    if (!str_equal(fields_text(of_last_message(fields, "role")), messages_answer_role(api, fields)))
+        return;
+    json_t *parts = json_array();
+    read_parts(of_last_message(fields, "content"), parts, &(struct error){0});
+    append_parts(parts, text);
+    json_decref(parts);
 }

@@ -4,6 +4,12 @@
 #include "api/errors.h"
 #include "api/messages.h"
 
+void prompt_free(struct prompt *prompt)
+{
+    array_free(&prompt->ids);
+    buffer_free(&prompt->echo);
+}
+
 const char *prompt_field(const struct fields *fields)
 {
     return fields->endpoint == ENDPOINT_CHAT || fields->messages ? "messages" : "prompt";
@@ -15,10 +21,9 @@ static bool is_prompt_list(const json_t *prompt)
     return json_is_string(first) || json_is_array(first);
 }
 
-/* Many clients wrap even one prompt in a list. */
-static const json_t *first_prompt(const json_t *prompt)
+size_t prompt_count(const struct fields *fields)
 {
-    return is_prompt_list(prompt) ? json_array_get(prompt, 0) : prompt;
+    return is_prompt_list(fields->prompt) ? json_array_size(fields->prompt) : 1;
 }
 
 bool prompt_read_ids(const json_t *list, const char *field, int limit, int_array *ids,
@@ -43,8 +48,9 @@ static bool encode_text(const struct api *api, const struct fields *fields, stru
                         int_array *ids, struct error *error)
 {
     const int context = engine_max_model_len(api->engine);
-    if (fields->endpoint != ENDPOINT_TOKENIZE &&
-        text.size > context * tokenizer_longest_token(api->tokenizer))
+    const bool must_fit =
+        fields->endpoint != ENDPOINT_TOKENIZE && fields->truncate_prompt_tokens == FIELD_UNSET;
+    if (must_fit && text.size > context * tokenizer_longest_token(api->tokenizer))
         return field_fail(error, ERROR_INVALID, prompt_field(fields),
                           "is too long. This model's maximum context length is %d tokens, which "
                           "cannot hold the prompt's %zu bytes.",
@@ -64,30 +70,78 @@ static bool encode_messages(const struct api *api, const struct fields *fields, 
 {
     struct buffer text = {0};
     const bool ok = api_need_tokenizer(api, "messages", error) &&
-                    messages_render(api->template, fields, &text, error) &&
+                    messages_render(api, fields, &text, error) &&
                     encode_text(api, fields, buffer_str(&text), ids, error);
     buffer_free(&text);
     return ok;
 }
 
-bool prompt_encode(const struct api *api, const struct fields *fields, int_array *ids,
-                   struct error *error)
+static bool encode(const struct api *api, const struct fields *fields, const json_t *given,
+                   int_array *ids, struct error *error)
 {
-    if (fields->endpoint == ENDPOINT_CHAT || fields->messages)
-        return encode_messages(api, fields, ids, error);
-
-    if (is_prompt_list(fields->prompt) && json_array_size(fields->prompt) > 1)
-        return field_fail(error, ERROR_UNSUPPORTED, "prompt",
-                          "is not supported as a list of several: send one request for each");
-
-    const json_t *prompt = first_prompt(fields->prompt);
-    if (json_is_array(prompt))
-        return prompt_read_ids(prompt, "prompt", engine_vocab_size(api->engine), ids, error);
-    if (!json_is_string(prompt))
+    if (json_is_array(given))
+        return prompt_read_ids(given, "prompt", engine_vocab_size(api->engine), ids, error);
+    if (!json_is_string(given))
         return field_fail(error, ERROR_MALFORMED, "prompt",
-                          "must be a string or a list of token ids");
+                          "must be a string, a list of token ids, or a list of either");
     return api_need_tokenizer(api, "prompt", error) &&
-           encode_text(api, fields, fields_text(prompt), ids, error);
+           encode_text(api, fields, fields_text(given), ids, error);
+}
+
+/* -1 keeps what leaves room for the answer. */
+static size_t tokens_to_keep(const struct api *api, const struct fields *fields)
+{
+    if (fields->truncate_prompt_tokens != -1)
+        return fields->truncate_prompt_tokens == FIELD_UNSET
+                   ? SIZE_MAX
+                   : (size_t)fields->truncate_prompt_tokens;
+    const int64_t usual = fields->endpoint == ENDPOINT_CHAT ? 1 : COMPLETION_DEFAULT_TOKENS;
+    const int64_t answer = fields->max_tokens == FIELD_UNSET ? usual : fields->max_tokens;
+    return (size_t)MAX_OF(engine_max_model_len(api->engine) - answer, 1);
+}
+
+/* Returns whether anything was cut. As in vLLM, the tokens that the tokenizer has put before a text
+ * stay, unless the request names a side. */
+static bool truncate_ids(const struct api *api, const struct fields *fields, bool from_text,
+                         int_array *ids)
+{
+    const size_t keep = tokens_to_keep(api, fields);
+    if (ids->count <= keep)
+        return false;
+
+    size_t head = 0;
+    if (str_equal(fields_text(fields->truncation_side), STR("right")))
+        head = keep;
+    else if (!fields->truncation_side && from_text && fields->add_special_tokens)
+        head = MIN_OF(tokenizer_leading_tokens(api->tokenizer), keep);
+
+    const size_t tail = keep - head;
+    memmove(ids->items + head, ids->items + ids->count - tail, tail * sizeof *ids->items);
+    ids->items = memory_resize(ids->items, keep, sizeof *ids->items);
+    ids->count = ids->capacity = keep;
+    return true;
+}
+
+bool prompt_read(struct prompt *prompt, const struct api *api, const struct fields *fields,
+                 size_t index, struct error *error)
+{
+    const bool is_chat = fields->endpoint == ENDPOINT_CHAT || fields->messages;
+    const json_t *given =
+        is_prompt_list(fields->prompt) ? json_array_get(fields->prompt, index) : fields->prompt;
+    if (is_chat ? !encode_messages(api, fields, &prompt->ids, error)
+                : !encode(api, fields, given, &prompt->ids, error))
+        return false;
+    const bool cut = truncate_ids(api, fields, !json_is_array(given), &prompt->ids);
+
+    if (!fields->echo)
+        return true;
+    if (is_chat)
+        messages_echo(api, fields, &prompt->echo);
+    else if (json_is_string(given) && !cut)
+        buffer_append(&prompt->echo, fields_text(given));
+    else if (api->tokenizer)
+        prompt_decode(api->tokenizer, &prompt->ids, &prompt->echo);
+    return true;
 }
 
 void prompt_decode(const struct tokenizer *tokenizer, const int_array *ids, struct buffer *text)
@@ -97,14 +151,4 @@ void prompt_decode(const struct tokenizer *tokenizer, const int_array *ids, stru
         detokenizer_push(detokenizer, ids->items[i], text);
     detokenizer_finish(detokenizer, text);
     detokenizer_free(detokenizer);
-}
-
-void prompt_echo(const struct api *api, const struct fields *fields, const int_array *ids,
-                 struct buffer *text)
-{
-    const json_t *prompt = first_prompt(fields->prompt);
-    if (json_is_string(prompt))
-        buffer_append(text, fields_text(prompt));
-    else if (api->tokenizer)
-        prompt_decode(api->tokenizer, ids, text);
 }

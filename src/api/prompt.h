@@ -1,18 +1,26 @@
-/* A request's prompt as token ids, in whichever form it came: text, ids or messages. */
+/* A request's prompts as token ids, in whichever form they came: text, ids or messages. */
 #pragma once
 
 #include "api/fields.h"
 
-/* The name of the field that holds the prompt. */
+/* Starts as `{0}`. */
+struct prompt {
+    int_array ids;
+    struct buffer echo; /* what `echo` puts before the answer */
+    int max_tokens;     /* for the task to settle */
+};
+
+void prompt_free(struct prompt *prompt);
+
+/* The name of the field that holds the prompts. */
 const char *prompt_field(const struct fields *fields);
 
-/* Appends the prompt's ids, which may be none. */
-bool prompt_encode(const struct api *api, const struct fields *fields, int_array *ids,
-                   struct error *error);
+/* At least 1. */
+size_t prompt_count(const struct fields *fields);
 
-/* Appends the text of an encoded `prompt` field, for echoing it: as it was sent, if it was text. */
-void prompt_echo(const struct api *api, const struct fields *fields, const int_array *ids,
-                 struct buffer *text);
+/* Encodes one of the request's prompts, and truncates it as asked. It may come out empty. */
+bool prompt_read(struct prompt *prompt, const struct api *api, const struct fields *fields,
+                 size_t index, struct error *error);
 
 /* Appends the ids of a JSON list, each of which must be in [0, limit). */
 bool prompt_read_ids(const json_t *list, const char *field, int limit, int_array *ids,

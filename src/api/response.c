@@ -1,78 +1,73 @@
-/* The bodies and chunks of /v1/chat/completions and /v1/completions. */
+/* The bodies and chunks of /v1/chat/completions and /v1/completions. A body is a chunk that holds
+ * every choice, whole. What was not asked for is null in a body, and left out of a chunk. */
 #include "api/response.h"
 
 #include <inttypes.h>
-#include <stdio.h>
 #include <sys/random.h>
 #include <time.h>
 
 #include "api/emit.h"
+#include "api/errors.h"
 
-static const char *const finish_names[] = {
-    [FINISH_NONE] = NULL,     [FINISH_STOP] = "stop",   [FINISH_LENGTH] = "length",
-    [FINISH_ABORT] = "abort", [FINISH_ERROR] = "error",
+#define DONE_EVENT STR("data: [DONE]\n\n")
+
+struct usage {
+    int64_t prompt_tokens, completion_tokens, cached_tokens;
 };
 
-static void write_id(const struct task *task, struct buffer *out)
+struct written_choice {
+    bool started;
+    struct usage usage;
+    struct logprobs_cursor logprobs;
+};
+
+static const char *const finish_names[FINISH_REASONS] = {
+    [FINISH_STOP] = "stop", [FINISH_LENGTH] = "length", [FINISH_ABORT] = "abort"};
+
+static void write_id(const struct task *task, struct str suffix, struct buffer *out)
 {
-    uint64_t bits[2];
-    if (getentropy(bits, sizeof bits) != 0)
-        abort();
-    char id[48];
-    snprintf(id, sizeof id, "%s-%016" PRIx64 "%016" PRIx64, task->is_chat ? "chatcmpl" : "cmpl",
-             bits[0], bits[1]);
-    emit_string(out, "id", id);
+    struct buffer id = {0};
+    buffer_append(&id, task->is_chat ? STR("chatcmpl-") : STR("cmpl-"));
+    if (suffix.size > 0) {
+        buffer_append(&id, suffix);
+    } else {
+        uint64_t bits[2];
+        if (getentropy(bits, sizeof bits) != 0)
+            abort();
+        buffer_format(&id, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
+    }
+    emit_text(out, "id", buffer_str(&id));
+    buffer_free(&id);
 }
 
-void response_init(struct response *response, const struct api *api, const struct task *task)
+void response_init(struct response *response, const struct api *api, const struct task *task,
+                   struct str id)
 {
     *response = (struct response){
         .task = task,
+        .reports_cached_tokens = api->settings.report_cached_tokens,
         .logprobs = {.tokenizer = api->tokenizer, .task = task},
+        .choices = memory_alloc(task_choices(task), sizeof *response->choices),
     };
 
     struct buffer *head = &response->head;
     const char *chat_object = task->stream ? "chat.completion.chunk" : "chat.completion";
     buffer_append(head, task->stream ? STR("data: ") : STR(""));
     emit_object(head, NULL);
-    write_id(task, head);
+    write_id(task, id, head);
     emit_string(head, "object", task->is_chat ? chat_object : "text_completion");
     emit_int(head, "created", time(NULL));
     emit_string(head, "model", api->names[0]);
+    emit_array(head, "choices");
 }
 
 void response_free(struct response *response)
 {
     buffer_free(&response->head);
     logprobs_writer_free(&response->logprobs);
+    free(response->choices);
 }
 
-static void begin_body(const struct response *response, struct buffer *out)
-{
-    buffer_append(out, buffer_str(&response->head));
-}
-
-static void end_body(const struct response *response, struct buffer *out)
-{
-    emit_object_end(out);
-    if (response->task->stream)
-        buffer_append(out, STR("\n\n"));
-}
-
-static void begin_choice(struct buffer *out)
-{
-    emit_array(out, "choices");
-    emit_object(out, NULL);
-    emit_int(out, "index", 0);
-}
-
-static void end_choice(struct buffer *out)
-{
-    emit_object_end(out);
-    emit_array_end(out);
-}
-
-/* Ids that were not asked for are null in a body, and left out of a chunk. */
 static void write_ids(const struct task *task, const char *key, const int_array *ids,
                       struct buffer *out)
 {
@@ -82,19 +77,35 @@ static void write_ids(const struct task *task, const char *key, const int_array 
         emit_null(out, key);
 }
 
-static void write_usage(const struct response *response, const struct progress *progress,
-                        struct buffer *out)
+static void write_usage(const struct response *response, struct usage usage, struct buffer *out)
 {
-    const int64_t prompt_tokens = (int64_t)response->task->prompt.count;
-    const int64_t completion_tokens = (int64_t)response->completion_tokens;
     emit_object(out, "usage");
-    emit_int(out, "prompt_tokens", prompt_tokens);
-    emit_int(out, "completion_tokens", completion_tokens);
-    emit_int(out, "total_tokens", prompt_tokens + completion_tokens);
-    emit_object(out, "prompt_tokens_details");
-    emit_int(out, "cached_tokens", progress->cached_tokens);
+    emit_int(out, "prompt_tokens", usage.prompt_tokens);
+    emit_int(out, "completion_tokens", usage.completion_tokens);
+    emit_int(out, "total_tokens", usage.prompt_tokens + usage.completion_tokens);
+    if (response->reports_cached_tokens) {
+        emit_object(out, "prompt_tokens_details");
+        emit_int(out, "cached_tokens", usage.cached_tokens);
+        emit_object_end(out);
+    } else if (!response->task->stream) {
+        emit_null(out, "prompt_tokens_details");
+    }
     emit_object_end(out);
-    emit_object_end(out);
+}
+
+/* A prompt counts once, however many samples it has. */
+static struct usage total_usage(const struct response *response)
+{
+    struct usage total = {0};
+    for (int i = 0; i < task_choices(response->task); i++) {
+        const struct usage *usage = &response->choices[i].usage;
+        total.completion_tokens += usage->completion_tokens;
+        if (i % response->task->samples == 0) {
+            total.prompt_tokens += usage->prompt_tokens;
+            total.cached_tokens += usage->cached_tokens;
+        }
+    }
+    return total;
 }
 
 static void write_finish(const struct progress *progress, struct buffer *out)
@@ -108,92 +119,127 @@ static void write_finish(const struct progress *progress, struct buffer *out)
         emit_null(out, "stop_reason");
 }
 
-static void write_message(const struct task *task, struct str text, struct buffer *out)
+static void write_text(const struct task *task, struct str echo, struct str text,
+                       struct buffer *out)
 {
-    emit_object(out, task->stream ? "delta" : "message");
-    if (!task->stream)
-        emit_string(out, "role", "assistant");
-    emit_text(out, "content", text);
-    emit_object_end(out);
-}
-
-static void write_completion_text(const struct response *response, struct str text,
-                                  struct buffer *out)
-{
-    if (response->started || !response->task->echo) {
-        emit_text(out, "text", text);
-        return;
-    }
     struct buffer joined = {0};
-    buffer_append(&joined, buffer_str(&response->task->echo_text));
-    buffer_append(&joined, text);
-    emit_text(out, "text", buffer_str(&joined));
+    if (echo.size > 0) {
+        buffer_append(&joined, echo);
+        buffer_append(&joined, text);
+        text = buffer_str(&joined);
+    }
+
+    if (task->is_chat) {
+        emit_object(out, task->stream ? "delta" : "message");
+        if (!task->stream)
+            emit_text(out, "role", buffer_str(&task->role));
+        emit_text(out, "content", text);
+        emit_object_end(out);
+    } else {
+        emit_text(out, "text", text);
+    }
     buffer_free(&joined);
 }
 
-/* A whole body has the shape of a chunk that holds everything. The prompt's ids stand in the
- * choice for completions, and beside it for chat. */
-static void write_progress(struct response *response, const struct progress *progress,
-                           struct buffer *out)
+/* What concerns the prompt stands in each choice for completions, and beside them for chat. */
+static void write_prompt(struct response *response, const struct prompt *prompt, struct buffer *out)
 {
-    const struct task *task = response->task;
-    begin_body(response, out);
-    begin_choice(out);
-    if (task->is_chat)
-        write_message(task, buffer_str(&progress->text), out);
-    else
-        write_completion_text(response, buffer_str(&progress->text), out);
-    logprobs_write(&response->logprobs, progress, out);
-    write_finish(progress, out);
-    if (!task->is_chat && !response->started)
-        write_ids(task, "prompt_token_ids", &task->prompt, out);
-    write_ids(task, "token_ids", &progress->tokens, out);
-    end_choice(out);
-
-    if (task->is_chat && !task->stream)
-        write_ids(task, "prompt_token_ids", &task->prompt, out);
-    if (!task->stream)
-        write_usage(response, progress, out);
-    end_body(response, out);
+    write_ids(response->task, "prompt_token_ids", &prompt->ids, out);
+    if (!response->task->stream)
+        logprobs_write_prompt(&response->logprobs, response->prompt_scores, out);
 }
 
-static void write_role_chunk(const struct response *response, struct buffer *out)
+static void write_choice(struct response *response, const struct progress *progress,
+                         struct buffer *out)
 {
-    begin_body(response, out);
-    begin_choice(out);
+    const struct task *task = response->task;
+    const struct prompt *prompt = task_prompt(task, progress->choice);
+    struct written_choice *choice = &response->choices[progress->choice];
+
+    emit_object(out, NULL);
+    emit_int(out, "index", progress->choice);
+    write_text(task, choice->started ? STR("") : buffer_str(&prompt->echo),
+               buffer_str(&progress->text), out);
+    logprobs_write(&response->logprobs, &choice->logprobs, progress, out);
+    write_finish(progress, out);
+    write_ids(task, "token_ids", &progress->tokens, out);
+    if (!task->is_chat && !choice->started)
+        write_prompt(response, prompt, out);
+    emit_object_end(out);
+
+    choice->started = true;
+    choice->usage.completion_tokens += (int64_t)progress->tokens.count;
+}
+
+static void end_chunk(const struct response *response, int choice, struct buffer *out)
+{
+    if (response->task->continuous_usage)
+        write_usage(response, response->choices[choice].usage, out);
+    buffer_append(out, STR("}\n\n"));
+}
+
+static void write_role_chunk(struct response *response, int choice, struct buffer *out)
+{
+    buffer_append(out, buffer_str(&response->head));
+    emit_object(out, NULL);
+    emit_int(out, "index", choice);
     emit_object(out, "delta");
-    emit_string(out, "role", "assistant");
+    emit_text(out, "role", buffer_str(&response->task->role));
     emit_string(out, "content", "");
     emit_object_end(out);
     emit_null(out, "logprobs");
     emit_null(out, "finish_reason");
-    end_choice(out);
-    write_ids(response->task, "prompt_token_ids", &response->task->prompt, out);
-    end_body(response, out);
-}
-
-static void write_closing_events(const struct response *response, const struct progress *progress,
-                                 struct buffer *out)
-{
-    if (response->task->include_usage) {
-        begin_body(response, out);
-        emit_array(out, "choices");
-        emit_array_end(out);
-        write_usage(response, progress, out);
-        end_body(response, out);
-    }
-    buffer_append(out, STR("data: [DONE]\n\n"));
+    emit_object_end(out);
+    emit_array_end(out);
+    if (choice == 0)
+        write_prompt(response, task_prompt(response->task, choice), out);
+    end_chunk(response, choice, out);
 }
 
 void response_write(struct response *response, const struct progress *progress, struct buffer *out)
 {
     const struct task *task = response->task;
-    response->completion_tokens += progress->tokens.count;
+    struct written_choice *choice = &response->choices[progress->choice];
+    choice->usage.prompt_tokens = (int64_t)task_prompt(task, progress->choice)->ids.count;
+    choice->usage.cached_tokens = progress->cached_tokens;
+    response->prompt_scores = progress->prompt_scores;
 
-    if (task->stream && task->is_chat && !response->started)
-        write_role_chunk(response, out);
-    write_progress(response, progress, out);
-    if (task->stream && progress->finish != FINISH_NONE)
-        write_closing_events(response, progress, out);
-    response->started = true;
+    if (task->stream && task->is_chat && !choice->started)
+        write_role_chunk(response, progress->choice, out);
+    if (task->stream || progress->choice == 0)
+        buffer_append(out, buffer_str(&response->head));
+    write_choice(response, progress, out);
+    if (task->stream) {
+        emit_array_end(out);
+        end_chunk(response, progress->choice, out);
+    }
+}
+
+void response_finish(struct response *response, struct buffer *out)
+{
+    const struct task *task = response->task;
+    if (!task->stream) {
+        emit_array_end(out);
+        if (task->is_chat)
+            write_prompt(response, task_prompt(task, 0), out);
+        write_usage(response, total_usage(response), out);
+        emit_object_end(out);
+        return;
+    }
+
+    if (task->include_usage) {
+        buffer_append(out, buffer_str(&response->head));
+        emit_array_end(out);
+        write_usage(response, total_usage(response), out);
+        buffer_append(out, STR("}\n\n"));
+    }
+    buffer_append(out, DONE_EVENT);
+}
+
+void response_fail_stream(const struct error *error, struct buffer *out)
+{
+    buffer_append(out, STR("data: "));
+    errors_write(error, errors_status(error), out);
+    buffer_append(out, STR("\n\n"));
+    buffer_append(out, DONE_EVENT);
 }

@@ -5,16 +5,23 @@
 
 struct response {
     const struct task *task;
+    bool reports_cached_tokens;
     struct buffer head; /* how every body and chunk begins: id, object, created, model */
     struct logprobs_writer logprobs;
-    size_t completion_tokens;
-    bool started;
+    struct written_choice *choices;
+    const struct scores *prompt_scores; /* of the last choice written */
 };
 
-/* The task must outlive the response. */
-void response_init(struct response *response, const struct api *api, const struct task *task);
+/* The task must outlive the response. `id` ends the response's own; an empty one is random. */
+void response_init(struct response *response, const struct api *api, const struct task *task,
+                   struct str id);
 void response_free(struct response *response);
 
-/* Appends the whole body, or the events that `progress` makes, with the closing ones if it is the
- * last. */
+/* Appends the events that `progress` makes, or the next choice of the body. */
 void response_write(struct response *response, const struct progress *progress, struct buffer *out);
+
+/* Appends the closing events, or the rest of the body. */
+void response_finish(struct response *response, struct buffer *out);
+
+/* Appends the events that end a stream which has failed. */
+void response_fail_stream(const struct error *error, struct buffer *out);

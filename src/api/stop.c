@@ -1,53 +1,37 @@
 /* Finds stop strings, with one Knuth-Morris-Pratt matcher for each. */
 #include "api/stop.h"
 
-#include "base/arena.h"
-#include "base/memory.h"
-
-struct matcher {
-    struct str stop;
-    size_t *border; /* [n]: the longest proper prefix of stop[0, n) that is also its suffix */
-    size_t matched; /* the text so far ends with this many bytes of the stop string */
-};
-
-struct stop_filter {
-    struct arena arena;
-    struct matcher *matchers;
-    size_t count;
-    struct str held; /* always the start of some stop string, so it needs no storage */
-};
-
-static size_t advance(const struct matcher *matcher, size_t matched, char byte)
+static size_t advance(const struct stop *stop, size_t matched, char byte)
 {
-    while (matched > 0 && matcher->stop.data[matched] != byte)
-        matched = matcher->border[matched];
-    return matched + (matcher->stop.data[matched] == byte);
+    while (matched > 0 && stop->text.data[matched] != byte)
+        matched = stop->border[matched];
+    return matched + (stop->text.data[matched] == byte);
 }
 
-struct stop_filter *stop_filter_create(const struct str *stops, size_t count)
+void stop_set_add(struct stop_set *set, struct str text)
 {
-    struct stop_filter *filter = memory_alloc(1, sizeof *filter);
-    filter->held = STR("");
-    filter->count = count;
-    if (count > 0)
-        filter->matchers = arena_alloc(&filter->arena, count, sizeof *filter->matchers);
+    struct stop stop = {arena_copy(&set->arena, text)};
+    stop.border = arena_alloc(&set->arena, text.size + 1, sizeof *stop.border);
+    for (size_t n = 2; n <= text.size; n++)
+        stop.border[n] = advance(&stop, stop.border[n - 1], text.data[n - 1]);
+    array_push(&set->stops, stop);
+}
 
-    for (size_t i = 0; i < count; i++) {
-        struct matcher *matcher = &filter->matchers[i];
-        matcher->stop = arena_copy(&filter->arena, stops[i]);
-        matcher->border = arena_alloc(&filter->arena, stops[i].size, sizeof *matcher->border);
-        for (size_t n = 2; n < stops[i].size; n++)
-            matcher->border[n] = advance(matcher, matcher->border[n - 1], stops[i].data[n - 1]);
-    }
-    return filter;
+void stop_set_free(struct stop_set *set)
+{
+    array_free(&set->stops);
+    arena_free(&set->arena);
+}
+
+struct stop_filter stop_filter_create(const struct stop_set *set)
+{
+    return (struct stop_filter){set, .matched = memory_alloc(set->stops.count, sizeof(size_t)),
+                                .held = STR("")};
 }
 
 void stop_filter_free(struct stop_filter *filter)
 {
-    if (!filter)
-        return;
-    arena_free(&filter->arena);
-    free(filter);
+    free(filter->matched);
 }
 
 /* Lets out the held bytes and then `text`, but for the bytes of `keep`, with which they end. */
@@ -63,21 +47,27 @@ static void release(struct stop_filter *filter, struct str text, struct str keep
 
 const struct str *stop_filter_push(struct stop_filter *filter, struct str text, struct buffer *out)
 {
+    const struct stop *stops = filter->set->stops.items;
+    const size_t count = filter->set->stops.count;
+    size_t *matched = filter->matched;
+
     for (size_t at = 0; at < text.size; at++) {
-        for (size_t i = 0; i < filter->count; i++) {
-            struct matcher *matcher = &filter->matchers[i];
-            matcher->matched = advance(matcher, matcher->matched, text.data[at]);
-            if (matcher->matched == matcher->stop.size) {
-                release(filter, str_slice(text, 0, at + 1), matcher->stop, out);
-                return &matcher->stop;
+        for (size_t i = 0; i < count; i++) {
+            matched[i] = advance(&stops[i], matched[i], text.data[at]);
+            if (matched[i] < stops[i].text.size)
+                continue;
+            if (!filter->paused) {
+                release(filter, str_slice(text, 0, at + 1), stops[i].text, out);
+                return &stops[i].text;
             }
+            matched[i] = stops[i].border[matched[i]];
         }
     }
 
     struct str longest = STR("");
-    for (size_t i = 0; i < filter->count; i++) {
-        if (filter->matchers[i].matched > longest.size)
-            longest = str_slice(filter->matchers[i].stop, 0, filter->matchers[i].matched);
+    for (size_t i = 0; i < count; i++) {
+        if (matched[i] > longest.size)
+            longest = str_slice(stops[i].text, 0, matched[i]);
     }
     release(filter, text, longest, out);
     return NULL;

@@ -1,4 +1,4 @@
-/* Settles a request's prompt, length, sampling and stop strings by vLLM's rules. */
+/* Settles a request's prompts, length and sampling by vLLM's rules. */
 #include "api/task.h"
 
 #include <float.h>
@@ -6,119 +6,195 @@
 #include <sys/random.h>
 
 #include "api/errors.h"
-#include "api/prompt.h"
-
-enum {
-    COMPLETION_DEFAULT_TOKENS = 16
-};
+#include "api/messages.h"
+#include "base/clock.h"
+#include "base/random.h"
 
 static const double LOWEST_TEMPERATURE = 0.01;
 
-static bool settle_sampling(struct sampling *sampling, const struct fields *fields,
-                            struct error *error)
+static bool settle_seed(uint64_t *seed, const struct api *api, int64_t asked, struct error *error)
 {
-    *sampling = (struct sampling){
-        .temperature = fields->temperature > 0 ? fmax(fields->temperature, LOWEST_TEMPERATURE) : 0,
-        .top_p = fmax(fields->top_p, FLT_MIN),
-        .top_k = fields->top_k > 0 && fields->top_k <= INT32_MAX ? (int32_t)fields->top_k : 0,
-        .seed = (uint64_t)fields->seed,
-    };
-    if (fields->seed == FIELD_UNSET && getentropy(&sampling->seed, sizeof sampling->seed) != 0)
+    if (asked != RANDOM_SEED)
+        *seed = (uint64_t)asked;
+    else if (api->settings.seed != RANDOM_SEED)
+        *seed = random_at(api->settings.seed, api->counters->unseeded_requests++);
+    else if (getentropy(seed, sizeof *seed) != 0)
         return error_fail(error, ERROR_SYSTEM, "the system gave no random seed");
     return true;
 }
 
-static bool settle_stops(struct task *task, const struct api *api, const json_t *stop,
-                         struct error *error)
+static bool settle_sampling(struct sampling *sampling, const struct api *api,
+                            const struct fields *fields, struct error *error)
 {
-    const size_t count = json_is_array(stop) ? json_array_size(stop) : stop != NULL;
-    if (count > MAX_STOP_STRINGS)
-        return field_fail(error, ERROR_INVALID, "stop", "may hold at most %d strings, not %zu",
-                          MAX_STOP_STRINGS, count);
+    const struct str mode = str_from(api->settings.logprobs_mode);
+    *sampling = (struct sampling){
+        .temperature = fields->temperature > 0 ? fmax(fields->temperature, LOWEST_TEMPERATURE) : 0,
+        .top_p = fmax(fields->top_p, FLT_MIN),
+        .top_k = fields->top_k > 0 && fields->top_k <= INT32_MAX ? (int32_t)fields->top_k : 0,
+        .min_p = (float)fields->min_p,
+        .repetition_penalty = fmin(fmax(fields->repetition_penalty, FLT_MIN), FLT_MAX),
+        .frequency_penalty = (float)fields->frequency_penalty,
+        .presence_penalty = (float)fields->presence_penalty,
+        .logprobs_mode = (str_starts_with(mode, STR("processed")) ? LOGPROBS_PROCESSED : 0) |
+                         (str_ends_with(mode, STR("logits")) ? LOGPROBS_AS_LOGITS : 0),
+    };
+    return settle_seed(&sampling->seed, api, fields->seed, error);
+}
 
-    for (size_t i = 0; i < count; i++) {
-        const json_t *item = json_is_array(stop) ? json_array_get(stop, i) : stop;
-        if (!json_is_string(item))
-            return field_fail(error, ERROR_MALFORMED, "stop",
-                              "must be a string or a list of strings");
-        const struct str text = fields_text(item);
-        if (text.size == 0 || text.size > MAX_STOP_STRING_SIZE)
-            return field_fail(error, ERROR_INVALID, "stop",
-                              "strings must have 1 to %d bytes, not %zu", MAX_STOP_STRING_SIZE,
-                              text.size);
-        array_push(&task->stops, arena_copy(&task->stop_storage, text));
-    }
-    return count == 0 || api_need_tokenizer(api, "stop", error);
+/* -1 stands for the whole vocabulary. */
+static bool settle_logprobs(int *count, const struct api *api, const char *field, int64_t asked,
+                            struct error *error)
+{
+    const int vocab_size = engine_vocab_size(api->engine);
+    const int limit = api->settings.limits.max_logprobs;
+    const long long wanted = asked == -1 ? vocab_size : asked;
+    *count = asked == FIELD_UNSET ? NO_LOGPROBS : (int)MIN_OF(wanted, vocab_size);
+    return limit == -1 || wanted <= limit ||
+           field_fail(error, ERROR_INVALID, field, "may be at most %d (--max-logprobs), not %lld",
+                      limit, wanted);
+}
+
+static bool settle_reports(struct task *task, const struct api *api, const struct fields *fields,
+                           struct error *error)
+{
+    int64_t asked = fields->top_logprobs;
+    if (task->is_chat)
+        asked = !fields->chat_logprobs ? FIELD_UNSET : asked == FIELD_UNSET ? 0 : asked;
+
+    /* A stream has no place for them. */
+    const int64_t of_prompt = task->stream ? FIELD_UNSET : fields->prompt_logprobs;
+    return settle_logprobs(&task->logprobs, api, task->is_chat ? "top_logprobs" : "logprobs", asked,
+                           error) &&
+           settle_logprobs(&task->prompt_logprobs, api, "prompt_logprobs", of_prompt, error);
 }
 
 /* Clients look for "maximum context length is N tokens" in these messages. */
-static bool settle_length(struct task *task, const struct api *api, const struct fields *fields,
+static bool settle_length(struct prompt *prompt, const struct api *api, const struct fields *fields,
                           struct error *error)
 {
+    const bool is_chat = fields->endpoint == ENDPOINT_CHAT;
     const bool newer_name = fields->max_completion_tokens != FIELD_UNSET;
     const char *field = newer_name ? "max_completion_tokens" : "max_tokens";
-    const long long asked = newer_name ? fields->max_completion_tokens : fields->max_tokens;
+    const long long asked = fields->max_tokens;
     const int context = engine_max_model_len(api->engine);
-    const long long room = context - (long long)task->prompt.count;
+    const long long room = context - (long long)prompt->ids.count;
 
-    if (task->prompt.count == 0)
+    if (prompt->ids.count == 0)
         return field_fail(error, ERROR_INVALID, prompt_field(fields), "%s",
-                          task->is_chat ? "gives an empty prompt with this model's chat template"
-                                        : "must not be empty");
-    if (asked == 0 && !task->echo)
+                          is_chat ? "gives an empty prompt with this model's chat template"
+                                  : "must not be empty");
+    if (asked == 0 && (is_chat || !fields->echo))
         return field_fail(error, ERROR_INVALID, field, "must be at least 1, not 0");
     if (room < (asked != 0))
         return field_fail(error, ERROR_INVALID, prompt_field(fields),
                           "is too long. This model's maximum context length is %d tokens, and the "
                           "prompt has %zu tokens, which leaves no room for an answer.",
-                          context, task->prompt.count);
+                          context, prompt->ids.count);
     if (asked > room)
         return field_fail(error, ERROR_INVALID, field,
                           "is too large. This model's maximum context length is %d tokens, and the "
                           "prompt has %zu tokens, which leaves room for %lld, not %lld.",
-                          context, task->prompt.count, room, asked);
+                          context, prompt->ids.count, room, asked);
 
-    const double usual = task->is_chat ? api->defaults.max_new_tokens : COMPLETION_DEFAULT_TOKENS;
-    task->max_tokens = asked != FIELD_UNSET ? (int)asked : (int)fmin(usual, (double)room);
+    const struct defaults *defaults = &api->defaults;
+    const double usual = is_chat ? defaults->max_new_tokens : COMPLETION_DEFAULT_TOKENS;
+    const double most =
+        fmin((double)room, defaults->caps_tokens ? defaults->max_new_tokens : INFINITY);
+    prompt->max_tokens = (int)fmin(asked != FIELD_UNSET ? (double)asked : usual, most);
+    return fields->min_tokens <= prompt->max_tokens ||
+           field_fail(error, ERROR_INVALID, "min_tokens",
+                      "must be at most the %d tokens that the answer may have, not %lld",
+                      prompt->max_tokens, (long long)fields->min_tokens);
+}
+
+static bool settle_prompts(struct task *task, const struct api *api, const struct fields *fields,
+                           struct error *error)
+{
+    const size_t count = prompt_count(fields);
+    const int limit = api->settings.limits.max_choices;
+    if (count * task->samples > (size_t)limit)
+        return field_fail(error, ERROR_INVALID, task->samples > 1 ? "n" : "prompt",
+                          "asks for %zu choices, and a request may have at most %d (--max-choices)",
+                          count * task->samples, limit);
+
+    for (size_t i = 0; i < count; i++) {
+        array_push(&task->prompts, (struct prompt){0});
+        struct prompt *prompt = &array_last(&task->prompts);
+        if (prompt_read(prompt, api, fields, i, error) && settle_length(prompt, api, fields, error))
+            continue;
+        if (count > 1)
+            error_prefix(error, "At index %zu", i);
+        return false;
+    }
     return true;
 }
 
-static int top_logprob_count(const struct fields *fields)
+int task_prompt_scores(const struct task *task)
 {
-    if (fields->endpoint == ENDPOINT_CHAT)
-        return fields->chat_logprobs ? (int)MAX_OF(fields->top_logprobs, 0) : NO_LOGPROBS;
-    return fields->top_logprobs == FIELD_UNSET ? NO_LOGPROBS : (int)fields->top_logprobs;
+    const bool echoes = task->echo && !task->is_chat;
+    return MAX_OF(task->prompt_logprobs, echoes ? task->logprobs : NO_LOGPROBS);
+}
+
+size_t task_prompt_entries(const struct task *task, const struct prompt *prompt)
+{
+    const size_t each = task->return_token_ids + (size_t)(task_prompt_scores(task) + 1);
+    return prompt->ids.count * each + prompt->echo.size / 4;
+}
+
+/* Every other part of an answer takes the model time to make; these copies would take only memory.
+ */
+static bool check_copies(const struct task *task, const struct api *api, struct error *error)
+{
+    size_t entries = 0;
+    for (size_t i = 0; i < task->prompts.count; i++) {
+        const struct prompt *prompt = &task->prompts.items[i];
+        entries += task->is_chat ? prompt->echo.size / 4 : task_prompt_entries(task, prompt);
+    }
+    const int limit = api->settings.limits.max_json_values;
+    return entries * (task->samples - 1) <= (size_t)limit ||
+           field_fail(error, ERROR_INVALID, "n",
+                      "would repeat the prompt's text, ids or logprobs in over %d values of the "
+                      "answer (--max-json-values)",
+                      limit);
 }
 
 bool task_prepare(struct task *task, const struct api *api, const struct fields *fields,
                   struct error *error)
 {
+    const bool force_usage = api->settings.force_usage;
     *task = (struct task){
-        .ignore_eos = fields->ignore_eos,
+        .samples = (int)fields->n,
+        .priority = fields->priority,
+        .arrived = clock_seconds(),
         .is_chat = fields->endpoint == ENDPOINT_CHAT,
         .stream = fields->stream,
-        .include_usage = fields->include_usage,
-        .skip_special_tokens = fields->skip_special_tokens,
         .echo = fields->echo,
-        .logprobs = top_logprob_count(fields),
+        .include_usage = fields->include_usage || force_usage,
+        .continuous_usage = (fields->include_usage && fields->continuous_usage) || force_usage,
+        .skip_special_tokens = fields->skip_special_tokens,
+        .include_stop = fields->include_stop,
         .return_token_ids = fields->return_token_ids,
         .return_tokens_as_token_ids = fields->return_tokens_as_token_ids,
     };
-    if (!settle_sampling(&task->sampling, fields, error) ||
-        !settle_stops(task, api, fields->stop, error) ||
-        !prompt_encode(api, fields, &task->prompt, error) ||
-        !settle_length(task, api, fields, error))
+    if (!settle_sampling(&task->sampling, api, fields, error) ||
+        !settle_reports(task, api, fields, error) ||
+        !rules_read(&task->rules, api, fields, error) ||
+        !settle_prompts(task, api, fields, error) || !check_copies(task, api, error))
         return false;
 
-    if (task->echo)
-        prompt_echo(api, fields, &task->prompt, &task->echo_text);
+    if (fields->cache_salt)
+        buffer_append(&task->cache_salt, fields_text(fields->cache_salt));
+    if (task->is_chat)
+        buffer_append(&task->role, messages_answer_role(api, fields));
     return true;
 }
 
 void task_free(struct task *task)
 {
-    array_free(&task->prompt);
-    array_free(&task->stops);
-    arena_free(&task->stop_storage);
-    buffer_free(&task->echo_text);
+    for (size_t i = 0; i < task->prompts.count; i++)
+        prompt_free(&task->prompts.items[i]);
+    array_free(&task->prompts);
+    rules_free(&task->rules);
+    buffer_free(&task->cache_salt);
+    buffer_free(&task->role);
 }

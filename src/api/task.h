@@ -1,34 +1,49 @@
-/* A request for generation with everything settled: the prompt is ids that fit the context, and
+/* A request for generation with everything settled: the prompts are ids that fit the context, and
  * every default has been applied. It no longer refers to the request's body. */
 #pragma once
 
-#include "api/fields.h"
-#include "base/arena.h"
-
-enum {
-    MAX_STOP_STRINGS = 32,
-    MAX_STOP_STRING_SIZE = 4096,
-};
+#include "api/prompt.h"
+#include "api/rules.h"
 
 struct task {
-    int_array prompt;
-    int max_tokens;
-    struct sampling sampling;
-    bool ignore_eos;
-    ARRAY(struct str) stops;
-    struct arena stop_storage;
+    /* Choice i is sample i % samples of prompt i / samples. */
+    ARRAY(struct prompt) prompts;
+    int samples;
 
-    bool is_chat, stream, include_usage;
-    bool skip_special_tokens;
-    bool echo;
-    struct buffer echo_text;
-    int logprobs; /* how many top logprobs each token reports, or NO_LOGPROBS */
+    struct sampling sampling;
+    struct rules rules;
+    int64_t priority;
+    struct buffer cache_salt;
+    double arrived; /* clock_seconds */
+
+    /* How many top logprobs each token reports, or NO_LOGPROBS. */
+    int logprobs, prompt_logprobs;
+
+    bool is_chat, stream, echo;
+    struct buffer role; /* of a chat's answer */
+    bool include_usage, continuous_usage;
+    bool skip_special_tokens, include_stop;
     bool return_token_ids, return_tokens_as_token_ids;
 };
 
-/* Renders and tokenizes the prompt, so it takes time. Call task_free afterwards, even on failure.
- */
+/* Renders and tokenizes, so it takes time. Call task_free afterwards, even on failure. */
 bool task_prepare(struct task *task, const struct api *api, const struct fields *fields,
                   struct error *error);
 
 void task_free(struct task *task);
+
+static inline int task_choices(const struct task *task)
+{
+    return (int)task->prompts.count * task->samples;
+}
+
+static inline const struct prompt *task_prompt(const struct task *task, int choice)
+{
+    return &task->prompts.items[choice / task->samples];
+}
+
+/* How many top logprobs the prompt's tokens need, be it for `prompt_logprobs` or for an echo. */
+int task_prompt_scores(const struct task *task);
+
+/* About how many tokens and logprobs an answer holds about a prompt. */
+size_t task_prompt_entries(const struct task *task, const struct prompt *prompt);

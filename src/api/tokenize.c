@@ -30,11 +30,11 @@ bool tokenize_answer(const struct api *api, const struct fields *fields, struct 
         return field_fail(error, ERROR_MALFORMED, "prompt",
                           "must be a string, or be left out in favour of `messages`");
 
-    int_array ids = {0};
-    const bool ok = prompt_encode(api, fields, &ids, error);
+    struct prompt prompt = {0};
+    const bool ok = prompt_read(&prompt, api, fields, 0, error);
     if (ok)
-        write_tokens(api, fields, &ids, out);
-    array_free(&ids);
+        write_tokens(api, fields, &prompt.ids, out);
+    prompt_free(&prompt);
     return ok;
 }
 
@@ -59,4 +59,43 @@ bool tokenize_answer_inverse(const struct api *api, const struct fields *fields,
     }
     array_free(&ids);
     return ok;
+}
+
+/* The file's numbers were all read as reals, and it may spell a token as an object. */
+static void write_setting(json_t *value, struct buffer *out)
+{
+    json_t *content = json_object_get(value, "content");
+    const double number = json_number_value(value);
+    const char *key;
+    size_t i;
+    json_t *item;
+
+    if (json_is_string(value) || json_is_string(content)) {
+        emit_text(out, NULL, fields_text(content ? content : value));
+    } else if (json_is_object(value)) {
+        emit_object(out, NULL);
+        json_object_foreach (value, key, item) {
+            emit_key(out, str_from(key));
+            write_setting(item, out);
+        }
+        emit_object_end(out);
+    } else if (json_is_array(value)) {
+        emit_array(out, NULL);
+        json_array_foreach (value, i, item)
+            write_setting(item, out);
+        emit_array_end(out);
+    } else if (json_is_number(value)) {
+        emit_number(out, NULL, number);
+    } else if (json_is_boolean(value)) {
+        emit_bool(out, NULL, json_is_true(value));
+    } else {
+        emit_null(out, NULL);
+    }
+}
+
+void tokenize_write_info(const struct api *api, struct buffer *out)
+{
+    json_t *settings = api->template ? chat_template_settings(api->template) : json_object();
+    write_setting(settings, out);
+    json_decref(settings);
 }

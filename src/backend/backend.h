@@ -25,7 +25,7 @@ struct backend_table {
     bool (*load)(struct backend *backend, const struct step_limits *limits, struct error *error);
 
     /* A step is `begin`, then each of the plan's ops in order, then `sample`. That runs the head,
-     * and gives one result for each of the step's outputs. */
+     * and fills one result for each of the step's outputs, whose `top` is set. */
     void (*begin)(struct backend *backend, const struct step *step);
     void (*ops[OP_KINDS])(struct backend *backend, const struct op *op);
     void (*sample)(struct backend *backend, struct scored_token *results);

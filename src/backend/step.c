@@ -9,8 +9,9 @@ struct step *step_create(const struct step_limits *limits)
     header.chunks_at = header.outputs_at + limits->tokens * sizeof(struct step_output);
     header.tokens_at = header.chunks_at + limits->sequences * sizeof(struct step_chunk);
     header.blocks_at = header.tokens_at + limits->tokens * sizeof(struct step_token);
+    header.edits_at = header.blocks_at + table_entries * sizeof(int32_t);
 
-    struct step *step = memory_alloc(header.blocks_at + table_entries * sizeof(int32_t), 1);
+    struct step *step = memory_alloc(header.edits_at, 1);
     *step = header;
     return step;
 }
@@ -18,4 +19,14 @@ struct step *step_create(const struct step_limits *limits)
 void step_clear(struct step *step)
 {
     step->token_count = step->chunk_count = step->output_count = step->block_count = 0;
+    step->edit_count = 0;
+}
+
+struct step *step_reserve_edits(struct step *step, size_t count)
+{
+    if (step->edit_count + count <= step->edit_capacity)
+        return step;
+    step->edit_capacity = 2 * (step->edit_count + count);
+    return memory_resize(step, step->edits_at + step->edit_capacity * sizeof(struct token_value),
+                         1);
 }

@@ -38,6 +38,14 @@ struct step_chunk {
     int32_t tables[MAX_CACHE_GROUPS];
 };
 
+/* What changes the logits of a draw: three lists that follow each other in step_edits. */
+struct step_edits {
+    size_t first;
+    int32_t allowed; /* if there are any, all other tokens are banned */
+    int32_t biased;  /* each value is added to its token's logit; minus infinity bans it */
+    int32_t seen;    /* the tokens to penalize, once each, with their counts in the output */
+};
+
 /* A token whose logits are needed. */
 struct step_output {
     int32_t row;      /* among the step's tokens */
@@ -45,16 +53,22 @@ struct step_output {
     int32_t logprobs; /* how many top logprobs, or NO_LOGPROBS */
     int32_t index;    /* of the draw among the sequence's draws */
     struct sampling sampling;
+    struct step_edits edits;
 };
 
 struct step {
     int32_t token_count, chunk_count, output_count, block_count;
-    size_t outputs_at, chunks_at, tokens_at, blocks_at; /* in bytes from the step's start */
+    size_t edit_count, edit_capacity;
+    size_t outputs_at, chunks_at, tokens_at, blocks_at, edits_at; /* bytes from the step's start */
 };
 
 /* An empty step. Release it with free(). */
 struct step *step_create(const struct step_limits *limits);
 void step_clear(struct step *step);
+
+/* Makes room for `count` more edits, and returns the step, which may have moved. The limits do not
+ * size this part, because the most that a step could need is gigabytes, and few need any. */
+struct step *step_reserve_edits(struct step *step, size_t count);
 
 static inline struct step_output *step_outputs(const struct step *step)
 {
@@ -74,4 +88,9 @@ static inline struct step_token *step_tokens(const struct step *step)
 static inline int32_t *step_blocks(const struct step *step)
 {
     return (int32_t *)((char *)step + step->blocks_at);
+}
+
+static inline struct token_value *step_edits(const struct step *step)
+{
+    return (struct token_value *)((char *)step + step->edits_at);
 }

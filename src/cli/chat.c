@@ -8,7 +8,7 @@
 
 struct chat_options {
     const char *system_prompt;
-    double temperature; /* or FIELD_UNSET */
+    double temperature; /* negative for the default */
     struct api_options api;
 };
 
@@ -44,11 +44,12 @@ static void keep_messages(struct chat *chat, size_t count)
 }
 
 /* Prints the answer as it comes, until its end or Ctrl-C. */
-static void follow_answer(struct chat *chat, struct generation *generation, struct buffer *answer)
+static bool follow_answer(struct chat *chat, struct generation *generation, struct buffer *answer,
+                          struct error *error)
 {
     struct progress progress = {0};
-    while (progress.finish == FINISH_NONE && terminal_wait(chat->terminal)) {
-        if (generation_take(generation, &progress)) {
+    while (!generation_ended(generation, error) && terminal_wait(chat->terminal)) {
+        while (generation_take(generation, &progress)) {
             terminal_print(chat->terminal, buffer_str(&progress.text));
             buffer_append(answer, buffer_str(&progress.text));
         }
@@ -59,6 +60,7 @@ static void follow_answer(struct chat *chat, struct generation *generation, stru
     if (progress.finish == FINISH_LENGTH)
         fputs("The answer was cut off at the model's limit of length.\n", stderr);
     progress_free(&progress);
+    return error->kind == ERROR_NONE;
 }
 
 static bool prepare(const struct chat *chat, struct task *task, struct error *error)
@@ -70,12 +72,13 @@ static bool prepare(const struct chat *chat, struct task *task, struct error *er
         return true;
 
     const int context = engine_max_model_len(chat->api->engine);
-    if (task->prompt.count < (size_t)context)
+    const size_t length = task->prompts.count > 0 ? task->prompts.items[0].ids.count : 0;
+    if (length < (size_t)context)
         return error_fail(error, cause.kind, "%s", cause.message);
     return error_fail(error, ERROR_TOO_LARGE,
                       "With that message the conversation has %zu tokens, too many for the model's "
                       "context of %d. Send a shorter one, or /clear to start again.",
-                      task->prompt.count, context);
+                      length, context);
 }
 
 static bool take_turn(struct chat *chat, struct str line, struct error *error)
@@ -90,9 +93,9 @@ static bool take_turn(struct chat *chat, struct str line, struct error *error)
         return false;
 
     struct buffer answer = {0};
-    follow_answer(chat, generation, &answer);
+    const bool ok = follow_answer(chat, generation, &answer, error) &&
+                    add_message(chat, "assistant", buffer_str(&answer), error);
     generation_free(generation);
-    const bool ok = add_message(chat, "assistant", buffer_str(&answer), error);
     buffer_free(&answer);
     return ok;
 }
@@ -128,7 +131,7 @@ static bool run_chat(const struct api *api, const struct chat_options *options, 
 
     struct chat chat = {.api = api, .messages = json_array()};
     chat.request = json_pack("{s:o, s:b}", "messages", chat.messages, "stream", true);
-    if (options->temperature != FIELD_UNSET)
+    if (options->temperature >= 0)
         json_object_set_new(chat.request, "temperature", json_real(options->temperature));
 
     bool ok = !options->system_prompt ||
@@ -145,10 +148,10 @@ static bool run_chat(const struct api *api, const struct chat_options *options, 
 
 int command_chat(int argc, char **argv)
 {
-    struct chat_options options = {.temperature = FIELD_UNSET};
+    struct chat_options options = {.temperature = -1, .api = {.settings = api_default_settings}};
     const struct flag_group groups[] = {
         {"Chat", chat_flags, &options},
-        {"Engine", engine_flags, &options.api.engine},
+        ENGINE_FLAG_GROUPS(&options.api),
         {0},
     };
     const struct command_line command = {

@@ -23,8 +23,6 @@ static const struct flag serve_flags[] = {
      .help = "What requests call the model; responses carry the first name"},
     {"max-num-queued-reqs", OPTION(server.max_requests), .min = 1,
      .help = "Most requests running and waiting; more get status 429"},
-    {"skip-tokenizer-init", OPTION(api.skip_tokenizer),
-     .help = "Load no tokenizer: prompts are token ids, and answers have no text"},
     {0},
 };
 
@@ -54,10 +52,11 @@ int command_serve(int argc, char **argv)
 {
     struct serve_options options = {
         .server = {.host = "127.0.0.1", .port = 8000, .max_requests = 4096},
+        .api = {.settings = api_default_settings},
     };
     const struct flag_group groups[] = {
         {"Server", serve_flags, &options},
-        {"Engine", engine_flags, &options.api.engine},
+        ENGINE_FLAG_GROUPS(&options.api),
         {0},
     };
     const struct command_line command = {
@@ -67,6 +66,7 @@ int command_serve(int argc, char **argv)
         .model = &options.api.model,
     };
     flags_parse_or_exit(&command, argc, argv);
+    options.api.settings.max_open_choices = options.server.max_requests;
     options.api.names = options.names.items;
     options.api.name_count = options.names.count;
 

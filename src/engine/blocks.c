@@ -114,3 +114,12 @@ int blocks_find(const struct blocks *blocks, const struct block_hash *hash)
     }
     return NO_BLOCK;
 }
+
+void blocks_forget(struct blocks *blocks)
+{
+    for (struct block *block = blocks->items; block < blocks->items + blocks->touched; block++) {
+        if (block->cached)
+            LIST_REMOVE(block, in_bucket);
+        block->cached = false;
+    }
+}

@@ -35,3 +35,6 @@ void blocks_publish(struct blocks *blocks, int block, const struct block_hash *h
 
 /* The cached block with that hash, or NO_BLOCK. */
 int blocks_find(const struct blocks *blocks, const struct block_hash *hash);
+
+/* Takes every block out of the prefix cache. */
+void blocks_forget(struct blocks *blocks);

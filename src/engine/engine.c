@@ -10,16 +10,17 @@
 struct engine {
     struct runner runner;
     pthread_t thread;
+    bool honours_priority;
+    _Atomic uint64_t last_id;
 
     /* Never held while a listener runs, so listeners may submit and abort. */
     pthread_mutex_t inbox_lock;
     pthread_cond_t inbox_filled;
     struct sequence_list arrivals;
     ARRAY(uint64_t) aborts;
-    uint64_t last_id;
     bool stopping;
 
-    /* Only the engine's thread changes the scheduler, and the lock is for engine_stats. */
+    /* Never held while the model runs, so other threads wait for it only briefly. */
     pthread_mutex_t scheduler_lock;
     struct scheduler *scheduler;
     struct pacing pacing;
@@ -119,6 +120,8 @@ struct engine *engine_create(const struct engine_options *options, struct error 
     for (int group = 0; group < paging.limits.cache_groups; group++)
         paging.windows[group] = engine->runner.plan.cache_groups[group].window;
     engine->scheduler = scheduler_create(paging);
+    engine->honours_priority =
+        options->scheduling_policy && strcmp(options->scheduling_policy, "priority") == 0;
 
     engine->batch_count = MAX_OF(options->steps_in_flight, 1);
     engine->batches = memory_alloc(engine->batch_count, sizeof *engine->batches);
@@ -163,10 +166,10 @@ int engine_max_model_len(const struct engine *engine)
     return engine->runner.limits.sequence_length;
 }
 
-static bool check_ids(const struct engine *engine, const int32_t *ids, int count, const char *field,
-                      struct error *error)
+static bool check_ids(const struct engine *engine, const int32_t *ids, size_t count,
+                      const char *field, struct error *error)
 {
-    for (int i = 0; i < count; i++) {
+    for (size_t i = 0; i < count; i++) {
         if (ids[i] >= 0 && ids[i] < engine_vocab_size(engine))
             continue;
         error_set(error, ERROR_INVALID, "%s: token id %d is out of vocabulary, which is 0 to %d",
@@ -175,6 +178,21 @@ static bool check_ids(const struct engine *engine, const int32_t *ids, int count
         return false;
     }
     return true;
+}
+
+static bool check_rules(const struct engine *engine, const struct token_rules *rules,
+                        struct error *error)
+{
+    bool ok =
+        check_ids(engine, rules->allowed.items, rules->allowed.count, "allowed_token_ids", error) &&
+        check_ids(engine, rules->too_early.items, rules->too_early.count, "stop_token_ids", error);
+    for (size_t i = 0; ok && i < rules->biases.count; i++)
+        ok = check_ids(engine, &rules->biases.items[i].token, 1, "logit_bias", error);
+    for (size_t i = 0; ok && i < rules->bad_words.count; i++) {
+        const int_array *word = &rules->bad_words.items[i];
+        ok = check_ids(engine, word->items, word->count, "bad_words", error);
+    }
+    return ok;
 }
 
 static bool check_request(const struct engine *engine, const struct engine_request *request,
@@ -196,7 +214,8 @@ static bool check_request(const struct engine *engine, const struct engine_reque
     }
     return check_ids(engine, request->prompt, request->prompt_length, "prompt", error) &&
            check_ids(engine, request->stop_tokens, request->stop_token_count, "stop_token_ids",
-                     error);
+                     error) &&
+           (!request->rules || check_rules(engine, request->rules, error));
 }
 
 uint64_t engine_submit(struct engine *engine, const struct engine_request *request,
@@ -204,11 +223,19 @@ uint64_t engine_submit(struct engine *engine, const struct engine_request *reque
 {
     if (!check_request(engine, request, error))
         return 0;
-    struct sequence *sequence = sequence_create(request, &engine->scheduler->paging);
+    struct engine_request settled = *request;
+    settled.priority = engine->honours_priority ? request->priority : 0;
+
+    const uint64_t id = ++engine->last_id;
+    struct sequence_list samples = TAILQ_HEAD_INITIALIZER(samples);
+    for (int sample = 0; sample < MAX_OF(request->samples, 1); sample++) {
+        struct sequence *sequence =
+            sequence_create(&settled, id, sample, &engine->scheduler->paging);
+        TAILQ_INSERT_TAIL(&samples, sequence, in_list);
+    }
 
     pthread_mutex_lock(&engine->inbox_lock);
-    uint64_t id = sequence->id = ++engine->last_id;
-    TAILQ_INSERT_TAIL(&engine->arrivals, sequence, in_list);
+    TAILQ_CONCAT(&engine->arrivals, &samples, in_list);
     pthread_cond_signal(&engine->inbox_filled);
     pthread_mutex_unlock(&engine->inbox_lock);
     return id;
@@ -220,6 +247,13 @@ void engine_abort(struct engine *engine, uint64_t id)
     array_push(&engine->aborts, id);
     pthread_cond_signal(&engine->inbox_filled);
     pthread_mutex_unlock(&engine->inbox_lock);
+}
+
+void engine_reset_prefix_cache(struct engine *engine)
+{
+    pthread_mutex_lock(&engine->scheduler_lock);
+    paging_forget(&engine->scheduler->paging);
+    pthread_mutex_unlock(&engine->scheduler_lock);
 }
 
 struct engine_stats engine_stats(struct engine *engine)

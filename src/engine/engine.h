@@ -5,7 +5,9 @@
 #include <jansson.h>
 
 #include "backend/sampling.h"
-#include "base/error.h"
+#include "base/array.h"
+#include "base/histogram.h"
+#include "base/str.h"
 
 struct engine;
 
@@ -21,6 +23,7 @@ struct engine_options {
     int block_size;
     size_t kv_cache_memory_bytes;
     bool disable_prefix_caching;
+    const char *scheduling_policy; /* fcfs, or priority, without which priorities are ignored */
     int threads;
     const char *trace_path; /* a file for the plan, and for a summary of every op's output */
     bool disable_fusion;    /* for tests: fusing must not change a bit */
@@ -44,35 +47,56 @@ enum finish_reason {
     FINISH_STOP,   /* a stop token was drawn, or the listener asked to stop */
     FINISH_LENGTH, /* max_tokens were drawn */
     FINISH_ABORT,
-    FINISH_ERROR, /* the model's numbers became infinite or NaN */
+    FINISH_ERROR,    /* the model's numbers became infinite or NaN */
+    FINISH_NO_TOKEN, /* the request's rules banned every token */
+    FINISH_REASONS,
 };
 
 enum engine_event_kind {
-    EVENT_PROMPT_TOKEN, /* with prompt_logprobs: each prompt token but the first, in order */
+    EVENT_STARTED, /* the sample has left the queue for the first time */
+
+    /* With prompt_logprobs: each prompt token but the first, in order. Only sample 0 has these, and
+     * unless it ends early they come before any sample's output. */
+    EVENT_PROMPT_TOKEN,
     EVENT_OUTPUT_TOKEN,
-    EVENT_FINISHED, /* always the last, exactly once; the listener's context may then be freed */
+    EVENT_FINISHED, /* a sample's last, exactly once */
 };
 
 struct engine_event {
     enum engine_event_kind kind;
-    const struct scored_token *token; /* NULL for EVENT_FINISHED; valid during the call */
+    const struct scored_token *token; /* for the two kinds that have one; valid during the call */
     enum finish_reason finish;        /* set for EVENT_FINISHED, and for the last output token */
-    int cached_tokens;                /* prompt tokens that the prefix cache supplied */
+    int sample;
+    int cached_tokens; /* prompt tokens that the prefix cache supplied */
 };
 
 /* Runs on the engine's thread between steps, so it must be quick and never block. Returning false
- * for a token ends the request there, with FINISH_STOP. */
+ * for a token ends the sample there, with FINISH_STOP. */
 typedef bool engine_listener(void *context, const struct engine_event *event);
 
+/* Which tokens may be drawn. */
+struct token_rules {
+    int_array allowed; /* empty for all */
+    ARRAY(struct token_value) biases;
+    ARRAY(int_array) bad_words; /* none is empty; the output never holds one */
+    int min_tokens;
+    int_array too_early; /* banned until the output has `min_tokens` */
+};
+
+/* The prompt and the salt are copied. All else must last until every sample has finished. */
 struct engine_request {
-    const int32_t *prompt; /* copied */
+    const int32_t *prompt;
     int prompt_length;
     int max_tokens; /* may be 0 */
     struct sampling sampling;
-    const int32_t *stop_tokens; /* copied; a stop token is reported like any other */
+    int samples; /* 0 is 1. Sample i has seed + i, and all share the prompt's full blocks */
+    const struct token_rules *rules; /* or NULL */
+    const int32_t *stop_tokens;      /* a stop token is reported like any other */
     int stop_token_count;
-    int logprobs;        /* how many top logprobs an output token carries, or NO_LOGPROBS */
-    int prompt_logprobs; /* the same for prompt tokens */
+    int logprobs;          /* how many top logprobs an output token carries, or NO_LOGPROBS */
+    int prompt_logprobs;   /* the same for prompt tokens */
+    int64_t priority;      /* the lowest comes first */
+    struct str cache_salt; /* only requests with the same one share cached prefixes */
     engine_listener *listener;
     void *context;
 };
@@ -83,8 +107,12 @@ struct engine_request {
 uint64_t engine_submit(struct engine *engine, const struct engine_request *request,
                        struct error *error);
 
-/* Ends a request soon, with FINISH_ABORT, and frees its blocks. Harmless if it has finished. */
+/* Ends a request's samples soon, with FINISH_ABORT, and frees their blocks. Harmless if they have
+ * finished. */
 void engine_abort(struct engine *engine, uint64_t id);
+
+/* Empties the prefix cache. Running requests keep their blocks. Not for listeners to call. */
+void engine_reset_prefix_cache(struct engine *engine);
 
 /* As of the last step. Not for listeners to ask. */
 struct engine_stats {
@@ -93,6 +121,9 @@ struct engine_stats {
     uint64_t steps, preemptions;
     uint64_t prompt_tokens, generation_tokens;
     uint64_t prefix_cache_queries, prefix_cache_hits; /* in tokens */
+    struct histogram step_tokens;
+    int block_size, blocks_per_group; /* of the first cache group */
+    bool prefix_caching;
 };
 
 struct engine_stats engine_stats(struct engine *engine);

@@ -18,6 +18,12 @@ void paging_free(struct paging *paging)
         blocks_free(paging->groups[group]);
 }
 
+void paging_forget(struct paging *paging)
+{
+    for (int group = 0; group < paging->limits.cache_groups; group++)
+        blocks_forget(paging->groups[group]);
+}
+
 int paging_blocks_needed(const struct step_limits *limits, int window, int length)
 {
     int all = DIVIDE_UP(length, limits->block_size);
@@ -31,7 +37,8 @@ int paging_blocks_needed(const struct step_limits *limits, int window, int lengt
 struct pages pages_create(const struct paging *paging, const int32_t *tokens, int length)
 {
     int blocks = DIVIDE_UP(length, paging->limits.block_size);
-    struct pages pages = {tokens, .hashes = memory_resize(NULL, blocks, sizeof *pages.hashes)};
+    struct pages pages = {tokens, .uses_cache = paging->prefix_caching,
+                          .hashes = memory_resize(NULL, blocks, sizeof *pages.hashes)};
     for (int group = 0; group < paging->limits.cache_groups; group++)
         pages.tables[group] = memory_resize(NULL, blocks, sizeof(int32_t));
     return pages;
@@ -44,19 +51,40 @@ void pages_free(struct pages *pages)
         free(pages->tables[group]);
 }
 
+static struct block_hash chain(const struct block_hash *parent, const void *bytes, size_t size)
+{
+    struct block_hash hash;
+    SHA256_CTX sha;
+    SHA256_Init(&sha);
+    SHA256_Update(&sha, parent, sizeof *parent);
+    SHA256_Update(&sha, bytes, size);
+    SHA256_Final(hash.bytes, &sha);
+    return hash;
+}
+
+void pages_salt(struct pages *pages, struct str salt)
+{
+    /* No block has this parent, so no salt can pose as a block. */
+    static const struct block_hash parent_of_salts = {{1}};
+    pages->root = chain(&parent_of_salts, salt.data, salt.size);
+    pages->uses_cache = true;
+}
+
 static const struct block_hash *hash_of(const struct paging *paging, struct pages *pages, int entry)
 {
     int size = paging->limits.block_size;
     for (; pages->hashed <= entry; pages->hashed++) {
         struct block_hash *hash = &pages->hashes[pages->hashed];
-        struct block_hash parent = pages->hashed > 0 ? hash[-1] : (struct block_hash){0};
-        SHA256_CTX sha;
-        SHA256_Init(&sha);
-        SHA256_Update(&sha, &parent, sizeof parent);
-        SHA256_Update(&sha, pages->tokens + pages->hashed * size, size * sizeof(int32_t));
-        SHA256_Final(hash->bytes, &sha);
+        *hash = chain(pages->hashed > 0 ? hash - 1 : &pages->root,
+                      pages->tokens + pages->hashed * size, size * sizeof(int32_t));
     }
     return &pages->hashes[entry];
+}
+
+bool paging_shares(const struct paging *paging, struct pages *a, struct pages *b, int entry)
+{
+    return a->uses_cache && b->uses_cache &&
+           memcmp(hash_of(paging, a, entry), hash_of(paging, b, entry), sizeof a->root) == 0;
 }
 
 /* The first table entry that the token after `length` others can see. */
@@ -90,7 +118,7 @@ static int longest_cached_prefix(const struct paging *paging, struct pages *page
 
 int paging_reuse(struct paging *paging, struct pages *pages, int length)
 {
-    if (!paging->prefix_caching)
+    if (!pages->uses_cache)
         return 0;
     int size = paging->limits.block_size;
     pages->end = pages->published = longest_cached_prefix(paging, pages, length / size);
@@ -136,7 +164,7 @@ bool paging_grow(struct paging *paging, struct pages *pages, int length)
 
 void paging_commit(struct paging *paging, struct pages *pages, int length)
 {
-    int full = paging->prefix_caching ? length / paging->limits.block_size : 0;
+    int full = pages->uses_cache ? length / paging->limits.block_size : 0;
     for (int group = 0; group < paging->limits.cache_groups; group++) {
         int32_t *table = pages->tables[group];
         for (int i = pages->published; i < full; i++)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/step.h"
+#include "base/str.h"
 #include "engine/blocks.h"
 
 struct paging {
@@ -19,6 +20,8 @@ struct pages {
     int32_t *tables[MAX_CACHE_GROUPS];
     int first[MAX_CACHE_GROUPS], end;
 
+    bool uses_cache;
+    struct block_hash root; /* stands before the first block */
     struct block_hash *hashes;
     int hashed, published; /* in blocks */
 };
@@ -27,12 +30,21 @@ struct pages {
 void paging_init(struct paging *paging);
 void paging_free(struct paging *paging);
 
+/* Empties the prefix cache. */
+void paging_forget(struct paging *paging);
+
 /* The most blocks that a sequence of `length` tokens holds in a group with that window. */
 int paging_blocks_needed(const struct step_limits *limits, int window, int length);
 
 /* Empty tables for a sequence of up to `length` tokens. Release the blocks before freeing. */
 struct pages pages_create(const struct paging *paging, const int32_t *tokens, int length);
 void pages_free(struct pages *pages);
+
+/* New pages then use the cache, but share only with those that were given the same salt. */
+void pages_salt(struct pages *pages, struct str salt);
+
+/* Whether two sequences would share their blocks up to and with `entry`, which both have filled. */
+bool paging_shares(const struct paging *paging, struct pages *a, struct pages *b, int entry);
 
 /* Makes empty tables hold the longest cached prefix within `length` tokens. Returns its length. */
 int paging_reuse(struct paging *paging, struct pages *pages, int length);

@@ -22,14 +22,35 @@ void batch_free(struct batch *batch)
     free(batch->step);
     free(batch->sequences);
     free(batch->results);
+    array_free(&batch->tops);
+}
+
+static void make_room_for_tops(struct batch *batch)
+{
+    const struct step_output *outputs = step_outputs(batch->step);
+    size_t total = 0;
+    for (int i = 0; i < batch->step->output_count; i++)
+        total += MAX_OF(outputs[i].logprobs, 0);
+
+    struct token_value *top = array_reserve(&batch->tops, total);
+    for (int i = 0; i < batch->step->output_count; i++) {
+        batch->results[i].top = top;
+        top += MAX_OF(outputs[i].logprobs, 0);
+    }
 }
 
 struct scheduler *scheduler_create(struct paging paging)
 {
+    static const double step_sizes[] = {1,   8,    16,   32,   64,   128,  256,
+                                        512, 1024, 2048, 4096, 8192, 16384};
     assert(paging.limits.sequences <= paging.limits.tokens);
     struct scheduler *scheduler = memory_alloc(1, sizeof *scheduler);
     scheduler->paging = paging;
     paging_init(&scheduler->paging);
+    scheduler->totals = (struct engine_stats){.step_tokens = HISTOGRAM_OF(step_sizes),
+                                              .block_size = paging.limits.block_size,
+                                              .blocks_per_group = paging.limits.blocks[0],
+                                              .prefix_caching = paging.prefix_caching};
     for (int state = 0; state < SEQUENCE_STATES; state++)
         TAILQ_INIT(&scheduler->lists[state]);
 
@@ -39,14 +60,21 @@ struct scheduler *scheduler_create(struct paging paging)
     return scheduler;
 }
 
-/* The queue is kept in the order of arrival, and the other lists in the order of entry. */
+/* Within a priority the queue is in the order of arrival, and the other lists in that of entry. */
+static bool precedes(const struct sequence *a, const struct sequence *b, enum sequence_state state)
+{
+    if (a->request.priority != b->request.priority)
+        return a->request.priority < b->request.priority;
+    return state == SEQUENCE_QUEUED && (a->id != b->id ? a->id < b->id : a->sample < b->sample);
+}
+
 static void enter(struct scheduler *scheduler, struct sequence *sequence, enum sequence_state state)
 {
     struct sequence_list *list = &scheduler->lists[state];
     struct sequence *last = TAILQ_LAST(list, sequence_list);
-    if (state == SEQUENCE_QUEUED && last && last->id > sequence->id) {
+    if (last && precedes(sequence, last, state)) {
         struct sequence *next = TAILQ_FIRST(list);
-        while (next->id < sequence->id)
+        while (!precedes(sequence, next, state))
             next = TAILQ_NEXT(next, in_list);
         TAILQ_INSERT_BEFORE(next, sequence, in_list);
     } else {
@@ -127,12 +155,11 @@ void scheduler_resume(struct scheduler *scheduler, struct sequence *sequence)
 void scheduler_abort(struct scheduler *scheduler, uint64_t id)
 {
     for (int state = 0; state < SEQUENCE_FINISHED; state++) {
-        struct sequence *sequence;
-        TAILQ_FOREACH (sequence, &scheduler->lists[state], in_list) {
-            if (sequence->id == id) {
+        for (struct sequence *sequence = TAILQ_FIRST(&scheduler->lists[state]), *next; sequence;
+             sequence = next) {
+            next = TAILQ_NEXT(sequence, in_list);
+            if (sequence->id == id)
                 finish(scheduler, sequence, FINISH_ABORT);
-                return;
-            }
         }
     }
 }
@@ -151,20 +178,31 @@ void scheduler_propose(struct sequence *sequence, const int32_t *drafts, int cou
     memcpy(sequence->tokens + sequence->known, drafts, sequence->drafts * sizeof *drafts);
 }
 
-/* Takes blocks for a running sequence, from younger ones if need be. A step in flight still writes
+/* Takes blocks for a running sequence, from later ones if need be. A step in flight still writes
  * to its blocks, so then there is nothing to do but wait. */
 static bool find_blocks(struct scheduler *scheduler, struct sequence *sequence, int length)
 {
     while (!paging_grow(&scheduler->paging, &sequence->pages, length)) {
-        struct sequence *youngest = TAILQ_LAST(&scheduler->lists[SEQUENCE_RUNNING], sequence_list);
-        if (youngest == sequence || youngest->steps_in_flight > 0 ||
+        struct sequence *last = TAILQ_LAST(&scheduler->lists[SEQUENCE_RUNNING], sequence_list);
+        if (last == sequence || last->steps_in_flight > 0 ||
             scheduler->counts[SEQUENCE_FINISHED] > 0)
             return false;
-        vacate(scheduler, youngest);
-        move(scheduler, youngest, SEQUENCE_QUEUED);
+        vacate(scheduler, last);
+        move(scheduler, last, SEQUENCE_QUEUED);
         scheduler->totals.preemptions++;
     }
     return true;
+}
+
+/* Waiting for a step is quicker than computing the same prefix twice, and keeps one copy of it. */
+static bool should_wait(struct scheduler *scheduler, struct sequence *sequence)
+{
+    struct sequence *other;
+    TAILQ_FOREACH (other, &scheduler->lists[SEQUENCE_RUNNING], in_list) {
+        if (sequence_could_reuse(sequence, other, &scheduler->paging))
+            return true;
+    }
+    return false;
 }
 
 /* Starts the first queued sequence, if all of its known tokens fit: one that is preempted halfway
@@ -176,7 +214,8 @@ static struct sequence *admit(struct scheduler *scheduler)
         return NULL;
     struct paging *paging = &scheduler->paging;
     int cached = paging_reuse(paging, &sequence->pages, sequence_reusable_tokens(sequence));
-    if (!paging_has_room(paging, &sequence->pages, sequence->known)) {
+    if (!paging_has_room(paging, &sequence->pages, sequence->known) ||
+        should_wait(scheduler, sequence)) {
         paging_release(paging, &sequence->pages);
         return NULL;
     }
@@ -189,7 +228,8 @@ static struct sequence *admit(struct scheduler *scheduler)
         sequence->cached_tokens = cached;
         scheduler->totals.prompt_tokens += sequence->known;
         scheduler->totals.prefix_cache_queries += paging->prefix_caching ? sequence->known : 0;
-        scheduler->totals.prefix_cache_hits += cached;
+        scheduler->totals.prefix_cache_hits += paging->prefix_caching ? cached : 0;
+        sequence_report_start(sequence);
     }
     return sequence;
 }
@@ -218,7 +258,7 @@ static bool take_turn(struct scheduler *scheduler, struct sequence *sequence, st
     if (!is_decoding(sequence))
         fill->batch->prefill_tokens += count;
     fill->batch->sequences[step->chunk_count] = sequence;
-    sequence_add_chunk(sequence, step, count, &scheduler->paging);
+    step = fill->batch->step = sequence_add_chunk(sequence, step, count, &scheduler->paging);
 
     int decode_tokens = step->token_count - fill->batch->prefill_tokens;
     if (decode_tokens > 0 && fill->batch->prefill_tokens == 0)
@@ -236,7 +276,7 @@ bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int pa
     uint64_t preemptions = scheduler->totals.preemptions;
 
     /* Nobody gets a turn after one who was cut short. So at most one prompt is partly read, and it
-     * comes after all the sequences that decode. */
+     * comes after all the sequences that decode, but for those of a later priority. */
     bool satisfied = true;
     struct sequence *sequence = TAILQ_FIRST(&scheduler->lists[SEQUENCE_RUNNING]);
     for (; sequence && satisfied; sequence = TAILQ_NEXT(sequence, in_list)) {
@@ -247,12 +287,14 @@ bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int pa
     satisfied &= scheduler->totals.preemptions == preemptions;
     while (satisfied && batch->step->token_count < fill.budget && (sequence = admit(scheduler)))
         satisfied = take_turn(scheduler, sequence, &fill);
+    make_room_for_tops(batch);
     return batch->step->token_count > 0;
 }
 
 void scheduler_complete(struct scheduler *scheduler, const struct batch *batch)
 {
     scheduler->totals.steps++;
+    histogram_add(&scheduler->totals.step_tokens, batch->step->token_count);
     for (int i = 0; i < batch->step->chunk_count; i++) {
         struct sequence *sequence = batch->sequences[i];
         sequence->steps_in_flight--;

@@ -1,9 +1,9 @@
 /* Decides what each step computes. It is pure bookkeeping, with no tensors, clock or threads, so a
  * seed replays any run of it.
  *
- * Sequences are served in the order of their arrival. When blocks run out, the youngest gives up
- * its own and is computed again later, so the oldest always moves on. Several steps may be in
- * flight; they must run, and be completed, in the order in which they were scheduled. */
+ * Sequences are served in the order of their priority, and then of their arrival. When blocks run
+ * out, the last gives up its own and is computed again later, so the first always moves on. Several
+ * steps may be in flight; they must run, and be completed, in the order of their scheduling. */
 #pragma once
 
 #include "engine/sequence.h"
@@ -19,8 +19,9 @@ struct scheduler {
 /* A step, with what is needed to complete it. */
 struct batch {
     struct step *step;
-    struct sequence **sequences;  /* for each chunk */
-    struct scored_token *results; /* for each output; the back end fills them */
+    struct sequence **sequences;    /* for each chunk */
+    struct scored_token *results;   /* for each output; the back end fills them */
+    ARRAY(struct token_value) tops; /* what the results point to */
     int prefill_tokens;
 };
 
@@ -34,13 +35,14 @@ struct scheduler *scheduler_create(struct paging paging);
 /* Aborts what is left. No step may be in flight. */
 void scheduler_free(struct scheduler *scheduler);
 
-/* Takes over a sequence, which is freed some time after its EVENT_FINISHED. Ids must rise. A held
- * sequence keeps its place in the order, and holds up nobody until it is resumed. */
+/* Takes over a sequence, which is freed some time after its EVENT_FINISHED. Ids give the order of
+ * arrival. A held sequence keeps its place in the order, and holds up nobody until it is resumed.
+ */
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
 void scheduler_add_held(struct scheduler *scheduler, struct sequence *sequence);
 void scheduler_resume(struct scheduler *scheduler, struct sequence *sequence);
 
-/* Does nothing if no unfinished sequence has that id. */
+/* Ends the unfinished sequences that have that id, if there are any. */
 void scheduler_abort(struct scheduler *scheduler, uint64_t id);
 
 /* Offers guesses at a sequence's next tokens, of which its next step checks as many as fit. They

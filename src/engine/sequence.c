@@ -1,26 +1,34 @@
 /* Writes a sequence's tokens into steps, and reads their results back. */
 #include "engine/sequence.h"
 
-struct sequence *sequence_create(const struct engine_request *request, const struct paging *paging)
+struct sequence *sequence_create(const struct engine_request *request, uint64_t id, int sample,
+                                 const struct paging *paging)
 {
     struct sequence *sequence = memory_alloc(1, sizeof *sequence);
-    sequence->request = *request;
+    *sequence = (struct sequence){id, sample, *request, steering_create(request)};
     sequence->tokens = memory_resize(NULL, sequence_limit(sequence), sizeof(int32_t));
     memcpy(sequence->tokens, request->prompt, request->prompt_length * sizeof(int32_t));
     sequence->request.prompt = sequence->tokens;
-    sequence->request.stop_tokens =
-        memory_copy(request->stop_tokens, request->stop_token_count * sizeof(int32_t));
+    sequence->request.cache_salt = (struct str){0};
+    sequence->request.sampling.seed += sample;
 
+    /* Samples share through the prefix cache. If that is off, they get a corner of their own. */
     sequence->pages = pages_create(paging, sequence->tokens, sequence_limit(sequence));
+    if (paging->prefix_caching && request->cache_salt.size > 0)
+        pages_salt(&sequence->pages, request->cache_salt);
+    if (!paging->prefix_caching && request->samples > 1)
+        pages_salt(&sequence->pages, (struct str){(const char *)&id, sizeof id});
+
+    bool scores_prompt = request->prompt_logprobs != NO_LOGPROBS && sample == 0;
     sequence->known = request->prompt_length;
-    sequence->scored = request->prompt_logprobs == NO_LOGPROBS ? request->prompt_length - 1 : 0;
+    sequence->scored = scores_prompt ? 0 : request->prompt_length - 1;
     return sequence;
 }
 
 void sequence_free(struct sequence *sequence)
 {
     pages_free(&sequence->pages);
-    free((void *)sequence->request.stop_tokens);
+    steering_free(&sequence->steering);
     free(sequence->tokens);
     free(sequence);
 }
@@ -32,13 +40,24 @@ int sequence_ready_tokens(const struct sequence *sequence)
 
     /* Nothing is drawn from the last token of the output. */
     int last = MAX_OF(sequence_limit(sequence) - 1, sequence->request.prompt_length);
-    return MIN_OF(sequence->known + sequence->pending, last) - sequence->scheduled;
+    int pending = sequence->steering.reads_output ? 0 : sequence->pending;
+    return MIN_OF(sequence->known + pending, last) - sequence->scheduled;
 }
 
 int sequence_reusable_tokens(const struct sequence *sequence)
 {
     bool scoring = sequence->scored < sequence->request.prompt_length - 1;
     return scoring ? sequence->scored : sequence->known - 1;
+}
+
+bool sequence_could_reuse(struct sequence *sequence, struct sequence *other,
+                          const struct paging *paging)
+{
+    int size = paging->limits.block_size;
+    int entry = MAX_OF(sequence->pages.end, other->computed / size);
+    int filled = MIN_OF(other->scheduled, other->known);
+    return entry < MIN_OF(filled, sequence_reusable_tokens(sequence)) / size &&
+           paging_shares(paging, &sequence->pages, &other->pages, entry);
 }
 
 static void add_tables(const struct sequence *sequence, struct step *step, struct step_chunk *chunk,
@@ -52,8 +71,24 @@ static void add_tables(const struct sequence *sequence, struct step *step, struc
     }
 }
 
-void sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
-                        const struct paging *paging)
+/* Draws from the logits of a step's row, which is the last of `length` tokens. */
+static struct step *add_draw(struct sequence *sequence, struct step *step, int row, int length)
+{
+    const struct engine_request *request = &sequence->request;
+    struct steering *steering = &sequence->steering;
+    steering_count(steering, sequence->tokens, sequence->known);
+    step = step_reserve_edits(step, steering_most_edits(steering, sequence->drafts));
+
+    struct step_edits edits = steering_write(steering, sequence->tokens, length, step);
+    step_outputs(step)[step->output_count++] = (struct step_output){
+        row,  TOKEN_TO_DRAW, request->logprobs, length - request->prompt_length, request->sampling,
+        edits};
+    sequence->pending++;
+    return step;
+}
+
+struct step *sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
+                                const struct paging *paging)
 {
     const struct engine_request *request = &sequence->request;
     struct step_chunk chunk = {
@@ -76,10 +111,7 @@ void sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
             step_outputs(step)[step->output_count++] =
                 (struct step_output){row, sequence->tokens[i + 1], request->prompt_logprobs};
         } else if (i >= newest && i + 1 < sequence_limit(sequence)) {
-            step_outputs(step)[step->output_count++] =
-                (struct step_output){row, TOKEN_TO_DRAW, request->logprobs,
-                                     .index = i + 1 - request->prompt_length, request->sampling};
-            sequence->pending++;
+            step = add_draw(sequence, step, row, i + 1);
         }
     }
     chunk.output_count = step->output_count - chunk.first_output;
@@ -89,10 +121,12 @@ void sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
     sequence->steps_in_flight++;
     sequence->speculating = sequence->scheduled > newest + 1;
     sequence->drafts = 0;
+    return step;
 }
 
 static bool report(const struct sequence *sequence, struct engine_event event)
 {
+    event.sample = sequence->sample;
     event.cached_tokens = sequence->cached_tokens;
     return sequence->request.listener(sequence->request.context, &event);
 }
@@ -122,8 +156,8 @@ enum finish_reason sequence_accept(struct sequence *sequence, const struct step 
     int end = chunk->first_output + chunk->output_count;
     for (int i = chunk->first_output; i < end && finish == FINISH_NONE; i++) {
         const struct step_output *output = &step_outputs(step)[i];
-        if (results[i].broken)
-            return FINISH_ERROR;
+        if (results[i].fault != FAULT_NONE)
+            return results[i].fault == FAULT_NO_TOKEN ? FINISH_NO_TOKEN : FINISH_ERROR;
         if (output->target != TOKEN_TO_DRAW) {
             sequence->scored++;
             if (!report(sequence, (struct engine_event){EVENT_PROMPT_TOKEN, &results[i]}))
@@ -146,6 +180,11 @@ enum finish_reason sequence_accept(struct sequence *sequence, const struct step 
     if (finish == FINISH_NONE && sequence->computed == sequence_limit(sequence))
         return FINISH_LENGTH;
     return finish;
+}
+
+void sequence_report_start(const struct sequence *sequence)
+{
+    report(sequence, (struct engine_event){EVENT_STARTED});
 }
 
 void sequence_report_finish(const struct sequence *sequence, enum finish_reason finish)

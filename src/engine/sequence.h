@@ -1,10 +1,10 @@
-/* A request inside the engine: its tokens, how far they have come, and what its listener hears. */
+/* One sample of a request: its tokens, how far they have come, and what its listener hears. */
 #pragma once
 
 #include <sys/queue.h>
 
-#include "engine/engine.h"
 #include "engine/paging.h"
+#include "engine/steering.h"
 
 enum sequence_state {
     SEQUENCE_HELD,     /* waits for something outside the engine */
@@ -15,8 +15,10 @@ enum sequence_state {
 };
 
 struct sequence {
-    uint64_t id;
-    struct engine_request request; /* points to the sequence's own copies */
+    uint64_t id; /* of the request */
+    int sample;
+    struct engine_request request; /* as it applies to this sample */
+    struct steering steering;
     enum sequence_state state;
     TAILQ_ENTRY(sequence) in_list;
     int slot;
@@ -40,8 +42,9 @@ struct sequence {
 
 TAILQ_HEAD(sequence_list, sequence);
 
-/* Copies a valid request. */
-struct sequence *sequence_create(const struct engine_request *request, const struct paging *paging);
+/* The request must be valid. */
+struct sequence *sequence_create(const struct engine_request *request, uint64_t id, int sample,
+                                 const struct paging *paging);
 void sequence_free(struct sequence *sequence);
 
 /* The prompt and the longest output. */
@@ -56,9 +59,14 @@ int sequence_ready_tokens(const struct sequence *sequence);
 /* How many of the first tokens the prefix cache may supply: those whose logits are not needed. */
 int sequence_reusable_tokens(const struct sequence *sequence);
 
-/* Appends the next `count` tokens to a step, as one chunk. Their blocks must be there. */
-void sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
-                        const struct paging *paging);
+/* Whether `other` has a step in flight that fills a block which the sequence could reuse next. */
+bool sequence_could_reuse(struct sequence *sequence, struct sequence *other,
+                          const struct paging *paging);
+
+/* Appends the next `count` tokens to a step, as one chunk, and returns the step, which may have
+ * moved. The tokens' blocks must be there. */
+struct step *sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
+                                const struct paging *paging);
 
 /* Takes the results of the sequence's oldest chunk in flight, and reports its tokens. Returns why
  * the sequence ends, if it does. */
@@ -66,4 +74,5 @@ enum finish_reason sequence_accept(struct sequence *sequence, const struct step 
                                    const struct step_chunk *chunk,
                                    const struct scored_token *results);
 
+void sequence_report_start(const struct sequence *sequence);
 void sequence_report_finish(const struct sequence *sequence, enum finish_reason finish);

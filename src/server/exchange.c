@@ -84,7 +84,7 @@ static void finish(struct exchange *exchange)
     hangups_forget(exchange->all->hangups, exchange->connection);
     evhttp_connection_set_closecb(exchange->connection, NULL, NULL);
 
-    if (!exchange->call)
+    if (exchange->error.kind != ERROR_NONE && !exchange->stream_started)
         reply_error(exchange->request, errors_status(&exchange->error), &exchange->error);
     else if (exchange->stream_started)
         reply_end_stream(exchange->request, buffer_str(&exchange->answer));
@@ -108,8 +108,10 @@ static void start_call(void *context)
     if (!exchange->client_left) {
         const char *bytes = (const char *)evbuffer_pullup(exchange->body, -1);
         const struct str body = bytes ? (struct str){bytes, size} : STR("");
-        exchange->call = call_start(exchange->all->api, exchange->endpoint, body,
-                                    (struct waker){wake, exchange}, &exchange->error);
+        exchange->call =
+            call_start(exchange->all->api,
+                       &(struct call_request){exchange->endpoint, body, .waker = {wake, exchange}},
+                       &exchange->error);
     }
     evbuffer_drain(exchange->body, size);
 
@@ -123,7 +125,7 @@ static void start_call(void *context)
 static void read_call(void *context)
 {
     struct exchange *exchange = context;
-    exchange->complete = call_read(exchange->call, &exchange->answer);
+    exchange->complete = call_read(exchange->call, &exchange->answer, &exchange->error);
     event_active(exchange->returned, 0, 0);
 }
 
@@ -161,7 +163,7 @@ static void advance(struct exchange *exchange)
     if (state == CALL_READY_SLOW) {
         hand_to_worker(exchange, read_call);
     } else if (state == CALL_READY) {
-        exchange->complete = call_read(exchange->call, &exchange->answer);
+        exchange->complete = call_read(exchange->call, &exchange->answer, &exchange->error);
         deliver(exchange);
     }
 }

@@ -1,12 +1,14 @@
 /* Writes /metrics. */
 #include "server/metrics.h"
 
-struct metric {
-    const char *type, *name, *help;
-    double value;
+#include <inttypes.h>
+
+struct page {
+    struct buffer *out;
+    struct buffer labels; /* that every series has */
 };
 
-static void write_label_value(const char *value, struct buffer *out)
+static void append_label_value(struct buffer *out, const char *value)
 {
     char *printable = memory_copy(value, strlen(value));
     str_make_printable(printable);
@@ -18,34 +20,128 @@ static void write_label_value(const char *value, struct buffer *out)
     free(printable);
 }
 
-static void write_metric(const struct metric *metric, const char *model, struct buffer *out)
+static void announce(const struct page *page, const char *type, const char *name, const char *help)
 {
-    buffer_format(out, "# HELP vllm:%s %s\n", metric->name, metric->help);
-    buffer_format(out, "# TYPE vllm:%s %s\n", metric->name, metric->type);
-    buffer_format(out, "vllm:%s{engine=\"0\",model_name=\"", metric->name);
-    write_label_value(model, out);
-    buffer_format(out, "\"} %.16g\n", metric->value);
+    buffer_format(page->out, "# HELP vllm:%s %s\n# TYPE vllm:%s %s\n", name, help, name, type);
 }
+
+static void write_numbers(const struct page *page, const struct engine_stats *stats)
+{
+    const double usage = (double)stats->blocks_used / MAX_OF(stats->blocks_total, 1);
+    const double queries = (double)stats->prefix_cache_queries;
+    const double hits = (double)stats->prefix_cache_hits;
+    const struct {
+        const char *type, *name, *help;
+        double value;
+    } numbers[] = {
+        {"gauge", "num_requests_running", "Requests in the batch.", stats->running},
+        {"gauge", "num_requests_waiting", "Requests waiting for a place in it.", stats->waiting},
+        {"gauge", "kv_cache_usage_perc", "The fraction of the KV cache in use, 0 to 1.", usage},
+        {"counter", "num_preemptions_total", "Times that a request had to give up its blocks.",
+         (double)stats->preemptions},
+        {"counter", "prefix_cache_queries_total", "Tokens looked up in the prefix cache.", queries},
+        {"counter", "prefix_cache_hits_total", "Tokens found in the prefix cache.", hits},
+        {"counter", "prompt_tokens_total", "Tokens in prompts.", (double)stats->prompt_tokens},
+        {"counter", "generation_tokens_total", "Tokens generated.",
+         (double)stats->generation_tokens},
+
+        /* vLLM has dropped these names, but routers still read them. */
+        {"gauge", "gpu_cache_usage_perc", "As kv_cache_usage_perc.", usage},
+        {"counter", "gpu_prefix_cache_queries_total", "As prefix_cache_queries_total.", queries},
+        {"counter", "gpu_prefix_cache_hits_total", "As prefix_cache_hits_total.", hits},
+        {"gauge", "gpu_prefix_cache_hit_rate", "Hits over queries.", hits / MAX_OF(queries, 1)},
+    };
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        announce(page, numbers[i].type, numbers[i].name, numbers[i].help);
+        buffer_format(page->out, "vllm:%s{%s} %.16g\n", numbers[i].name, page->labels.data,
+                      numbers[i].value);
+    }
+}
+
+static void write_infos(const struct page *page, const struct engine_stats *stats)
+{
+    announce(page, "gauge", "cache_config_info", "The KV cache's settings, as labels.");
+    buffer_format(page->out,
+                  "vllm:cache_config_info{block_size=\"%d\",enable_prefix_caching=\"%s\","
+                  "engine=\"0\",num_gpu_blocks=\"%d\"} 1\n",
+                  stats->block_size, stats->prefix_caching ? "True" : "False",
+                  stats->blocks_per_group);
+}
+
+static void write_finishes(const struct page *page, const struct figures *figures)
+{
+    const struct {
+        const char *reason;
+        uint64_t count;
+    } finishes[] = {
+        {"stop", figures->finished[FINISH_STOP]},
+        {"length", figures->finished[FINISH_LENGTH]},
+        {"abort", figures->finished[FINISH_ABORT]},
+        {"error", figures->finished[FINISH_ERROR]},
+        {"repetition", 0},
+    };
+    announce(page, "counter", "request_success_total", "Requests that have ended, and why.");
+    for (size_t i = 0; i < COUNT_OF(finishes); i++)
+        buffer_format(page->out,
+                      "vllm:request_success_total{%s,finished_reason=\"%s\"} %" PRIu64 "\n",
+                      page->labels.data, finishes[i].reason, finishes[i].count);
+}
+
+static void write_histogram(const struct page *page, const char *name, const char *help,
+                            const struct histogram *histogram)
+{
+    const char *labels = page->labels.data;
+    announce(page, "histogram", name, help);
+
+    /* Queries that name a bucket compare text, so a bound is spelled as in vLLM: "1.0". */
+    uint64_t count = 0;
+    for (int i = 0; i <= histogram->bound_count; i++) {
+        buffer_format(page->out, "vllm:%s_bucket{%s,le=\"", name, labels);
+        if (i == histogram->bound_count) {
+            buffer_append(page->out, STR("+Inf"));
+        } else {
+            const double bound = histogram->bounds[i];
+            buffer_format(page->out, bound < 1e6 && bound == (int)bound ? "%.1f" : "%g", bound);
+        }
+        count += histogram->counts[i];
+        buffer_format(page->out, "\"} %" PRIu64 "\n", count);
+    }
+    buffer_format(page->out, "vllm:%s_count{%s} %" PRIu64 "\n", name, labels, count);
+    buffer_format(page->out, "vllm:%s_sum{%s} %.16g\n", name, labels, histogram->sum);
+}
+
+static const struct {
+    const char *name, *help;
+} measures[MEASURES] = {
+    [MEASURE_FIRST_TOKEN] = {"time_to_first_token_seconds", "From arrival to the first token."},
+    [MEASURE_TOKEN_GAP] = {"inter_token_latency_seconds", "From one token to the next."},
+    [MEASURE_TIME_PER_TOKEN] = {"request_time_per_output_token_seconds", "A request's mean gap."},
+    [MEASURE_END_TO_END] = {"e2e_request_latency_seconds", "From arrival to the last token."},
+    [MEASURE_QUEUE] = {"request_queue_time_seconds", "Waiting for a place in the batch."},
+    [MEASURE_INFERENCE] = {"request_inference_time_seconds", "From that place to the last token."},
+    [MEASURE_PREFILL] = {"request_prefill_time_seconds", "From that place to the first token."},
+    [MEASURE_DECODE] = {"request_decode_time_seconds", "From the first token to the last."},
+    [MEASURE_PROMPT_TOKENS] = {"request_prompt_tokens", "A request's prompt."},
+    [MEASURE_OUTPUT_TOKENS] = {"request_generation_tokens", "A request's answer."},
+    [MEASURE_MAX_TOKENS] = {"request_params_max_tokens", "A request's max_tokens."},
+    [MEASURE_LONGEST_OUTPUT] = {"request_max_num_generation_tokens", "The longest of n answers."},
+    [MEASURE_SAMPLES] = {"request_params_n", "A request's n."},
+};
 
 void metrics_write(const struct api *api, struct buffer *out)
 {
+    struct page page = {out};
+    buffer_append(&page.labels, STR("engine=\"0\",model_name=\""));
+    append_label_value(&page.labels, api->names[0]);
+    buffer_append_byte(&page.labels, '"');
+
     const struct engine_stats stats = engine_stats(api->engine);
-    const double usage = (double)stats.blocks_used / MAX_OF(stats.blocks_total, 1);
-    const struct metric metrics[] = {
-        {"gauge", "num_requests_running", "Requests in the batch.", stats.running},
-        {"gauge", "num_requests_waiting", "Requests waiting for a place in it.", stats.waiting},
-        {"gauge", "kv_cache_usage_perc", "The fraction of the KV cache in use, 0 to 1.", usage},
-        {"gauge", "gpu_cache_usage_perc", "The older name of kv_cache_usage_perc.", usage},
-        {"counter", "num_preemptions_total", "Times that a request had to give up its blocks.",
-         (double)stats.preemptions},
-        {"counter", "prefix_cache_queries_total", "Tokens looked up in the prefix cache.",
-         (double)stats.prefix_cache_queries},
-        {"counter", "prefix_cache_hits_total", "Tokens found in the prefix cache.",
-         (double)stats.prefix_cache_hits},
-        {"counter", "prompt_tokens_total", "Tokens in prompts.", (double)stats.prompt_tokens},
-        {"counter", "generation_tokens_total", "Tokens generated.",
-         (double)stats.generation_tokens},
-    };
-    for (size_t i = 0; i < COUNT_OF(metrics); i++)
-        write_metric(&metrics[i], api->names[0], out);
+    const struct figures figures = statistics_read(api->statistics);
+    write_numbers(&page, &stats);
+    write_infos(&page, &stats);
+    write_finishes(&page, &figures);
+    for (int i = 0; i < MEASURES; i++)
+        write_histogram(&page, measures[i].name, measures[i].help, &figures.histograms[i]);
+    write_histogram(&page, "iteration_tokens_total", "Tokens in a step.", &stats.step_tokens);
+    buffer_free(&page.labels);
 }

@@ -1,5 +1,6 @@
 """Completions and chat, through the official client."""
 
+import asyncio
 import shutil
 
 import openai
@@ -13,8 +14,8 @@ MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "conten
 IDS = {"return_token_ids": True, "ignore_eos": True}
 
 
-def connect(server):
-    return openai.OpenAI(base_url=server.url + "/v1", api_key="unused", max_retries=0)
+def connect(server, kind=openai.OpenAI):
+    return kind(base_url=server.url + "/v1", api_key="unused", max_retries=0)
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +108,31 @@ def test_a_streamed_chat_equals_the_whole(client):
             item.bytes,
             item.logprob,
         )
+
+
+def test_the_async_client_gets_what_the_plain_one_does(server, client):
+    async def ask(other, seed):
+        fields = {"seed": seed, "n": 2, "presence_penalty": 1, "logit_bias": {"40": 3}}
+        whole = await chat(other, **fields)
+        assert whole.choices == chat(client, **fields).choices
+        texts = ["", ""]
+        async for chunk in await chat(other, stream=True, **fields):
+            texts[chunk.choices[0].index] += chunk.choices[0].delta.content
+        assert texts == [choice.message.content for choice in whole.choices]
+
+    async def ask_all():
+        async with connect(server, openai.AsyncOpenAI) as other:
+            await asyncio.gather(*(ask(other, seed) for seed in range(8)))
+
+    asyncio.run(ask_all())
+
+
+def test_the_clients_stream_helper_assembles_the_answer(client):
+    fields = {"model": "tiny", "messages": MESSAGES, "seed": 1, "n": 2, "max_tokens": 30}
+    with client.chat.completions.stream(**fields) as stream:
+        assembled = stream.until_done().current_completion_snapshot.choices
+    whole = client.chat.completions.create(**fields).choices
+    assert [c.message.content for c in assembled] == [c.message.content for c in whole]
 
 
 def test_a_seed_decides_the_draw_and_no_seed_varies(client):

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tiny
+from serving import Server
 
 COMPLETIONS, CHAT = "/v1/completions", "/v1/chat/completions"
 VALID = {
@@ -16,7 +17,10 @@ VALID = {
 IMAGE = {"type": "image_url", "image_url": {"url": "data:,"}}
 
 BAD_FIELDS = [
-    *[(COMPLETIONS, "prompt", value) for value in (None, 5, [], [[]], [1.5], ["a", "b"], {})],
+    *[
+        (COMPLETIONS, "prompt", value)
+        for value in (None, 5, [], [[]], [1.5], ["a", 5], ["a"] * 1025, {})
+    ],
     *[(COMPLETIONS, "prompt", [value]) for value in (-1, tiny.VOCAB, 2**32 + 5)],
     (COMPLETIONS, "prompt", [5] * tiny.CONTEXT),
     *[(COMPLETIONS, "prompt", "#" * size) for size in (2000, 10_000_000)],
@@ -39,10 +43,36 @@ BAD_FIELDS = [
     (CHAT, "max_completion_tokens", tiny.CONTEXT),
     ("/tokenize", "prompt", [1]),
     *[("/detokenize", "tokens", value) for value in (None, [-1], [tiny.VOCAB], ["a"])],
+    *[(COMPLETIONS, "n", value) for value in (0, 1025, 2**40)],
+    *[(COMPLETIONS, "min_p", value) for value in (-0.1, 1.1)],
+    *[(COMPLETIONS, "repetition_penalty", value) for value in (0, -1)],
+    *[(COMPLETIONS, f"{kind}_penalty", 2.1) for kind in ("presence", "frequency")],
+    *[(COMPLETIONS, "min_tokens", value) for value in (-1, 17)],
+    *[
+        (COMPLETIONS, field, value)
+        for field in ("stop_token_ids", "allowed_token_ids")
+        for value in (5, [-1], [tiny.VOCAB], [2**32 + 5], ["5"])
+    ],
+    (COMPLETIONS, "allowed_token_ids", []),
+    *[
+        (COMPLETIONS, "logit_bias", {key: 1})
+        for key in ("-1", tiny.VOCAB, 2**32 + 5, 2**70, "a", "")
+    ],
+    *[(COMPLETIONS, "logit_bias", value) for value in ([1], {"5": "1"}, {"5": None})],
+    *[(COMPLETIONS, "bad_words", value) for value in ("a", [1], [""], ["a"] * 4097)],
+    *[(COMPLETIONS, "prompt_logprobs", value) for value in (-2, -1, 21)],
+    *[(COMPLETIONS, "truncate_prompt_tokens", value) for value in (0, -2)],
+    (COMPLETIONS, "truncation_side", "middle"),
+    *[(COMPLETIONS, "cache_salt", value) for value in ("", 5, "a" * 1025)],
+    (COMPLETIONS, "priority", 0.5),
+    *[(CHAT, "chat_template_kwargs", value) for value in ([], {"messages": []}, {"tools": []})],
     # These would change the answer, and are not built.
-    (COMPLETIONS, "n", 2),
-    (COMPLETIONS, "logit_bias", {"5": 1}),
-    (COMPLETIONS, "frequency_penalty", 0.5),
+    (COMPLETIONS, "use_beam_search", True),
+    (COMPLETIONS, "best_of", 2),
+    (COMPLETIONS, "suffix", "end"),
+    (COMPLETIONS, "kv_transfer_params", {"do_remote_decode": True}),
+    (COMPLETIONS, "structured_outputs", {"regex": "a+"}),
+    (COMPLETIONS, "guided_choice", ["a"]),
     (CHAT, "response_format", {"type": "json_object"}),
     (CHAT, "tools", [{"type": "function", "function": {"name": "f"}}]),
     (CHAT, "chat_template", "{{ 1 }}"),
@@ -63,6 +93,51 @@ def test_the_field_at_fault_is_named(server, path, field, value):
     status, error = refusal(*server.request(path, {**VALID[path], field: value}))
     assert (status, error["param"]) == (400, field)
     assert field in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        (COMPLETIONS, {"n": 2, "temperature": 0}),
+        (COMPLETIONS, {"prompt_logprobs": 1, "stream": True}),
+        (COMPLETIONS, {"n": 1000, "prompt": [5] * 1000, "prompt_logprobs": 20}),
+        (CHAT, {"continue_final_message": True, "add_generation_prompt": True}),
+    ],
+)
+def test_fields_that_cannot_go_together(server, path, fields):
+    status, error = refusal(*server.request(path, {**VALID[path], **fields}))
+    assert (status, error["param"]) == (400, next(iter(fields)))
+
+
+def nested(depth):
+    return [nested(depth - 1)] if depth else 0
+
+
+LIMITS = {
+    "--max-choices": (2, COMPLETIONS, {"n": 3}),
+    "--max-logprobs": (1, COMPLETIONS, {"logprobs": 2}),
+    "--max-stop-strings": (1, COMPLETIONS, {"stop": ["a", "b"]}),
+    "--max-stop-length": (1, COMPLETIONS, {"stop": "ab"}),
+    "--max-bad-words": (1, COMPLETIONS, {"bad_words": ["a", "b"]}),
+    "--max-json-depth": (5, COMPLETIONS, {"unknown": nested(5)}),
+    "--max-json-values": (1024, COMPLETIONS, {"unknown": [0] * 1024}),
+    "--max-template-steps": (5, CHAT, {}),
+}
+
+
+def test_a_limit_names_the_flag_that_raises_it(build, chat_model, server):
+    flags = [f"{flag}={limit}" for flag, (limit, *_) in LIMITS.items()]
+    with Server(build, chat_model, *flags) as strict:
+        for flag, (_, path, fields) in LIMITS.items():
+            status, error = refusal(*strict.request(path, {**VALID[path], **fields}))
+            assert status in (400, 413)
+            assert flag in error["message"]
+            server.post(path, {**VALID[path], **fields})
+
+
+def test_a_bad_prompt_in_a_list_is_named_by_its_index(server):
+    _, error = refusal(*server.request(COMPLETIONS, {"prompt": [[5], [5], [-1]]}))
+    assert error["message"].startswith("At index 2")
 
 
 @pytest.mark.parametrize("body", BAD_BODIES, ids=lambda body: repr(body[:20]))

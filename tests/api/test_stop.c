@@ -15,24 +15,47 @@ static const struct str *push(struct stop_filter *filter, const char *piece, con
     return stop;
 }
 
+static struct stop_set set_of(const struct str *stops, size_t count)
+{
+    struct stop_set set = {0};
+    for (size_t i = 0; i < count; i++)
+        stop_set_add(&set, stops[i]);
+    return set;
+}
+
 TEST(no_part_of_a_stop_string_is_let_out)
 {
-    struct stop_filter *filter = stop_filter_create(&STR("DEFGHIJ"), 1);
-    assert_null(push(filter, "CDEF", "C"));
-    assert_null(push(filter, "G", ""));
-    assert_null(push(filter, "HI", ""));
-    assert_string_equal(push(filter, "JK", "")->data, "DEFGHIJ");
-    stop_filter_free(filter);
+    struct stop_set set = set_of(&STR("DEFGHIJ"), 1);
+    struct stop_filter filter = stop_filter_create(&set);
+    assert_null(push(&filter, "CDEF", "C"));
+    assert_null(push(&filter, "G", ""));
+    assert_null(push(&filter, "HI", ""));
+    assert_string_equal(push(&filter, "JK", "")->data, "DEFGHIJ");
+    stop_filter_free(&filter);
+    stop_set_free(&set);
 }
 
 TEST(a_false_start_is_let_out_once)
 {
-    const struct str stops[] = {STR("\n"), STR("Name:")};
-    struct stop_filter *filter = stop_filter_create(stops, COUNT_OF(stops));
-    assert_null(push(filter, " Name", " "));
-    assert_null(push(filter, "!", "Name!"));
-    assert_string_equal(push(filter, "?\nName:", "?")->data, "\n");
-    stop_filter_free(filter);
+    struct stop_set set = set_of((struct str[]){STR("\n"), STR("Name:")}, 2);
+    struct stop_filter filter = stop_filter_create(&set);
+    assert_null(push(&filter, " Name", " "));
+    assert_null(push(&filter, "!", "Name!"));
+    assert_string_equal(push(&filter, "?\nName:", "?")->data, "\n");
+    stop_filter_free(&filter);
+    stop_set_free(&set);
+}
+
+TEST(a_match_counts_if_it_ends_after_a_pause)
+{
+    struct stop_set set = set_of(&STR("abab"), 1);
+    struct stop_filter filter = stop_filter_create(&set);
+    filter.paused = true;
+    assert_null(push(&filter, "xabab", "xab"));
+    filter.paused = false;
+    assert_non_null(push(&filter, "aby", ""));
+    stop_filter_free(&filter);
+    stop_set_free(&set);
 }
 
 static struct str random_text(struct random *random, char *storage, int most)
@@ -83,25 +106,27 @@ static void check_random_case(struct random *random)
         stops[i] = random_text(random, stop_storage[i], STOP_SIZE);
     struct str text = random_text(random, text_storage, TEXT_SIZE);
 
-    struct stop_filter *filter = stop_filter_create(stops, STOP_COUNT);
+    struct stop_set set = set_of(stops, STOP_COUNT);
+    struct stop_filter filter = stop_filter_create(&set);
     struct buffer out = {0};
     const struct str *found = NULL;
     for (size_t at = 0; at < text.size && !found;) {
         const size_t step = (size_t)random_below(random, 5);
         const size_t end = MIN_OF(at + step, text.size);
-        found = stop_filter_push(filter, str_slice(text, at, end), &out);
+        found = stop_filter_push(&filter, str_slice(text, at, end), &out);
         if (!found)
             assert_int_equal(out.size, safe_size(str_slice(text, 0, end), stops));
         at = end;
     }
     if (!found)
-        stop_filter_finish(filter, &out);
+        stop_filter_finish(&filter, &out);
 
     const struct str *expected = search(&text, stops);
     assert_true(str_equal(buffer_str(&out), text));
     assert_true(found && expected ? str_equal(*found, *expected) : found == expected);
     buffer_free(&out);
-    stop_filter_free(filter);
+    stop_filter_free(&filter);
+    stop_set_free(&set);
 }
 
 TEST(any_split_gives_what_a_plain_search_gives_as_early_as_can_be)
@@ -116,6 +141,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(no_part_of_a_stop_string_is_let_out),
         cmocka_unit_test(a_false_start_is_let_out_once),
+        cmocka_unit_test(a_match_counts_if_it_ends_after_a_pause),
         cmocka_unit_test(any_split_gives_what_a_plain_search_gives_as_early_as_can_be),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

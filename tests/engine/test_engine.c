@@ -13,6 +13,7 @@
 enum {
     REQUESTS = 6,
     OUTPUTS = 20,
+    TOP = 5,
     VOCAB = 200,
     CONTEXT = 512,
 };
@@ -50,14 +51,17 @@ struct answer {
     sem_t *finished;
     enum finish_reason finish;
     int count;
-    struct scored_token tokens[OUTPUTS];
+    struct token_value tokens[OUTPUTS][1 + TOP]; /* the drawn one, and the most likely */
 };
 
 static bool collect(void *context, const struct engine_event *event)
 {
     struct answer *answer = context;
-    if (event->kind == EVENT_OUTPUT_TOKEN && answer->count < OUTPUTS)
-        answer->tokens[answer->count++] = *event->token;
+    if (event->kind == EVENT_OUTPUT_TOKEN && answer->count < OUTPUTS) {
+        struct token_value *row = answer->tokens[answer->count++];
+        row[0] = (struct token_value){event->token->token, event->token->logprob};
+        memcpy(row + 1, event->token->top, TOP * sizeof *row);
+    }
     if (event->kind == EVENT_FINISHED) {
         answer->finish = event->finish;
         sem_post(answer->finished);
@@ -74,8 +78,11 @@ static uint64_t submit(struct engine *engine, int index, struct answer *answer)
         .prompt = prompt,
         .prompt_length = 1 + 60 * index,
         .max_tokens = OUTPUTS,
-        .sampling = {.temperature = 1, .top_p = 0.9f, .seed = index},
-        .logprobs = 5,
+        .sampling = {.temperature = 1,
+                     .top_p = 0.9f,
+                     .seed = index,
+                     .frequency_penalty = index % 3 == 0},
+        .logprobs = TOP,
         .prompt_logprobs = NO_LOGPROBS,
         .listener = collect,
         .context = answer,
@@ -146,6 +153,7 @@ TEST(every_request_finishes_once_though_aborted_or_left_behind)
 TEST(a_bad_request_is_refused_by_its_field)
 {
     const int32_t ids[CONTEXT] = {0, -1, VOCAB};
+    int_array negative = {(int32_t[]){-1}, 1};
     const struct {
         struct engine_request request;
         const char *field;
@@ -157,6 +165,11 @@ TEST(a_bad_request_is_refused_by_its_field)
         {{ids, 1, .max_tokens = INT32_MAX}, "max_tokens"},
         {{ids, 1, .stop_tokens = ids + 1, .stop_token_count = 1}, "stop_token_ids"},
         {{ids, 1, .stop_tokens = ids + 2, .stop_token_count = 1}, "stop_token_ids"},
+        {{ids, 1, .rules = &(struct token_rules){.allowed = negative}}, "allowed_token_ids"},
+        {{ids, 1, .rules = &(struct token_rules){.too_early = negative}}, "stop_token_ids"},
+        {{ids, 1, .rules = &(struct token_rules){.bad_words = {&negative, 1}}}, "bad_words"},
+        {{ids, 1, .rules = &(struct token_rules){.biases = {&(struct token_value){VOCAB}, 1}}},
+         "logit_bias"},
     };
     struct engine *engine = start(configs[0], (struct engine_options){0});
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -25,7 +25,7 @@ struct client {
     uint64_t hashes[LENGTH];
     int prompt_length, max_tokens;
     int listener_stop; /* the output at which the listener stops, if it comes */
-    bool scores_prompt, held, aborted;
+    bool scores_prompt, penalized, held, started, aborted;
     int scored, outputs;
 };
 
@@ -33,6 +33,7 @@ struct simulation {
     struct random random;
     struct scheduler *scheduler;
     struct client clients[REQUESTS];
+    bool prioritizes;
     int arrived, finished;
     int accepted_drafts, rejected_drafts;
 
@@ -62,6 +63,10 @@ static bool hear(void *context, const struct engine_event *event)
 {
     struct client *client = context;
     assert_non_null(client->sequence);
+    if (event->kind == EVENT_STARTED) {
+        assert_false(client->started);
+        return client->started = true;
+    }
     if (event->kind == EVENT_PROMPT_TOKEN) {
         assert_int_equal(event->token->token, client->tokens[++client->scored]);
         return true;
@@ -96,6 +101,7 @@ static void invent(struct simulation *simulation, struct client *client)
     client->max_tokens = roll(simulation, LENGTH - client->prompt_length + 1);
     client->listener_stop = 1 + roll(simulation, 2 * LENGTH);
     client->scores_prompt = roll(simulation, 5) == 0;
+    client->penalized = roll(simulation, 4) == 0;
     client->held = roll(simulation, 8) == 0;
 
     const struct client *earlier = client - roll(simulation, MIN_OF(simulation->arrived, 6) + 1);
@@ -114,18 +120,21 @@ static void arrive(struct simulation *simulation)
 {
     struct client *client = &simulation->clients[simulation->arrived];
     invent(simulation, client);
+    static const int32_t stop_tokens[] = {STOP_TOKEN};
     struct engine_request request = {
         .prompt = client->tokens,
         .prompt_length = client->prompt_length,
         .max_tokens = client->max_tokens,
-        .stop_tokens = (const int32_t[]){STOP_TOKEN},
+        .sampling = {.repetition_penalty = client->penalized ? 2 : 1},
+        .priority = simulation->prioritizes ? roll(simulation, 3) : 0,
+        .stop_tokens = stop_tokens,
         .stop_token_count = 1,
         .prompt_logprobs = client->scores_prompt ? 0 : NO_LOGPROBS,
         .listener = hear,
         .context = client,
     };
-    client->sequence = sequence_create(&request, &simulation->scheduler->paging);
-    client->sequence->id = ++simulation->arrived;
+    client->sequence =
+        sequence_create(&request, ++simulation->arrived, 0, &simulation->scheduler->paging);
     (client->held ? scheduler_add_held : scheduler_add)(simulation->scheduler, client->sequence);
 }
 
@@ -170,6 +179,21 @@ static uint64_t *cell_at(struct simulation *simulation, const struct step *step,
     return &simulation->cache[group][block][index % BLOCK_SIZE];
 }
 
+/* A draw after the right tokens must list each of them once, with its count in the output. */
+static void check_seen(const struct client *client, const struct step *step,
+                       const struct step_output *output)
+{
+    int expected[VOCAB] = {0}, listed[VOCAB] = {0};
+    for (int i = 0; client->penalized && i < client->prompt_length + output->index; i++)
+        expected[client->tokens[i]] =
+            MAX_OF(expected[client->tokens[i]], 1) + (i >= client->prompt_length);
+
+    const struct token_value *seen = step_edits(step) + output->edits.first;
+    for (int i = 0; i < output->edits.seen; i++)
+        listed[seen[i].token] += 1 + (int)seen[i].value;
+    assert_memory_equal(listed, expected, sizeof listed);
+}
+
 static void run_chunk(struct simulation *simulation, const struct batch *batch, int index)
 {
     const struct paging *paging = &simulation->scheduler->paging;
@@ -197,6 +221,8 @@ static void run_chunk(struct simulation *simulation, const struct batch *batch, 
             wanted->row != chunk->first_token + i)
             continue;
         bool drawn = wanted->target == TOKEN_TO_DRAW;
+        if (drawn && hash == client->hashes[token.position])
+            check_seen(client, step, wanted);
         if (drawn && wanted->index > 0 && i > 0 && output > chunk->first_output) {
             bool right = hash == client->hashes[token.position];
             simulation->accepted_drafts += right;
@@ -268,6 +294,7 @@ static void set_up(struct simulation *simulation)
         limits->blocks[group] += roll(simulation, roll(simulation, 2) ? 40 : 3);
     }
     simulation->scheduler = scheduler_create(paging);
+    simulation->prioritizes = roll(simulation, 3) == 0;
     simulation->depth = 1 + roll(simulation, MAX_IN_FLIGHT);
     for (int i = 0; i < simulation->depth; i++)
         simulation->batches[i] = batch_create(limits);
@@ -335,13 +362,16 @@ static bool ignore(void *context, const struct engine_event *event)
     return true;
 }
 
-static void add(struct scheduler *scheduler, uint64_t id, int prompt_length)
+static struct sequence *add(struct scheduler *scheduler, uint64_t id, int sample,
+                            struct engine_request request)
 {
-    struct engine_request request = {(int32_t[LENGTH]){0}, prompt_length, .max_tokens = 9,
-                                     .prompt_logprobs = NO_LOGPROBS, .listener = ignore};
-    struct sequence *sequence = sequence_create(&request, &scheduler->paging);
-    sequence->id = id;
+    request.prompt = (int32_t[LENGTH]){0};
+    request.max_tokens = 9;
+    request.prompt_logprobs = NO_LOGPROBS;
+    request.listener = ignore;
+    struct sequence *sequence = sequence_create(&request, id, sample, &scheduler->paging);
     scheduler_add(scheduler, sequence);
+    return sequence;
 }
 
 static int step_size(struct scheduler *scheduler, int paced_tokens)
@@ -357,13 +387,49 @@ static int step_size(struct scheduler *scheduler, int paced_tokens)
 TEST(prompts_are_paced_only_beside_a_stream)
 {
     struct scheduler *scheduler = roomy_scheduler();
-    add(scheduler, 1, 110);
+    add(scheduler, 1, 0, (struct engine_request){.prompt_length = 110});
     assert_int_equal(step_size(scheduler, 50), 100);
     assert_int_equal(step_size(scheduler, 50), 10);
 
-    add(scheduler, 2, 150);
+    add(scheduler, 2, 0, (struct engine_request){.prompt_length = 150});
     assert_int_equal(step_size(scheduler, 50), 50);
     assert_int_equal(step_size(scheduler, 0), 1 + 16);
+    scheduler_free(scheduler);
+}
+
+TEST(samples_share_the_prompt_even_without_the_prefix_cache)
+{
+    struct scheduler *scheduler = roomy_scheduler();
+    for (int sample = 0; sample < 3; sample++)
+        add(scheduler, 1, sample, (struct engine_request){.prompt_length = 50, .samples = 3});
+    add(scheduler, 2, 0, (struct engine_request){.prompt_length = 50, .samples = 2});
+
+    assert_int_equal(step_size(scheduler, 100), 50);
+    assert_int_equal(step_size(scheduler, 100), 1 + 2 + 2 + 50);
+    assert_int_equal(scheduler_stats(scheduler).blocks_used, 3 + 3 + 4);
+
+    scheduler_abort(scheduler, 1);
+    assert_int_equal(scheduler_stats(scheduler).running, 1);
+    scheduler_free(scheduler);
+}
+
+TEST(the_lowest_priority_starts_first_and_is_preempted_last)
+{
+    struct scheduler *scheduler = roomy_scheduler();
+    struct sequence *sequences[6];
+    const int priorities[] = {5, 1, 0, 1, -3, 1};
+    for (int i = 0; i < 6; i++) {
+        sequences[i] = add(scheduler, i + 1, 0,
+                           (struct engine_request){.prompt_length = 5, .priority = priorities[i]});
+        if (i == 0)
+            step_size(scheduler, 100);
+    }
+    step_size(scheduler, 100);
+
+    const struct sequence *running = TAILQ_FIRST(&scheduler->lists[SEQUENCE_RUNNING]);
+    const int order[] = {4, 2, 1, 0};
+    for (int i = 0; i < 4; i++, running = TAILQ_NEXT(running, in_list))
+        assert_ptr_equal(running, sequences[order[i]]);
     scheduler_free(scheduler);
 }
 
@@ -377,6 +443,8 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(no_block_is_lost_and_no_request_starves, &seed),
         cmocka_unit_test(prompts_are_paced_only_beside_a_stream),
+        cmocka_unit_test(samples_share_the_prompt_even_without_the_prefix_cache),
+        cmocka_unit_test(the_lowest_priority_starts_first_and_is_preempted_last),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     if (seed < SEEDS)

@@ -25,13 +25,14 @@ void head_lay_out(struct cpu *cpu, struct region *region)
 static void sample_row(void *context, int row, int thread)
 {
     const struct head_tile *tile = context;
-    struct logits logits = {
-        .values = row_at(tile->logits, row),
+    struct sampler sampler = {
+        .logits = row_at(tile->logits, row),
         .count = tile->logits.width,
         .scratch = tile->cpu->sampler_scratch + tile->logits.stride * SAMPLER_SCRATCH_ROWS * thread,
         .kernels = tile->cpu->kernels,
+        .edits = step_edits(tile->cpu->step),
     };
-    sampler_run(logits, &tile->outputs[row], &tile->results[row]);
+    sampler_run(sampler, &tile->outputs[row], &tile->results[row]);
 }
 
 void head_sample(struct backend *backend, struct scored_token *results)

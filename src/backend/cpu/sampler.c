@@ -1,196 +1,120 @@
-/* Sampling by the Gumbel-max trick: each token's noise is a pure function of the seed, the
- * output's index and the token's id. Filters run in vLLM's order: temperature, top-k, top-p. */
+/* vLLM's order of sampling: the allowed tokens, biases and bans, the penalties, and the draw. */
 #include "backend/cpu/sampler.h"
 
 #include <float.h>
 #include <math.h>
 
+#include "backend/cpu/draw.h"
 #include "base/numeric.h"
-#include "base/random.h"
 
-enum {
-    BLOCK = 1024, /* logits that are searched, or summed in float32, at a time */
-    DIGIT_BITS = 11,
-    DIGITS = 1 << DIGIT_BITS,
-};
-
-static int pad(float *values, int count)
+static float clamp(double value)
 {
-    for (; count % CELL != 0; count++)
-        values[count] = -INFINITY;
-    return count;
+    return (float)fmin(fmax(value, -FLT_MAX), FLT_MAX);
 }
 
-/* The first of the most likely tokens. */
-static int most_likely(struct logits logits)
+static void keep_only(const struct logits *logits, const struct token_value *allowed, int count)
 {
-    int padded = ROUND_UP(logits.count, CELL);
-    float best = -INFINITY;
-    int best_block = 0;
-    for (int first = 0; first < padded; first += BLOCK) {
-        float maximum =
-            logits.kernels->maximum(logits.values + first, MIN_OF(padded - first, BLOCK));
-        if (maximum > best) {
-            best = maximum;
-            best_block = first;
-        }
-    }
-    for (int token = best_block; token < logits.count; token++) {
-        if (logits.values[token] == best)
-            return token;
-    }
-    return 0;
-}
-
-/* Maps floats to unsigned numbers of the same order. */
-static uint32_t sort_key(float value)
-{
-    uint32_t bits = float_to_bits(value + 0.0f);
-    return bits ^ (bits >> 31 ? 0xffffffff : 0x80000000);
-}
-
-/* Masses are whole numbers, so that their sums are exact in any order. */
-static uint64_t mass_of(const float *weights, int index)
-{
-    if (!weights)
-        return 1;
-    return weights[index] <= 1 ? (uint64_t)(int64_t)(weights[index] * 0x1p38f) : 0;
-}
-
-/* The largest floor such that the values from it up have a mass of `wanted`, by radix selection.
- * Without `weights`, each value has a mass of 1. */
-static float find_floor(const float *values, const float *weights, int count, uint64_t wanted)
-{
-    uint32_t key = 0;
-    uint32_t known = 0;
-    for (int shift = 2 * DIGIT_BITS; shift >= 0; shift -= DIGIT_BITS) {
-        uint64_t masses[DIGITS] = {0};
-        for (int i = 0; i < count; i++) {
-            uint32_t candidate = sort_key(values[i]);
-            if ((candidate & known) == key)
-                masses[candidate >> shift & (DIGITS - 1)] += mass_of(weights, i);
-        }
-        uint32_t digit = DIGITS - 1;
-        for (; digit > 0 && masses[digit] < wanted; digit--)
-            wanted -= masses[digit];
-        key |= digit << shift;
-        known = 0xffffffff << shift;
-    }
-    return float_from_bits(key ^ (key >> 31 ? 0x80000000 : 0xffffffff));
-}
-
-/* The lowest logit that top-k and top-p let through. */
-static float filter(struct logits logits, struct sampling sampling, float maximum)
-{
-    float lowest = -INFINITY;
-    if (sampling.top_k > 0 && sampling.top_k < logits.count)
-        lowest = find_floor(logits.values, NULL, logits.count, sampling.top_k);
-    if (sampling.top_p >= 1)
-        return lowest;
-
-    float *kept = logits.scratch;
-    float *weights = kept + ROUND_UP(logits.count, CELL);
-    int count = 0;
-    for (int token = 0; token < logits.count; token++) {
-        kept[count] = logits.values[token];
-        count += logits.values[token] >= lowest;
-    }
-    float scale = (float)fmin(M_LOG2E / sampling.temperature, FLT_MAX);
-    logits.kernels->exponentiate(weights, kept, pad(kept, count), maximum, scale);
-
-    uint64_t total = 0;
     for (int i = 0; i < count; i++)
-        total += mass_of(weights, i);
-    uint64_t wanted = (uint64_t)ceil((double)total * sampling.top_p);
-    return find_floor(kept, weights, count, MIN_OF(MAX_OF(wanted, 1), total));
+        logits->work[allowed[i].token] = logits->values[allowed[i].token];
+    for (int token = 0; token < logits->count; token++)
+        logits->values[token] = -INFINITY;
+    for (int i = 0; i < count; i++)
+        logits->values[allowed[i].token] = logits->work[allowed[i].token];
 }
 
-static double gumbel(uint64_t bits)
+/* `count` is how often the output holds the token. No penalty bans a token, or lifts a ban. */
+static float penalize(float logit, float count, const struct sampling *sampling)
 {
-    double uniform = ((double)(bits >> 12) + 0.5) * 0x1p-52;
-    return -numeric_log(-numeric_log(1 - uniform));
+    if (!isfinite(logit))
+        return logit;
+    float repetition = sampling->repetition_penalty;
+    if (repetition != 0)
+        logit = clamp(logit > 0 ? logit / repetition : logit * repetition);
+    if (count > 0)
+        logit = clamp(logit - sampling->frequency_penalty * count - sampling->presence_penalty);
+    return logit;
 }
 
-static int draw(struct logits logits, const struct step_output *output, int favorite)
+static void edit(struct logits *logits, const struct token_value *edits,
+                 const struct step_output *output)
 {
-    float maximum = logits.values[favorite];
-    float lowest = filter(logits, output->sampling, maximum);
-    double coldness = 1.0 / output->sampling.temperature;
-    uint64_t key = random_at(output->sampling.seed, (uint64_t)output->index);
+    const struct token_value *next = edits + output->edits.first;
+    if (output->edits.allowed > 0)
+        keep_only(logits, next, output->edits.allowed);
+    next += output->edits.allowed;
 
-    int winner = favorite;
-    double best = gumbel(random_at(key, favorite));
-    for (int token = 0; token < logits.count; token++) {
-        if (!(logits.values[token] >= lowest))
-            continue;
+    float *values = logits->values;
+    for (int i = 0; i < output->edits.biased; i++, next++)
+        values[next->token] += next->value;
+    for (int i = 0; i < output->edits.seen; i++, next++)
+        values[next->token] = penalize(values[next->token], next->value, &output->sampling);
+    logits_survey(logits);
+}
 
-        /* The leading zeros bound the noise, which spares nearly every token its logarithms. */
-        double score = ((double)logits.values[token] - maximum) * coldness;
-        uint64_t bits = random_at(key, token);
-        if (score + (__builtin_clzll(bits | 1) + 1) * M_LN2 < best)
-            continue;
-        score += gumbel(bits);
-        if (score > best) {
-            best = score;
-            winner = token;
-        }
+/* Makes the logits those of the distribution that was drawn from. */
+static void apply_filters(struct logits *logits, const struct sampling *sampling)
+{
+    float lowest = draw_lowest(logits, sampling);
+    for (int token = 0; token < logits->count; token++) {
+        float logit = logits->values[token];
+        logits->values[token] = logit >= lowest ? clamp(logit / sampling->temperature) : -INFINITY;
     }
-    return winner;
+    logits_survey(logits);
 }
 
-static double log_sum_exp(struct logits logits, float maximum)
+static void score(const struct logits *logits, const struct step_output *output,
+                  struct scored_token *result)
 {
-    int padded = ROUND_UP(logits.count, CELL);
-    double sum = 0;
-    for (int first = 0; first < padded; first += BLOCK)
-        sum += logits.kernels->exponentiate(logits.scratch, logits.values + first,
-                                            MIN_OF(padded - first, BLOCK), maximum, (float)M_LOG2E);
-    return sum >= 1 ? maximum + numeric_log(sum) : NAN;
-}
-
-/* Leaves logits in `top`. Of equal ones, the lower id comes first. */
-static void find_top(struct logits logits, int wanted, struct scored_token *result)
-{
-    struct token_logprob *top = result->top;
-    for (int token = 0; wanted > 0 && token < logits.count; token++) {
-        float logit = logits.values[token];
-        if (result->top_count == wanted && !(logit > top[wanted - 1].logprob))
-            continue;
-        result->top_count += result->top_count < wanted;
-        int at = result->top_count - 1;
-        for (; at > 0 && logit > top[at - 1].logprob; at--)
-            top[at] = top[at - 1];
-        top[at] = (struct token_logprob){token, logit};
+    double normalizer = 0;
+    if (!(output->sampling.logprobs_mode & LOGPROBS_AS_LOGITS)) {
+        double sum = logits_weigh(logits, 1, -INFINITY);
+        normalizer = sum >= 1 ? logits->maximum + numeric_log(sum) : NAN;
     }
+
+    float chosen = logits->values[result->token];
+    result->logprob = clamp(chosen - normalizer);
+    result->rank = logits_count_above(logits, chosen) + 1;
+    result->top_count = logits_top(logits, output->logprobs, result->top);
+    logits_sort_top(result->top, result->top_count);
+    for (int i = 0; i < result->top_count; i++)
+        result->top[i].value = clamp(result->top[i].value - normalizer);
 }
 
-static float logprob_of(float logit, double normalizer)
-{
-    return (float)fmax(logit - normalizer, -FLT_MAX);
-}
-
-void sampler_run(struct logits logits, const struct step_output *output,
+void sampler_run(struct sampler sampler, const struct step_output *output,
                  struct scored_token *result)
 {
-    pad(logits.values, logits.count);
-    int favorite = most_likely(logits);
-    *result = (struct scored_token){.token = output->target,
-                                    .broken = !isfinite(logits.values[favorite])};
+    const struct sampling *sampling = &output->sampling;
+    const size_t row = ROUND_UP(sampler.count, CELL);
+    struct logits raw = {sampler.logits, sampler.count, sampler.kernels, .maxima = sampler.scratch,
+                         .work = sampler.scratch + 2 * row};
+    logits_survey(&raw);
+    *result = (struct scored_token){MAX_OF(output->target, 0), .top = result->top};
+    if (!isfinite(raw.maximum)) {
+        result->fault = FAULT_NOT_FINITE;
+        return;
+    }
+
+    const bool scores = output->logprobs != NO_LOGPROBS;
+    const bool scores_raw = scores && !(sampling->logprobs_mode & LOGPROBS_PROCESSED);
+    struct logits edited = raw;
+    if (output->edits.allowed + output->edits.biased + output->edits.seen > 0) {
+        if (scores_raw) {
+            edited.values = memcpy(sampler.scratch + row, raw.values, row * sizeof(float));
+            edited.maxima += logits_blocks(&raw);
+        }
+        edit(&edited, sampler.edits, output);
+    }
+    if (!isfinite(edited.maximum)) {
+        result->fault = FAULT_NO_TOKEN;
+        return;
+    }
+
+    const bool random = sampling->temperature > 0;
     if (output->target == TOKEN_TO_DRAW)
         result->token =
-            output->sampling.temperature > 0 ? draw(logits, output, favorite) : favorite;
-    if (output->logprobs == NO_LOGPROBS)
-        return;
-
-    double normalizer = log_sum_exp(logits, logits.values[favorite]);
-    float chosen = logits.values[result->token];
-    result->logprob = logprob_of(chosen, normalizer);
-    int above = 0;
-    for (int token = 0; token < logits.count; token++)
-        above += logits.values[token] > chosen;
-    result->rank = above + 1;
-
-    find_top(logits, output->logprobs, result);
-    for (int i = 0; i < result->top_count; i++)
-        result->top[i].logprob = logprob_of(result->top[i].logprob, normalizer);
+            random ? draw_token(&edited, sampling, output->index) : logits_favorite(&edited);
+    if (scores && !scores_raw && random)
+        apply_filters(&edited, sampling);
+    if (scores)
+        score(scores_raw ? &raw : &edited, output, result);
 }

@@ -1,20 +1,21 @@
 /* Turns one row of logits into a token and its logprobs. */
 #pragma once
 
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/logits.h"
 #include "backend/step.h"
 
 enum {
-    SAMPLER_SCRATCH_ROWS = 2
+    SAMPLER_SCRATCH_ROWS = 2 + LOGITS_WORK_ROWS
 };
 
-struct logits {
-    float *values; /* with room to pad them to a multiple of CELL */
+struct sampler {
+    float *logits; /* with room to pad them to a multiple of CELL; they may be changed */
     int count;
     float *scratch; /* SAMPLER_SCRATCH_ROWS rows of that padded length */
     const struct kernels *kernels;
+    const struct token_value *edits; /* the step's */
 };
 
 /* Whatever the logits hold, the token is in the vocabulary and the logprobs are finite. */
-void sampler_run(struct logits logits, const struct step_output *output,
+void sampler_run(struct sampler sampler, const struct step_output *output,
                  struct scored_token *result);

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
+#include "text/template/characters.h"
 #include "text/template/jinja.h"
 #include "text/template/sources.h"
 
@@ -12,6 +13,7 @@ struct chat_template {
     struct jinja_template *compiled[TEMPLATE_ROLE_COUNT];
     struct error failures[TEMPLATE_ROLE_COUNT]; /* why a template did not compile */
     bool takes_parts;
+    struct jinja_limits limits;
 };
 
 /* A model can complete text without its template, so a bad one does not stop it from loading. */
@@ -31,6 +33,7 @@ static void compile(struct chat_template *template, enum template_role role)
 struct chat_template *chat_template_load(const char *folder, struct error *error)
 {
     struct chat_template *template = memory_alloc(1, sizeof *template);
+    template->limits = jinja_default_limits;
     if (!chat_sources_read(&template->sources, folder, error)) {
         chat_template_free(template);
         return NULL;
@@ -39,6 +42,43 @@ struct chat_template *chat_template_load(const char *folder, struct error *error
         if (template->sources.templates[role].path)
             compile(template, role);
     return template;
+}
+
+struct chat_template *chat_template_derive(const struct chat_template *model_template,
+                                           struct str source, struct error *error)
+{
+    struct jinja_template *compiled = jinja_compile(source, error);
+    if (!compiled)
+        return NULL;
+
+    struct chat_template *template = memory_alloc(1, sizeof *template);
+    template->compiled[TEMPLATE_DEFAULT] = compiled;
+    template->takes_parts = jinja_loops_over(compiled, STR("content"));
+    template->limits = model_template->limits;
+
+    struct chat_sources *sources = &template->sources;
+    sources->templates[TEMPLATE_DEFAULT] =
+        (struct template_source){"", arena_copy(&sources->arena, source)};
+    sources->special_tokens = json_incref(model_template->sources.special_tokens);
+    sources->config = json_incref(model_template->sources.config);
+    return template;
+}
+
+void chat_template_limit_steps(struct chat_template *template, size_t steps)
+{
+    template->limits.steps = steps;
+}
+
+json_t *chat_template_settings(const struct chat_template *template)
+{
+    json_t *settings = json_object();
+    json_object_update(settings, template->sources.config);
+    json_object_update(settings, template->sources.special_tokens);
+    const struct template_source *source = &template->sources.templates[TEMPLATE_DEFAULT];
+    if (source->path)
+        json_object_set_new(settings, "chat_template",
+                            json_stringn_nocheck(source->text.data, source->text.size));
+    return settings;
 }
 
 void chat_template_free(struct chat_template *template)
@@ -131,16 +171,80 @@ bool chat_template_render(const struct chat_template *template, json_t *variable
     const struct error *failure = &template->failures[role];
     if (!template->sources.templates[role].path)
         return error_fail(error, ERROR_INVALID,
-                          "the model has no default chat template, so it can only complete text");
+                          "the model has no default chat template, so it can only complete text; "
+                          "see --chat-template");
     if (!template->compiled[role])
         return error_fail(error, failure->kind, "%s", failure->message);
     if (!is_conversation(json_object_get(variables, "messages")))
         return error_fail(error, ERROR_INVALID, "messages must be a list of one or more objects");
 
     json_t *context = make_context(template, variables);
-    bool ok = jinja_render(template->compiled[role], context, &jinja_default_limits, prompt, error);
+    bool ok = jinja_render(template->compiled[role], context, &template->limits, prompt, error);
     json_decref(context);
     if (!ok)
         error_prefix(error, "chat template");
+    return ok;
+}
+
+/* As in transformers, the last text is marked, and the prompt is cut at the mark. The space shows
+ * whether the template trims. */
+#define CONTINUATION_MARK "CONTINUE_FINAL_MESSAGE_TAG"
+
+/* Marks the last text of a message's copy, and returns what that text was. */
+static json_t *mark_end(json_t *message)
+{
+    json_t *parts = json_object_get(message, "content");
+    json_t *holder =
+        json_is_array(parts) ? json_array_get(parts, json_array_size(parts) - 1) : message;
+    const char *key = holder == message ? "content" : "text";
+    json_t *text = json_object_get(holder, key);
+    if (!json_is_string(text))
+        return NULL;
+
+    json_incref(text);
+    json_object_set_new(
+        holder, key,
+        json_pack("s%+", json_string_value(text), json_string_length(text), CONTINUATION_MARK " "));
+    return text;
+}
+
+static bool cut_at_mark(struct buffer *rendered, const json_t *text)
+{
+    const struct str all = buffer_str(rendered);
+    size_t end = all.size;
+    while (end > 0 && !str_ends_with(str_slice(all, 0, end), STR(CONTINUATION_MARK)))
+        end--;
+
+    struct str kept = {json_string_value(text), json_string_length(text)};
+    kept.size = jinja_skip_space_back(kept, kept.size);
+    kept = str_slice(kept, jinja_skip_space(kept, 0), kept.size);
+    if (end == 0 || str_find(all, kept) == STR_NOT_FOUND)
+        return false;
+
+    const size_t mark = end - strlen(CONTINUATION_MARK);
+    buffer_truncate(rendered, all.data[end] == ' ' ? mark : jinja_skip_space_back(all, mark));
+    return true;
+}
+
+bool chat_template_continue(const struct chat_template *template, json_t *variables,
+                            struct buffer *prompt, struct error *error)
+{
+    json_t *marked = json_deep_copy(variables);
+    json_t *messages = json_object_get(marked, "messages");
+    json_t *text = mark_end(json_array_get(messages, json_array_size(messages) - 1));
+
+    struct buffer rendered = {0};
+    const bool ok =
+        (text || error_fail(error, ERROR_INVALID, "the last message has no text to continue")) &&
+        chat_template_render(template, marked, &rendered, error) &&
+        (cut_at_mark(&rendered, text) ||
+         error_fail(
+             error, ERROR_INVALID,
+             "the chat template drops or changes the last message, so it cannot be continued"));
+    if (ok)
+        buffer_append(prompt, buffer_str(&rendered));
+    buffer_free(&rendered);
+    json_decref(text);
+    json_decref(marked);
     return ok;
 }

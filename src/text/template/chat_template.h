@@ -16,6 +16,17 @@ struct chat_template;
 struct chat_template *chat_template_load(const char *folder, struct error *error);
 void chat_template_free(struct chat_template *template);
 
+/* Another template for the same model, with the same special tokens and limits. */
+struct chat_template *chat_template_derive(const struct chat_template *model_template,
+                                           struct str source, struct error *error);
+
+/* Call it before the template is shared. */
+void chat_template_limit_steps(struct chat_template *template, size_t steps);
+
+/* tokenizer_config.json, with the special tokens and the default template that are in force. The
+ * caller owns the object, and only reads what it holds. */
+json_t *chat_template_settings(const struct chat_template *template);
+
 /* Whether the model has a template at all. */
 bool chat_template_exists(const struct chat_template *template);
 
@@ -31,3 +42,7 @@ struct str chat_template_special_token(const struct chat_template *template, con
  * failure leaves `prompt` as it was. */
 bool chat_template_render(const struct chat_template *template, json_t *variables,
                           struct buffer *prompt, struct error *error);
+
+/* The same, but the prompt ends inside the last message, so that the model goes on with it. */
+bool chat_template_continue(const struct chat_template *template, json_t *variables,
+                            struct buffer *prompt, struct error *error);

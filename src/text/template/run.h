@@ -49,7 +49,8 @@ struct str jinja_take_output(struct run *run, size_t start);
 static inline void jinja_spend(struct run *run, size_t steps)
 {
     if (steps > run->limits.steps - run->steps)
-        jinja_fail(run, ERROR_TOO_LARGE, "takes more than %zu steps", run->limits.steps);
+        jinja_fail(run, ERROR_TOO_LARGE, "takes more than %zu steps (--max-template-steps)",
+                   run->limits.steps);
     run->steps += steps;
 }
 

@@ -123,7 +123,7 @@ bool chat_sources_read(struct chat_sources *sources, const char *folder, struct 
     take_tokens(sources->special_tokens, config.json);
     take_tokens(sources->special_tokens, map.json);
 
-    json_decref(config.json);
+    sources->config = config.json;
     json_decref(map.json);
     json_decref(processor.json);
     return ok;
@@ -132,5 +132,6 @@ bool chat_sources_read(struct chat_sources *sources, const char *folder, struct 
 void chat_sources_free(struct chat_sources *sources)
 {
     json_decref(sources->special_tokens);
+    json_decref(sources->config);
     arena_free(&sources->arena);
 }

@@ -20,6 +20,7 @@ struct chat_sources {
     struct arena arena;
     struct template_source templates[TEMPLATE_ROLE_COUNT];
     json_t *special_tokens; /* an object of strings */
+    json_t *config;         /* tokenizer_config.json, or NULL */
 };
 
 /* `sources` starts as `{0}`, and needs freeing even after a failure. */

@@ -125,6 +125,11 @@ size_t tokenizer_longest_token(const struct tokenizer *tokenizer)
     return MAX_OF(tokenizer->vocabulary.longest, tokenizer->added.vocabulary.longest);
 }
 
+size_t tokenizer_leading_tokens(const struct tokenizer *tokenizer)
+{
+    return tokenizer->post_processor.before.count;
+}
+
 int32_t tokenizer_find(const struct tokenizer *tokenizer, struct str spelling)
 {
     const int32_t id = vocabulary_find(&tokenizer->added.vocabulary, spelling);

@@ -37,6 +37,9 @@ struct encode_options {
 bool tokenizer_encode(const struct tokenizer *tokenizer, struct str text,
                       struct encode_options options, int_array *ids, struct error *error);
 
+/* How many tokens add_special_tokens puts before a text. */
+size_t tokenizer_leading_tokens(const struct tokenizer *tokenizer);
+
 struct decode_options {
     bool skip_special_tokens;
 };

@@ -1,0 +1,21 @@
+/* The default settings: vLLM's, with limits above what real clients bring. */
+#include "api/settings.h"
+
+const struct api_settings api_default_settings = {
+    .generation_config = "auto",
+    .seed = -1,
+    .logprobs_mode = "raw_logprobs",
+    .content_format = "auto",
+    .response_role = "assistant",
+    .limits =
+        {
+            .max_choices = 1024,
+            .max_logprobs = 20,
+            .max_stop_strings = 32,
+            .max_stop_length = 4096,
+            .max_bad_words = 4096,
+            .max_json_depth = 128,
+            .max_json_values = 1 << 21,
+            .max_template_steps = 200000000,
+        },
+};
