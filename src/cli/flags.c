@@ -30,6 +30,15 @@ static bool is_flag(const char *argument)
     return !memchr(argument, ' ', strcspn(argument, "="));
 }
 
+/* Parts "--name=value". vLLM's -O3 needs no "=". */
+static struct str split_flag(const char *argument, const char **attached)
+{
+    const struct str typed = {argument, argument[1] == 'O' ? strlen("-O") : strcspn(argument, "=")};
+    const char *rest = argument + typed.size;
+    *attached = *rest ? rest + (*rest == '=') : NULL;
+    return typed;
+}
+
 static const char *take_value(struct parser *parser)
 {
     return parser->next < parser->end && !is_flag(*parser->next) ? *parser->next++ : NULL;
@@ -102,8 +111,8 @@ static bool read_argument(struct parser *parser, struct error *error)
     const char *argument = *parser->next++;
     struct mention mention = {0};
     if (is_flag(argument)) {
-        const struct str typed = {argument, strcspn(argument, "=")};
-        const char *attached = argument[typed.size] ? argument + typed.size + 1 : NULL;
+        const char *attached;
+        const struct str typed = split_flag(argument, &attached);
         if (!flags_look_up(&parser->known, typed, &mention, error))
             return str_starts_with(typed, STR("--")) ? false : hide_if_secret(parser, error);
         if (!take_values(parser, attached, &mention, error))
@@ -119,14 +128,37 @@ static bool read_argument(struct parser *parser, struct error *error)
     return true;
 }
 
+static bool blame(const struct mention *mention, struct error *error)
+{
+    if (mention->place)
+        error_prefix(error, "%s", mention->place);
+    return false;
+}
+
 static bool store_all(const mentions *given, struct flag_storage *storage, struct error *error)
 {
     for (size_t i = 0; i < given->count; i++) {
-        if (flags_store(&given->items[i], storage, error))
-            continue;
-        if (given->items[i].place)
-            error_prefix(error, "%s", given->items[i].place);
-        return false;
+        const struct mention *mention = &given->items[i];
+        if (mention->known->rule)
+            mention->known->last = mention;
+        else if (!flags_store(mention, storage, error))
+            return blame(mention, error);
+    }
+    return true;
+}
+
+/* Settles what depends on every mention of a flag. Nothing is logged unless all is well. */
+static bool finish(const known_flags *known, struct error *error)
+{
+    for (size_t i = 0; i < known->count; i++) {
+        const struct mention *last = known->items[i].last;
+        if (last && !vllm_flags_check(last, error))
+            return blame(last, error);
+    }
+    for (size_t i = 0; i < known->count; i++) {
+        flags_finish_dotted(&known->items[i]);
+        if (known->items[i].last)
+            vllm_flags_log(known->items[i].last);
     }
     return true;
 }
@@ -145,15 +177,21 @@ static bool parse(struct parser *parser, struct flag_storage *storage, struct er
     if (!store_all(&parser->from_file, storage, error) ||
         !store_all(&parser->typed, storage, error))
         return false;
-    for (size_t i = 0; i < parser->known.count; i++)
-        flags_finish_dotted(&parser->known.items[i]);
 
-    if (!parser->command->model)
-        return true;
-    *parser->command->model = parser->general.model;
-    return parser->general.model ||
-           error_fail(error, ERROR_MALFORMED,
-                      "MODEL is missing: give a folder or a Hugging Face id before the flags");
+    if (parser->command->model) {
+        if (!parser->general.model)
+            return error_fail(
+                error, ERROR_MALFORMED,
+                "MODEL is missing: give a folder or a Hugging Face id before the flags");
+        *parser->command->model = parser->general.model;
+    }
+    return finish(&parser->known, error);
+}
+
+static void add_group(known_flags *known, const struct flag *flags, void *values)
+{
+    for (const struct flag *flag = flags; flag->name; flag++)
+        flags_add(known, (struct known_flag){flag, (char *)values + flag->offset});
 }
 
 bool flags_parse(const struct command_line *command, int argc, char **argv,
@@ -161,9 +199,11 @@ bool flags_parse(const struct command_line *command, int argc, char **argv,
 {
     struct parser parser = {command, argv, argv + argc};
     if (command->model)
-        flags_add_group(&parser.known, &(struct flag_group){"", general_flags, &parser.general});
+        add_group(&parser.known, general_flags, &parser.general);
     for (const struct flag_group *group = command->groups; group && group->title; group++)
-        flags_add_group(&parser.known, group);
+        add_group(&parser.known, group->flags, group->values);
+    if (command->model)
+        vllm_flags_add(&parser.known, &storage->arena);
 
     const bool ok = parse(&parser, storage, error);
     array_free(&parser.known);

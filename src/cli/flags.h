@@ -17,7 +17,7 @@
 
 enum {
     EXIT_USAGE = 2, /* the exit status for a command line that cannot be used */
-    FLAG_LIST_CAPACITY = 64,
+    FLAG_LIST_CAPACITY = 256,
 };
 
 /* The values of a flag that takes one or more. */
@@ -70,8 +70,8 @@ struct command_line {
     const char *name;    /* "serve", "bench limits" */
     const char *summary; /* a sentence for --help */
     const struct flag_group *groups;
-    /* If set, the command needs a MODEL, or --model, which is stored here. It also takes --config.
-     */
+    /* If set, the command needs a MODEL, or --model, which is stored here. It then also takes
+     * --config, and those of vllm_flags.c that its groups do not name. */
     const char **model;
 };
 

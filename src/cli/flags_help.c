@@ -100,5 +100,9 @@ void flags_print_help(const struct command_line *command, FILE *out)
     fputs("\nA flag may be cut short while it is unambiguous, and --no-FLAG turns a switch off.\n",
           out);
     if (command->model)
-        fputs("1k is 1000 and 1K is 1024. JSON also comes by keys: --FLAG.KEY.KEY VALUE.\n", out);
+        fputs("1k is 1000 and 1K is 1024. JSON also comes by keys: --FLAG.KEY.KEY VALUE.\n"
+              "vLLM's other flags are ignored, with a line in the log, where they cannot matter "
+              "here,\n"
+              "and are otherwise refused by name.\n",
+              out);
 }

@@ -19,15 +19,13 @@ static bool spell_form(const known_flags *known, size_t form, struct name *name)
     return form % 2 == 0 || flag->kind == FLAG_BOOL;
 }
 
-void flags_add_group(known_flags *known, const struct flag_group *group)
+void flags_add(known_flags *known, struct known_flag flag)
 {
-    for (const struct flag *flag = group->flags; flag->name; flag++) {
-        size_t i = 0;
-        while (i < known->count && strcmp(known->items[i].flag->name, flag->name) != 0)
-            i++;
-        if (i == known->count)
-            array_push(known, (struct known_flag){flag, (char *)group->values + flag->offset});
+    for (size_t i = 0; i < known->count; i++) {
+        if (strcmp(known->items[i].flag->name, flag.flag->name) == 0)
+            return;
     }
+    array_push(known, flag);
 }
 
 /* The fewest insertions, deletions, replacements and swaps of neighbours that turn a into b. */

@@ -16,6 +16,9 @@ struct known_flag {
     const struct flag *flag;
     void *field;
     json_t *dotted; /* what its dotted keys add up to so far, or NULL */
+
+    const struct vllm_rule *rule; /* in place of a field, if the flag is not implemented */
+    const struct mention *last;   /* of such a flag: the one that counts */
 };
 
 typedef ARRAY(struct known_flag) known_flags;
@@ -31,8 +34,8 @@ struct mention {
 
 /* flags_names.c */
 
-/* Adds the flags whose names are not yet taken. */
-void flags_add_group(known_flags *known, const struct flag_group *group);
+/* Adds the flag, unless its name is taken. */
+void flags_add(known_flags *known, struct known_flag flag);
 
 /* Sets the mention's flag, negation and keys from `typed`, which has its dashes and no value. */
 bool flags_look_up(const known_flags *known, struct str typed, struct mention *mention,
@@ -47,6 +50,14 @@ bool flags_store(const struct mention *mention, struct flag_storage *storage, st
 
 /* After the last store, puts the object of the flag's dotted keys, if any, in its field. */
 void flags_finish_dotted(const struct known_flag *known);
+
+/* vllm_flags.c */
+
+void vllm_flags_add(known_flags *known, struct arena *arena);
+
+/* For a flag with a rule: fails if it is refused, and logs a line if it is ignored. */
+bool vllm_flags_check(const struct mention *mention, struct error *error);
+void vllm_flags_log(const struct mention *mention);
 
 /* flags_config.c */
 

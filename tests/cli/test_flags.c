@@ -9,7 +9,7 @@
 
 struct options {
     const char *model, *dtype, *token;
-    int length, port, ports, split;
+    int length, port, ports, split, nodes;
     size_t bytes;
     double rate;
     bool no_cache;
@@ -30,6 +30,7 @@ static const struct flag flags[] = {
     {"ports-open", OPTION(ports)},
     {"split", OPTION(split), .alias = "sp"},
     {"patch", OPTION(patch), .alias = "pa"},
+    {"nnodes", OPTION(nodes)},
     {"token", OPTION(token), .choices = "good", .secret = true},
     {0},
 };
@@ -96,7 +97,7 @@ TEST(a_list_runs_until_the_next_flag)
 
 TEST(a_prefix_stands_for_its_flag_and_a_whole_name_wins)
 {
-    assert_int_equal(parse_good("m --max_l=5").length, 5);
+    assert_int_equal(parse_good("m --max_le=5").length, 5);
     assert_int_equal(parse_good("m --port 5").port, 5);
     assert_int_equal(parse_good("m --ports 5").ports, 5);
     assert_true(parse_good("m --no-cac").no_cache);
@@ -183,6 +184,7 @@ TEST(mistakes_in_a_file_name_their_line_and_key)
         {"rate: 1\n\tport: 1", "line 2: not valid YAML"},
         {"rate: 1\ndtype: \xff", "line 2: not valid YAML"},
         {"names: *a", "line 1, key 'names': an alias has no anchor"},
+        {"\nquantization: awq", "line 2, key 'quantization': --quantization is not supported"},
         {"- port", "expected lines of `key: value`"},
         {"port: 1\n---\nport: 2", "there is a second"},
     };
@@ -192,6 +194,28 @@ TEST(mistakes_in_a_file_name_their_line_and_key)
         if (!strstr(error.message, cases[i][1]))
             fail_msg("'%s' gave '%s'", cases[i][0], error.message);
     }
+}
+
+TEST(vllms_other_flags_pass_if_they_change_nothing)
+{
+    static const char *const lines[] = {
+        "--enforce-eager m --swap-space 4 --no-enable-chunked-prefill --gpu-memory-util=0.9",
+        "m -O3 -O 2 -cc.mode=3 --compilation-config {} --cudagraph-capture-sizes 1 2 4",
+        "m -tp 1 --kv-cache-dtype auto --task generate --no-enable-lora -q None",
+        "m -tp 2 --enable-lora --tensor-parallel-size 1 --no-enable-lora",
+    };
+    for (size_t i = 0; i < COUNT_OF(lines); i++)
+        assert_string_equal(parse_good(lines[i]).model, "m");
+
+    struct error error = {0};
+    parse_with_file("tensor-parallel-size: 4\nenable-lora: false", "m -tp 1", &error);
+    assert_string_equal(error.message, "");
+}
+
+TEST(a_commands_own_flag_hides_vllms)
+{
+    assert_int_equal(parse_good("m --nnodes 2").nodes, 2);
+    assert_int_equal(parse_good("m --nnod 2").nodes, 2);
 }
 
 TEST(a_secret_is_never_repeated)
@@ -222,6 +246,13 @@ TEST(mistakes_are_named)
         {"m --patch [1]", "--patch takes a JSON object"},
         {"m --patch.a..b 1", "each after one dot"},
         {"m --patch.a \xff", "--patch is not UTF-8"},
+        {"m -tp 2", "--tensor-parallel-size is not supported, except with the value 1"},
+        {"m -q fp8", "--quantization is not supported"},
+        {"m --enable-lora", "--enable-lora is not supported"},
+        {"m -sc.method ngram", "--speculative-config is not supported"},
+        {"m --rope-theta 1e6", "use --hf-overrides"},
+        {"m --enforce-eagre", "did you mean --enforce-eager?"},
+        {"m --max-l 1", "it could be --max-len, --max-lo"},
         {"m --config a --config b", "only once"},
         {"m --config /missing.yaml", "/missing.yaml: No such file"},
         {"m --no-port", "unknown flag --no-port"},
@@ -255,6 +286,8 @@ int main(void)
         cmocka_unit_test(json_comes_whole_or_by_dotted_keys),
         cmocka_unit_test(a_file_gives_flags_and_the_command_line_overrides_them),
         cmocka_unit_test(mistakes_in_a_file_name_their_line_and_key),
+        cmocka_unit_test(vllms_other_flags_pass_if_they_change_nothing),
+        cmocka_unit_test(a_commands_own_flag_hides_vllms),
         cmocka_unit_test(a_secret_is_never_repeated),
         cmocka_unit_test(mistakes_are_named),
     };
