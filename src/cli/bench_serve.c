@@ -6,7 +6,6 @@
 #include <math.h>
 #include <time.h>
 
-#include "base/random.h"
 #include "cli/commands.h"
 #include "cli/flags.h"
 
@@ -113,21 +112,6 @@ static bool complete_options(struct options *options, struct arena *arena, struc
     return true;
 }
 
-static int draw_length(struct random *random, int length, double range_ratio)
-{
-    int low = MAX_OF(1, (int)floor(length * (1 - range_ratio)));
-    int high = (int)ceil(length * (1 + range_ratio));
-    return low + random_below(random, high - low + 1);
-}
-
-static json_t *draw_token_ids(struct random *random, int count)
-{
-    json_t *ids = json_array();
-    for (int i = 0; i < count; i++)
-        json_array_append_new(ids, json_integer(random_below(random, SMALLEST_VOCABULARY)));
-    return ids;
-}
-
 /* A chat takes no token ids. A letter after a space is one token in the usual vocabularies. */
 static json_t *draw_messages(struct random *random, int count)
 {
@@ -142,15 +126,17 @@ static json_t *draw_messages(struct random *random, int count)
 static void draw_request(const struct options *options, struct random *random,
                          struct bench_request *request)
 {
-    int input = draw_length(random, options->input_length, options->range_ratio);
-    int output = draw_length(random, options->output_length, options->range_ratio);
+    int input = bench_draw_length(random, options->input_length, options->range_ratio);
+    int output = bench_draw_length(random, options->output_length, options->range_ratio);
     json_t *body = json_pack("{sssbs{sb}}", "model", options->model, "stream", true,
                              "stream_options", "include_usage", true);
     if (is_chat(options)) {
         json_object_set_new(body, "messages", draw_messages(random, input));
         json_object_set_new(body, "max_completion_tokens", json_integer(output));
     } else {
-        json_object_set_new(body, "prompt", draw_token_ids(random, input));
+        json_t *ids = json_array();
+        bench_draw_tokens(random, input, SMALLEST_VOCABULARY, ids);
+        json_object_set_new(body, "prompt", ids);
         json_object_set_new(body, "max_tokens", json_integer(output));
         json_object_set_new(body, "repetition_penalty", json_real(1)); /* as vLLM's client does */
     }

@@ -4,9 +4,7 @@
 #include <jansson.h>
 
 #include "base/arena.h"
-#include "base/array.h"
-
-typedef ARRAY(double) bench_samples;
+#include "cli/bench_samples.h"
 
 struct bench_request {
     char *body;

@@ -83,33 +83,10 @@ static void add_request(struct totals *totals, const struct bench_request *reque
     }
 }
 
-static int compare_samples(const void *a, const void *b)
-{
-    double left = *(const double *)a;
-    double right = *(const double *)b;
-    return (left > right) - (left < right);
-}
-
-static void sort_samples(bench_samples *samples)
-{
-    if (samples->count > 0)
-        qsort(samples->items, samples->count, sizeof *samples->items, compare_samples);
-}
-
-/* Between two sorted samples it interpolates, as NumPy does. */
-static double percentile_of(const bench_samples *sorted, double percentile)
-{
-    if (sorted->count == 0)
-        return 0;
-    double rank = percentile / 100 * (double)(sorted->count - 1);
-    double below = sorted->items[(size_t)floor(rank)];
-    return below + (rank - floor(rank)) * (sorted->items[(size_t)ceil(rank)] - below);
-}
-
 static int64_t peak_concurrency(struct totals *totals)
 {
     int64_t peak = 0;
-    sort_samples(&totals->ends);
+    bench_sort(&totals->ends);
     for (size_t started = 0, ended = 0; started < totals->starts.count; started++) {
         while (ended < started && totals->ends.items[ended] <= totals->starts.items[started])
             ended++;
@@ -122,7 +99,7 @@ static int64_t peak_concurrency(struct totals *totals)
 static double peak_chunk_rate(struct totals *totals)
 {
     size_t peak = 0;
-    sort_samples(&totals->chunks);
+    bench_sort(&totals->chunks);
     const double *chunks = totals->chunks.items;
     for (size_t i = 0, first = 0; totals->starts.count > 0 && i < totals->chunks.count; i++) {
         double origin = totals->starts.items[0];
@@ -170,22 +147,15 @@ static void report_statistic(json_t *result, enum bench_latency latency, const c
 static void report_latency(json_t *result, enum bench_latency latency, bench_samples *samples,
                            const bench_samples *percentiles)
 {
-    double mean = 0;
-    double variance = 0;
-    for (size_t i = 0; i < samples->count; i++)
-        mean += samples->items[i] / (double)samples->count;
-    for (size_t i = 0; i < samples->count; i++)
-        variance += pow(samples->items[i] - mean, 2) / (double)samples->count;
-
-    sort_samples(samples);
+    bench_sort(samples);
     print_heading(latency_names[latency].title, '-');
-    report_statistic(result, latency, "Mean", mean);
-    report_statistic(result, latency, "Median", percentile_of(samples, 50));
-    report_statistic(result, latency, "Std", sqrt(variance));
+    report_statistic(result, latency, "Mean", bench_mean(samples));
+    report_statistic(result, latency, "Median", bench_percentile(samples, 50));
+    report_statistic(result, latency, "Std", bench_deviation(samples));
     for (size_t i = 0; i < percentiles->count; i++) {
         char name[32];
         snprintf(name, sizeof name, "P%.10g", percentiles->items[i]);
-        report_statistic(result, latency, name, percentile_of(samples, percentiles->items[i]));
+        report_statistic(result, latency, name, bench_percentile(samples, percentiles->items[i]));
     }
 }
 

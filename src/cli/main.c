@@ -6,6 +6,10 @@
 #include "cli/commands.h"
 #include "cli/flags.h"
 
+enum {
+    SUMMARY_COLUMN = 21
+};
+
 static const struct command {
     const char *name, *second_word;
     int (*run)(int argc, char **argv);
@@ -13,7 +17,10 @@ static const struct command {
 } commands[] = {
     {"serve", NULL, command_serve, "Serve a model over HTTP, with OpenAI's and vLLM's interface"},
     {"chat", NULL, command_chat, "Talk to a model in the terminal"},
+    {"run-batch", NULL, command_run_batch, "Answer a file of requests"},
     {"bench", "serve", command_bench_serve, "Measure any OpenAI-compatible server under load"},
+    {"bench", "throughput", command_bench_throughput, "Measure a model on many requests"},
+    {"bench", "latency", command_bench_latency, "Measure a model on one batch of requests"},
     {"bench", "limits", command_bench_limits, "Measure this machine's bandwidth and arithmetic"},
 };
 
@@ -22,8 +29,9 @@ static void print_usage(FILE *out)
     fputs("Usage: samewise COMMAND [flags]\n\nCommands:\n", out);
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         const struct command *command = &commands[i];
-        fprintf(out, "  %-5s %-8s %s\n", command->name,
-                command->second_word ? command->second_word : "", command->summary);
+        const int width = fprintf(out, "  %s %s", command->name,
+                                  command->second_word ? command->second_word : "");
+        fprintf(out, "%*s%s\n", SUMMARY_COLUMN - width, "", command->summary);
     }
     fputs("\n`samewise COMMAND --help` lists a command's flags.\n"
           "`samewise --version` prints the version.\n",
