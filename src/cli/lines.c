@@ -1,6 +1,7 @@
 /* Splits what is read into lines. */
 #include "cli/lines.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <poll.h>
 #include <unistd.h>
@@ -9,7 +10,7 @@ static struct str trim(struct str line)
 {
     if (str_starts_with(line, STR("\xEF\xBB\xBF")))
         line = str_slice(line, 3, line.size);
-    while (line.size > 0 && memchr(" \t\r", line.data[line.size - 1], 3))
+    while (line.size > 0 && isspace((unsigned char)line.data[line.size - 1]))
         line.size--;
     return line;
 }
