@@ -26,7 +26,9 @@ enum field_kind {
 #define ANY_TYPE JSON_NULL
 
 enum {
-    MAX_LABEL_SIZE = 1024 /* of a request's id or salt, which each of its chunks or choices takes */
+    MAX_SCALAR_SIZE = 64,
+    MAX_LABEL_SIZE =
+        1024, /* of a request's id or salt, which each of its chunks or choices takes */
 };
 
 /* Binds a field to a member of `struct fields`, whose type decides the field's kind. */
@@ -43,7 +45,7 @@ static const struct field {
     size_t offset;
     enum field_kind kind;
     double min, max; /* of a number, ends included */
-    json_type type;  /* of a JSON value */
+    json_type type;  /* of a JSON value; JSON_TRUE lets a number be given as a boolean */
 } supported[] = {
     {"model", ALL, INTO(model), .type = JSON_STRING},
     {"request_id", GENERATE, INTO(request_id), .type = JSON_STRING},
@@ -93,7 +95,7 @@ static const struct field {
     {"include_stop_str_in_output", GENERATE, INTO(include_stop)},
     {"logprobs", CHAT, INTO(chat_logprobs)},
     {"top_logprobs", CHAT, INTO(top_logprobs), -1, INFINITY},
-    {"logprobs", COMPLETIONS, INTO(top_logprobs), -1, INFINITY},
+    {"logprobs", COMPLETIONS, INTO(top_logprobs), -1, INFINITY, JSON_TRUE},
     {"prompt_logprobs", GENERATE, INTO(prompt_logprobs), -1, INFINITY},
     {"return_token_ids", GENERATE, INTO(return_token_ids)},
     {"return_tokens_as_token_ids", GENERATE, INTO(return_tokens_as_token_ids)},
@@ -123,7 +125,7 @@ static const struct unsupported_field {
     {"guided_choice", GENERATE, "[]"},
     {"guided_grammar", GENERATE, "[]"},
 
-    {"tools", RENDER, "[[]]"},
+    {"tools", RENDER, "[]"},
     {"tool_choice", CHAT, "[\"none\", \"auto\"]"},
     {"functions", CHAT, "[[]]"},
     {"function_call", CHAT, "[\"none\", \"auto\"]"},
@@ -177,25 +179,45 @@ static bool read_number(const struct field *field, const json_t *value, void *me
     return true;
 }
 
+static bool read_bool(const struct field *field, const json_t *value, bool *member,
+                      struct error *error)
+{
+    const double number = json_is_number(value) ? json_number_value(value) : NAN;
+    *member = json_is_true(value) || number == 1;
+    return *member || json_is_false(value) || number == 0 ||
+           field_fail(error, ERROR_MALFORMED, field->name, "must be true or false");
+}
+
+/* vLLM takes "0.7" and "true" for what they spell, and clients that read their settings from text
+ * have come to rely on that. */
+static bool read_scalar(const struct field *field, json_t *given, void *member, struct error *error)
+{
+    json_t *spelled = NULL;
+    if (json_is_string(given) && json_string_length(given) <= MAX_SCALAR_SIZE)
+        spelled =
+            json_loadb(json_string_value(given), json_string_length(given), JSON_DECODE_ANY, NULL);
+    else if (json_is_boolean(given) && field->type == JSON_TRUE)
+        spelled = json_integer(json_is_true(given));
+
+    const json_t *value = spelled ? spelled : given;
+    const bool ok = field->kind == FIELD_BOOL ? read_bool(field, value, member, error)
+                                              : read_number(field, value, member, error);
+    json_decref(spelled);
+    return ok;
+}
+
 static bool read_field(const struct field *field, json_t *value, struct fields *fields,
                        struct error *error)
 {
     static const char *const type_names[] = {
         [JSON_OBJECT] = "an object", [JSON_ARRAY] = "a list", [JSON_STRING] = "a string"};
     void *member = (char *)fields + field->offset;
-    switch (field->kind) {
-    case FIELD_BOOL:
-        *(bool *)member = json_is_true(value);
-        return json_is_boolean(value) ||
-               field_fail(error, ERROR_MALFORMED, field->name, "must be true or false");
-    case FIELD_JSON:
-        *(json_t **)member = value;
-        return field->type == ANY_TYPE || json_typeof(value) == field->type ||
-               field_fail(error, ERROR_MALFORMED, field->name, "must be %s",
-                          type_names[field->type]);
-    default:
-        return read_number(field, value, member, error);
-    }
+    if (field->kind != FIELD_JSON)
+        return read_scalar(field, value, member, error);
+
+    *(json_t **)member = value;
+    return field->type == ANY_TYPE || json_typeof(value) == field->type ||
+           field_fail(error, ERROR_MALFORMED, field->name, "must be %s", type_names[field->type]);
 }
 
 static bool is_neutral(const struct unsupported_field *field, const json_t *value)
@@ -286,7 +308,6 @@ static struct fields default_fields(const struct api *api, enum endpoint endpoin
     return (struct fields){
         .endpoint = endpoint,
         .add_special_tokens = !is_chat, /* a template prints its own BOS */
-        .add_generation_prompt = !json_is_true(find_value(body, "continue_final_message")),
         .truncate_prompt_tokens = FIELD_UNSET,
         .n = 1,
         .temperature = defaults->temperature,
@@ -321,6 +342,8 @@ bool fields_read(struct fields *fields, const struct api *api, enum endpoint end
         if (value && !is_neutral(field, value))
             return refuse(field, error);
     }
+    if (!find_value(body, "add_generation_prompt"))
+        fields->add_generation_prompt = !fields->continue_final_message;
     if (fields->max_completion_tokens != FIELD_UNSET)
         fields->max_tokens = fields->max_completion_tokens;
     return check_model(api, fields->model, error) && check_together(fields, error);

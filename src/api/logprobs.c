@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdio.h>
+#include <utf8proc.h>
 
 #include "api/emit.h"
 
@@ -22,12 +23,44 @@ static struct str token_bytes(struct logprobs_writer *writer, int32_t token)
     return buffer_str(&writer->bytes);
 }
 
-/* Likewise. A token that the tokenizer lacks goes by its id. */
+static bool ends_with_whole_character(struct str text)
+{
+    size_t start = text.size;
+    while (start > 0 && (text.data[--start] & 0xC0) == 0x80)
+        continue;
+    const utf8proc_ssize_t size = (utf8proc_ssize_t)(text.size - start);
+    return utf8proc_iterate((const uint8_t *)text.data + start, size, &(utf8proc_int32_t){0}) ==
+           size;
+}
+
+/* Likewise. As in vLLM, tokens that end inside a character have no text, and the one that completes
+ * it has theirs too. So the tokens of an answer join to its text. */
+static struct str token_text(struct logprobs_writer *writer, int32_t token)
+{
+    buffer_truncate(&writer->text, 0);
+    buffer_append(&writer->text, (struct str){writer->at.unfinished, writer->at.unfinished_size});
+    buffer_append(&writer->text, token_bytes(writer, token));
+    const struct str text = buffer_str(&writer->text);
+    return text.size > MAX_UNFINISHED_SIZE || ends_with_whole_character(text) ? text : STR("");
+}
+
+/* Moves on to the position after `token`. */
+static void pass_token(struct logprobs_writer *writer, int32_t token)
+{
+    const struct str text = token_text(writer, token);
+    struct logprobs_cursor *at = &writer->at;
+    for (size_t i = 0; i < text.size; i++)
+        at->text_offset += (text.data[i] & 0xC0) != 0x80;
+    at->unfinished_size = writer->text.size - text.size;
+    memcpy(at->unfinished, buffer_str(&writer->text).data, at->unfinished_size);
+}
+
+/* Valid until the next token is looked up. A token that the tokenizer lacks goes by its id. */
 static struct str token_name(struct logprobs_writer *writer, int32_t token)
 {
-    const struct str bytes = token_bytes(writer, token);
-    if (bytes.size > 0 && !writer->task->return_tokens_as_token_ids)
-        return bytes;
+    const struct str text = token_text(writer, token);
+    if (writer->bytes.size > 0 && !writer->task->return_tokens_as_token_ids)
+        return text;
     buffer_truncate(&writer->name, 0);
     buffer_format(&writer->name, "token_id:%d", token);
     return buffer_str(&writer->name);
@@ -84,12 +117,13 @@ static void write_chat(struct logprobs_writer *writer, const struct scores *scor
         write_chat_members(writer, chosen_of(&score), out);
         write_chat_top(writer, &score, out);
         emit_object_end(out);
+        pass_token(writer, score.token);
     }
     emit_array_end(out);
 }
 
-/* The most likely tokens, and then the chosen one. Different tokens can read the same, as all parts
- * of characters do; the most likely of them gets the key. */
+/* The most likely tokens, and then the chosen one. Different tokens can read the same, as the
+ * starts of characters do; the most likely of them gets the key. */
 static void write_completion_top(struct logprobs_writer *writer, const struct scored_token *score,
                                  struct buffer *out)
 {
@@ -130,40 +164,53 @@ static struct scored_token score_at(const struct completion_part *part, size_t i
                      : (struct scored_token){part->first};
 }
 
-/* Four parallel lists. */
-static void write_completion(struct logprobs_writer *writer, const struct completion_part *part,
-                             int64_t *text_offset, struct buffer *out)
+static void write_text_offset(struct logprobs_writer *writer, const struct scored_token *score,
+                              struct buffer *out)
 {
-    emit_array(out, "text_offset");
-    for (size_t i = 0; i < part->count; i++) {
-        emit_int(out, NULL, *text_offset);
-        const struct str bytes = token_bytes(writer, score_at(part, i).token);
-        for (size_t j = 0; j < bytes.size; j++)
-            *text_offset += (bytes.data[j] & 0xC0) != 0x80;
+    emit_int(out, NULL, writer->at.text_offset);
+}
+
+static void write_token(struct logprobs_writer *writer, const struct scored_token *score,
+                        struct buffer *out)
+{
+    emit_text(out, NULL, token_name(writer, score->token));
+}
+
+static void write_token_logprob(struct logprobs_writer *writer, const struct scored_token *score,
+                                struct buffer *out)
+{
+    write_logprob(out, NULL, score->logprob);
+}
+
+/* Four parallel lists, each of which starts from the cursor. */
+static void write_completion(struct logprobs_writer *writer, const struct completion_part *part,
+                             struct buffer *out)
+{
+    static const struct {
+        const char *key;
+        void (*write)(struct logprobs_writer *, const struct scored_token *, struct buffer *);
+        bool needs_score;
+    } lists[] = {
+        {"text_offset", write_text_offset},
+        {"token_logprobs", write_token_logprob, .needs_score = true},
+        {"tokens", write_token},
+        {"top_logprobs", write_completion_top, .needs_score = true},
+    };
+
+    const struct logprobs_cursor start = writer->at;
+    for (size_t list = 0; list < COUNT_OF(lists); list++) {
+        writer->at = start;
+        emit_array(out, lists[list].key);
+        for (size_t i = 0; i < part->count; i++) {
+            const struct scored_token score = score_at(part, i);
+            if (i == 0 && part->echoed > 0 && lists[list].needs_score)
+                emit_null(out, NULL);
+            else
+                lists[list].write(writer, &score, out);
+            pass_token(writer, score.token);
+        }
+        emit_array_end(out);
     }
-    emit_array_end(out);
-
-    emit_array(out, "tokens");
-    for (size_t i = 0; i < part->count; i++)
-        emit_text(out, NULL, token_name(writer, score_at(part, i).token));
-    emit_array_end(out);
-
-    const size_t unscored = part->echoed > 0;
-    emit_array(out, "token_logprobs");
-    if (unscored)
-        emit_null(out, NULL);
-    for (size_t i = unscored; i < part->count; i++)
-        write_logprob(out, NULL, score_at(part, i).logprob);
-    emit_array_end(out);
-
-    emit_array(out, "top_logprobs");
-    if (unscored)
-        emit_null(out, NULL);
-    for (size_t i = unscored; i < part->count; i++) {
-        const struct scored_token score = score_at(part, i);
-        write_completion_top(writer, &score, out);
-    }
-    emit_array_end(out);
 }
 
 void logprobs_write(struct logprobs_writer *writer, struct logprobs_cursor *cursor,
@@ -175,6 +222,7 @@ void logprobs_write(struct logprobs_writer *writer, struct logprobs_cursor *curs
         return;
     }
 
+    writer->at = *cursor;
     emit_object(out, "logprobs");
     if (task->is_chat) {
         write_chat(writer, &progress->scores, out);
@@ -184,9 +232,10 @@ void logprobs_write(struct logprobs_writer *writer, struct logprobs_cursor *curs
         const struct completion_part part = {progress, echoed,
                                              echoed + progress->scores.tokens.count,
                                              task_prompt(task, progress->choice)->ids.items[0]};
-        write_completion(writer, &part, &cursor->text_offset, out);
+        write_completion(writer, &part, out);
     }
     emit_object_end(out);
+    *cursor = writer->at;
     cursor->started = true;
 }
 
@@ -199,14 +248,14 @@ static void write_ranked(struct logprobs_writer *writer, struct token_value entr
     write_logprob(out, "logprob", entry.value);
     emit_int(out, "rank", rank);
     if (writer->tokenizer)
-        emit_text(out, "decoded_token", token_bytes(writer, entry.token));
+        emit_text(out, "decoded_token", token_text(writer, entry.token));
     else
         emit_null(out, "decoded_token");
     emit_object_end(out);
 }
 
-void logprobs_write_prompt(struct logprobs_writer *writer, const struct scores *prompt_scores,
-                           struct buffer *out)
+void logprobs_write_prompt(struct logprobs_writer *writer, const struct prompt *prompt,
+                           const struct scores *prompt_scores, struct buffer *out)
 {
     const int wanted = writer->task->prompt_logprobs;
     if (wanted == NO_LOGPROBS) {
@@ -216,8 +265,10 @@ void logprobs_write_prompt(struct logprobs_writer *writer, const struct scores *
 
     emit_array(out, "prompt_logprobs");
     emit_null(out, NULL);
+    writer->at = (struct logprobs_cursor){0};
     for (size_t i = 0; i < prompt_scores->tokens.count; i++) {
         const struct scored_token score = scores_at(prompt_scores, i);
+        pass_token(writer, prompt->ids.items[i]);
         emit_object(out, NULL);
         write_ranked(writer, chosen_of(&score), score.rank, out);
         for (int j = 0; j < MIN_OF(score.top_count, wanted); j++) {
@@ -232,5 +283,6 @@ void logprobs_write_prompt(struct logprobs_writer *writer, const struct scores *
 void logprobs_writer_free(struct logprobs_writer *writer)
 {
     buffer_free(&writer->bytes);
+    buffer_free(&writer->text);
     buffer_free(&writer->name);
 }

@@ -56,6 +56,15 @@ static void append_parts(const json_t *parts, struct buffer *text)
     }
 }
 
+/* The content has been checked. */
+static void append_content(json_t *content, struct buffer *text)
+{
+    json_t *parts = json_array();
+    read_parts(content, parts, &(struct error){0});
+    append_parts(parts, text);
+    json_decref(parts);
+}
+
 static json_t *join_parts(const json_t *parts)
 {
     struct buffer text = {0};
@@ -108,6 +117,46 @@ static bool read_conversation(const json_t *messages, bool takes_parts, json_t *
     return true;
 }
 
+static bool has_role(const json_t *message, struct str role)
+{
+    return str_equal(fields_text(json_object_get(message, "role")), role);
+}
+
+/* OpenAI's newer name for the system is unknown to most templates. As in vLLM, a conversation that
+ * uses it then gets one system message, in first place. */
+static void rename_developer(const struct chat_template *template, json_t *conversation,
+                             bool takes_parts)
+{
+    size_t i;
+    json_t *message;
+    bool used = false;
+    json_array_foreach (conversation, i, message)
+        used |= has_role(message, STR("developer"));
+    if (!used || chat_template_quotes(template, STR("developer")))
+        return;
+
+    json_t *others = json_array();
+    struct buffer text = {0};
+    json_array_foreach (conversation, i, message) {
+        json_t *content = json_object_get(message, "content");
+        if (!has_role(message, STR("developer")) && !has_role(message, STR("system"))) {
+            json_array_append(others, message);
+        } else if (json_string_length(content) + json_array_size(content) > 0) {
+            buffer_append(&text, text.size > 0 ? STR("\n\n") : STR(""));
+            append_content(content, &text);
+        }
+    }
+
+    json_t *system =
+        json_pack("{s:s, s:s%}", "role", "system", "content", buffer_str(&text).data, text.size);
+    json_array_clear(conversation);
+    add_message(conversation, system, takes_parts, &(struct error){0});
+    json_array_extend(conversation, others);
+    json_decref(system);
+    json_decref(others);
+    buffer_free(&text);
+}
+
 /* These would replace what has been checked. vLLM refuses the last two too. */
 static bool check_kwargs(const json_t *kwargs, struct error *error)
 {
@@ -158,6 +207,7 @@ static bool render(const struct api *api, const struct chat_template *template,
 
     bool ok = read_conversation(fields->messages, takes_parts, conversation, error);
     if (ok) {
+        rename_developer(template, conversation, takes_parts);
         ok = fields->continue_final_message
                  ? chat_template_continue(template, variables, prompt, error)
                  : chat_template_render(template, variables, prompt, error);
@@ -220,10 +270,6 @@ struct str messages_answer_role(const struct api *api, const struct fields *fiel
 
 void messages_echo(const struct api *api, const struct fields *fields, struct buffer *text)
 {
-    if (!str_equal(fields_text(of_last_message(fields, "role")), messages_answer_role(api, fields)))
-        return;
-    json_t *parts = json_array();
-    read_parts(of_last_message(fields, "content"), parts, &(struct error){0});
-    append_parts(parts, text);
-    json_decref(parts);
+    if (str_equal(fields_text(of_last_message(fields, "role")), messages_answer_role(api, fields)))
+        append_content(of_last_message(fields, "content"), text);
 }

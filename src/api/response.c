@@ -68,6 +68,13 @@ void response_free(struct response *response)
     free(response->choices);
 }
 
+/* Members of vLLM's bodies that clients may index, and that nothing here fills. */
+static void write_absent(const struct task *task, const char **keys, struct buffer *out)
+{
+    for (; !task->stream && *keys; keys++)
+        emit_null(out, *keys);
+}
+
 static void write_ids(const struct task *task, const char *key, const int_array *ids,
                       struct buffer *out)
 {
@@ -134,6 +141,10 @@ static void write_text(const struct task *task, struct str echo, struct str text
         if (!task->stream)
             emit_text(out, "role", buffer_str(&task->role));
         emit_text(out, "content", text);
+        write_absent(
+            task,
+            (const char *[]){"refusal", "annotations", "audio", "function_call", "reasoning", NULL},
+            out);
         emit_object_end(out);
     } else {
         emit_text(out, "text", text);
@@ -146,7 +157,7 @@ static void write_prompt(struct response *response, const struct prompt *prompt,
 {
     write_ids(response->task, "prompt_token_ids", &prompt->ids, out);
     if (!response->task->stream)
-        logprobs_write_prompt(&response->logprobs, response->prompt_scores, out);
+        logprobs_write_prompt(&response->logprobs, prompt, response->prompt_scores, out);
 }
 
 static void write_choice(struct response *response, const struct progress *progress,
@@ -223,6 +234,10 @@ void response_finish(struct response *response, struct buffer *out)
         if (task->is_chat)
             write_prompt(response, task_prompt(task, 0), out);
         write_usage(response, total_usage(response), out);
+        write_absent(
+            task,
+            (const char *[]){"service_tier", "system_fingerprint", "kv_transfer_params", NULL},
+            out);
         emit_object_end(out);
         return;
     }

@@ -41,8 +41,6 @@ static const struct flag batch_flags[] = {
      .help = "Replace an earlier output, which is otherwise moved to FILE.1"},
     {"served-model-name", OPTION(names), .value_name = "NAME", .default_text = "MODEL",
      .help = "What requests call the model; responses carry the first name"},
-    {"skip-tokenizer-init", OPTION(api.skip_tokenizer),
-     .help = "Load no tokenizer: prompts are token ids, and answers have no text"},
     {0},
 };
 
@@ -291,10 +289,10 @@ static bool check_options(struct batch_options *options, struct error *error)
 
 int command_run_batch(int argc, char **argv)
 {
-    struct batch_options options = {0};
+    struct batch_options options = {.api = {.settings = api_default_settings}};
     const struct flag_group groups[] = {
         {"Batch", batch_flags, &options},
-        {"Engine", engine_flags, &options.api.engine},
+        ENGINE_FLAG_GROUPS(&options.api),
         {0},
     };
     const struct command_line command = {

@@ -16,13 +16,11 @@ const struct flag bench_engine_flags[] = {
     {"n", OPTION(samples), .min = 1, .help = "Answers to each prompt"},
     {"seed", OPTION(seed), .help = "Decides the prompts and their lengths"},
     {"disable-detokenize", OPTION(api.skip_tokenizer), .help = "Leave out the making of text"},
-    {"skip-tokenizer-init", OPTION(api.skip_tokenizer), .help = "The same: no tokenizer is loaded"},
     {"output-json", OPTION(output_json), .value_name = "FILE",
      .help = "Write the figures there too"},
     {0},
 };
 
-/* Sampling is plain, as in vLLM's benchmarks, whatever the model's own defaults are. */
 static bool start_request(struct bench_engine *bench, json_t *prefix, struct error *error)
 {
     const struct bench_options *options = bench->options;
@@ -33,12 +31,8 @@ static bool start_request(struct bench_engine *bench, json_t *prefix, struct err
     json_t *prompt = json_copy(prefix);
     bench_draw_tokens(&bench->random, input, engine_vocab_size(bench->api->engine), prompt);
 
-    json_t *body = json_pack("{s:i, s:i, s:i, s:i, s:i}", "temperature", 1, "top_p", 1, "top_k", 0,
-                             "min_p", 0, "repetition_penalty", 1);
-    json_object_set_new(body, "prompt", prompt);
-    json_object_set_new(body, "n", json_integer(options->samples));
-    json_object_set_new(body, "max_tokens", json_integer(output));
-    json_object_set_new(body, "ignore_eos", json_true());
+    json_t *body = json_pack("{s:o, s:i, s:i, s:b}", "prompt", prompt, "n", options->samples,
+                             "max_tokens", output, "ignore_eos", true);
     char *text = json_dumps(body, JSON_COMPACT);
     const bool ok = call_pool_start(bench->pool, ENDPOINT_COMPLETIONS, str_from(text), NULL, error);
     free(text);
@@ -56,13 +50,8 @@ static bool count_tokens(const struct call_result *call, struct bench_round *rou
     const json_t *usage = json_object_get(answer, "usage");
     round->input_tokens += json_integer_value(json_object_get(usage, "prompt_tokens"));
     round->output_tokens += json_integer_value(json_object_get(usage, "completion_tokens"));
-    const json_t *choice = json_array_get(json_object_get(answer, "choices"), 0);
-    const char *finish = json_string_value(json_object_get(choice, "finish_reason"));
-    if (!finish || strcmp(finish, "length") != 0)
-        error_set(error, ERROR_SYSTEM, "an answer ended early, for the reason '%s'",
-                  finish ? finish : "");
     json_decref(answer);
-    return error->kind == ERROR_NONE;
+    return true;
 }
 
 bool bench_engine_round(struct bench_engine *bench, int count, struct meter *meter,
@@ -124,6 +113,10 @@ static bool measure_and_save(struct bench_engine *bench, bench_measure *measure,
 
 int bench_engine_run(struct bench_options *options, bench_measure *measure, const void *context)
 {
+    /* Sampling is plain, as in vLLM's benchmarks, whatever the model's own defaults are. */
+    if (strcmp(options->api.settings.generation_config, "auto") == 0)
+        options->api.settings.generation_config = "vllm";
+
     struct error error = {0};
     struct api *api =
         environment_apply(&options->api.engine, &error) ? api_create(&options->api, &error) : NULL;

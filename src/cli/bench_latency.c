@@ -69,13 +69,16 @@ int command_bench_latency(int argc, char **argv)
         .batch_size = 8,
         .warmups = 10,
         .iterations = 30,
-        .bench = {.input_length = 32, .output_length = 128, .samples = 1},
+        .bench = {.api = {.settings = api_default_settings},
+                  .input_length = 32,
+                  .output_length = 128,
+                  .samples = 1},
     };
     options.bench.api.engine.disable_prefix_caching = true;
     const struct flag_group groups[] = {
         {"Requests", bench_engine_flags, &options.bench},
         {"Workload", latency_flags, &options},
-        {"Engine", engine_flags, &options.bench.api.engine},
+        ENGINE_FLAG_GROUPS(&options.bench.api),
         {0},
     };
     const struct command_line command = {

@@ -71,12 +71,15 @@ int command_bench_throughput(int argc, char **argv)
     struct throughput_options options = {
         .dataset = "random",
         .num_prompts = 1000,
-        .bench = {.input_length = 1024, .output_length = 128, .samples = 1},
+        .bench = {.api = {.settings = api_default_settings},
+                  .input_length = 1024,
+                  .output_length = 128,
+                  .samples = 1},
     };
     const struct flag_group groups[] = {
         {"Requests", bench_engine_flags, &options.bench},
         {"Workload", throughput_flags, &options},
-        {"Engine", engine_flags, &options.bench.api.engine},
+        ENGINE_FLAG_GROUPS(&options.bench.api),
         {0},
     };
     const struct command_line command = {

@@ -121,7 +121,8 @@ bool call_pool_start(struct call_pool *pool, enum endpoint endpoint, struct str 
 {
     assert(call_pool_has_room(pool));
     struct slot *slot = array_last(&pool->spare);
-    struct call *call = call_start(pool->api, endpoint, body, (struct waker){wake, slot}, error);
+    struct call *call =
+        call_start(pool->api, &(struct call_request){endpoint, body, .waker = {wake, slot}}, error);
     if (!call)
         return false;
     if (call_streams(call)) {
@@ -143,7 +144,7 @@ const struct call_result *call_pool_take(struct call_pool *pool)
     buffer_truncate(&pool->answer, 0);
 
     for (struct slot *slot; (slot = next_woken(pool));) {
-        if (!slot->call || !call_read(slot->call, &pool->answer))
+        if (!slot->call || !call_read(slot->call, &pool->answer, &pool->result.error))
             continue;
         pool->result.tag = slot->tag;
         pool->result.answer = buffer_str(&pool->answer);

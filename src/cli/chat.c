@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
+#include "cli/environment.h"
 #include "cli/terminal.h"
 
 struct chat_options {
@@ -124,9 +125,12 @@ static bool converse(struct chat *chat, struct error *error)
 
 static bool run_chat(const struct api *api, const struct chat_options *options, struct error *error)
 {
+    if (!api_need_tokenizer(api, "messages", error))
+        return false;
     if (!chat_template_exists(api->template))
         return error_fail(error, ERROR_UNSUPPORTED,
-                          "%s has no chat template: choose a model that is tuned for chat",
+                          "%s has no chat template: choose a model that is tuned for chat, or give "
+                          "--chat-template",
                           api->model);
 
     struct chat chat = {.api = api, .messages = json_array()};
@@ -164,7 +168,8 @@ int command_chat(int argc, char **argv)
     log_set_level(LOG_WARNING);
 
     struct error error = {0};
-    struct api *api = api_create(&options.api, &error);
+    struct api *api =
+        environment_apply(&options.api.engine, &error) ? api_create(&options.api, &error) : NULL;
     const bool ok = api && run_chat(api, &options, &error);
     if (api)
         api_free(api);

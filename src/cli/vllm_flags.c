@@ -149,7 +149,7 @@ static const struct vllm_rule {
     {REFUSED, FLAG_JSON, "custom-histogram-buckets"},
 
     /* run-batch and bench */
-    {IGNORED, FLAG_BOOL, "async-engine prequeue-requests"},
+    {IGNORED, FLAG_BOOL, "async-engine prequeue-requests disable-log-stats enable-log-requests"},
     {IGNORED, FLAG_TEXT, "output-tmp-dir"},
     {REFUSED, FLAG_BOOL, "enable-metrics use-beam-search profile"},
     {REFUSED, FLAG_TEXT, "dataset-path lora-path"},

@@ -117,7 +117,9 @@ def test_streamed_pieces_join_to_the_whole_answer(server, first_seed):
             (piece,) = chunk["choices"]
             assert "finish_reason" not in joined[piece["index"]]
             join(joined[piece["index"]], piece)
-        whole = [{k: v for k, v in choice.items() if v is not None} for choice in answer["choices"]]
+        whole = [{} for _ in joined]
+        for choice in answer["choices"]:
+            join(whole[choice["index"]], choice)  # drops the nulls
         assert joined == whole, request
         assert chunks[0].get("prompt_token_ids") == answer.get("prompt_token_ids")
         assert (last["choices"], last["usage"]) == (

@@ -82,6 +82,20 @@ def test_a_streamed_completion_equals_the_whole(client):
     assert (last.choices, last.usage) == ([], whole.usage)
 
 
+def test_tokens_that_split_characters_join_to_the_text(client):
+    text = "Grüße 访问 🌍!"
+    fields = {"prompt": text, "echo": True, "logprobs": 0, "max_tokens": 0}
+    choice = complete(
+        client, {"add_special_tokens": False, "prompt_logprobs": 0}, **fields
+    ).choices[0]
+    tokens = choice.logprobs.tokens
+    assert ("".join(tokens), tokens[-5:]) == (text, ["", "", "", "🌍", "!"])
+    assert choice.logprobs.text_offset == [len("".join(tokens[:i])) for i in range(len(tokens))]
+    assert [e["decoded_token"] for at in choice.prompt_logprobs[1:] for e in at.values()] == tokens[
+        1:
+    ]
+
+
 def test_a_chat_is_rendered_as_by_transformers_with_one_bos(client, tokenizer):
     answer = chat(client)
     expected = tokenizer.apply_chat_template(MESSAGES, add_generation_prompt=True)["input_ids"]

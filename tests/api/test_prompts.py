@@ -70,10 +70,9 @@ def test_the_final_message_is_continued_as_by_transformers(custom, tokenizer, tr
     )
 
     echoed = chat(custom, chat_template_kwargs={"trims": trims}, echo=True, **options)
-    assert echoed["choices"][0]["message"] == {
-        "role": "assistant",
-        "content": "jumps " + answer["choices"][0]["message"]["content"],
-    }
+    message = echoed["choices"][0]["message"]
+    assert message["role"] == "assistant"
+    assert message["content"] == "jumps " + answer["choices"][0]["message"]["content"]
 
 
 def test_a_trusted_request_may_bring_a_template(custom, tokenizer):
@@ -88,6 +87,21 @@ def test_a_trusted_request_may_bring_a_template(custom, tokenizer):
         status, body = custom.request(CHAT, {"messages": MESSAGES, **fields})
         assert status == 400
         assert cause in body["error"]["message"]
+
+
+def test_a_developer_is_the_system_unless_the_template_knows_better(custom, tokenizer):
+    def prompt(
+        messages, template="{% for m in messages %}{{ m.role }}={{ m.content }};{% endfor %}"
+    ):
+        messages = [{"role": role, "content": text} for role, text in messages]
+        return tokenizer.decode(
+            chat(custom, messages=messages, chat_template=template)["prompt_token_ids"]
+        )
+
+    assert prompt([("developer", "a"), ("user", "b")]) == "system=a;user=b;"
+    assert prompt([("system", "a"), ("user", "b"), ("developer", "c")]) == "system=a\n\nc;user=b;"
+    assert prompt([("user", "b"), ("system", "c")]) == "user=b;system=c;"
+    assert prompt([("developer", "a")], "{{ messages[0].role == 'developer' }}") == "True"
 
 
 def test_the_content_format_can_be_forced(build, chat_model, tokenizer):

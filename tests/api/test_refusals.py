@@ -24,14 +24,14 @@ BAD_FIELDS = [
     *[(COMPLETIONS, "prompt", [value]) for value in (-1, tiny.VOCAB, 2**32 + 5)],
     (COMPLETIONS, "prompt", [5] * tiny.CONTEXT),
     *[(COMPLETIONS, "prompt", "#" * size) for size in (2000, 10_000_000)],
-    *[(COMPLETIONS, "max_tokens", value) for value in (0, -1, 1.5, "3", tiny.CONTEXT, 2**62)],
+    *[(COMPLETIONS, "max_tokens", value) for value in (0, -1, 1.5, "3 ok", tiny.CONTEXT, 2**62)],
     *[(COMPLETIONS, "temperature", value) for value in (-0.1, 2.5, "hot", True, 1e300)],
     *[(COMPLETIONS, "top_p", value) for value in (0, 1.1)],
-    *[(COMPLETIONS, "logprobs", value) for value in (-2, 21, True)],
+    *[(COMPLETIONS, "logprobs", value) for value in (-2, 21, [1])],
     *[(COMPLETIONS, "stop", value) for value in ("", [1], ["a"] * 33, "a" * 5000, {})],
     (COMPLETIONS, "top_k", -2),
-    *[(COMPLETIONS, "seed", value) for value in ("1", 2**63)],
-    (COMPLETIONS, "stream", "yes"),
+    *[(COMPLETIONS, "seed", value) for value in ("one", 2**63)],
+    *[(COMPLETIONS, "stream", value) for value in ("maybe", 2)],
     (COMPLETIONS, "stream_options", {"include_usage": True}),
     (COMPLETIONS, "model", 7),
     *[(CHAT, "messages", value) for value in (None, [], "hi", ["hi"], [{"content": "hi"}])],
@@ -176,6 +176,13 @@ def test_what_changes_nothing_is_accepted(server):
         server.post(COMPLETIONS, {**request, **harmless, "max_tokens": 16.0})["choices"]
         == server.post(COMPLETIONS, request)["choices"]
     )
+
+
+def test_values_may_be_spelled_as_loosely_as_vllm_takes_them(server):
+    strict = {"prompt": "the", "temperature": 0.5, "seed": 3, "echo": True, "logprobs": 1}
+    loose = {"prompt": "the", "temperature": "0.5", "seed": "3", "echo": "true", "logprobs": True}
+    answer = server.post(COMPLETIONS, {**loose, "stream": 0})
+    assert answer["choices"] == server.post(COMPLETIONS, strict)["choices"]
 
 
 def test_bad_requests_disturb_no_other(server):

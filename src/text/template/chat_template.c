@@ -101,6 +101,19 @@ bool chat_template_takes_parts(const struct chat_template *template)
     return template->takes_parts;
 }
 
+bool chat_template_quotes(const struct chat_template *template, struct str word)
+{
+    const struct template_source *source = &template->sources.templates[TEMPLATE_DEFAULT];
+    bool found = false;
+    for (const char *quote = "'\""; source->path && *quote; quote++) {
+        struct buffer quoted = {0};
+        buffer_format(&quoted, "%c%.*s%c", *quote, STR_ARGS(word), *quote);
+        found |= str_find(source->text, buffer_str(&quoted)) != STR_NOT_FOUND;
+        buffer_free(&quoted);
+    }
+    return found;
+}
+
 struct str chat_template_special_token(const struct chat_template *template, const char *name)
 {
     json_t *token = json_object_get(template->sources.special_tokens, name);

@@ -33,6 +33,9 @@ bool chat_template_exists(const struct chat_template *template);
 /* Whether the template loops over a message's content, and so takes it as a list of parts. */
 bool chat_template_takes_parts(const struct chat_template *template);
 
+/* Whether the default template holds this word in quotes, as it would a role that it knows. */
+bool chat_template_quotes(const struct chat_template *template, struct str word);
+
 /* A special token by its variable's name ("eos_token"); empty if the model names none. */
 struct str chat_template_special_token(const struct chat_template *template, const char *name);
 
