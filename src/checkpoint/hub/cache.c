@@ -28,7 +28,8 @@ struct hub_cache hub_cache_at(const char *root, const char *id, struct arena *ar
 bool hub_cache_fail(const char *path, struct error *error)
 {
     const bool full = errno == ENOSPC || errno == EDQUOT;
-    return error_fail(error, ERROR_SYSTEM, "cannot write %s: %s; HF_HOME moves the cache", path,
+    return error_fail(error, ERROR_SYSTEM,
+                      "cannot write %s: %s; --download-dir or HF_HOME moves the cache", path,
                       full ? "the disk is full" : strerror(errno));
 }
 
@@ -72,16 +73,16 @@ const char *hub_cache_blob(const struct hub_cache *cache, const char *hash)
     return arena_format(cache->arena, "%s/blobs/%s", cache->folder, hash);
 }
 
-static const char *main_path(const struct hub_cache *cache)
+static const char *ref_path(const struct hub_cache *cache, const char *revision)
 {
-    return arena_format(cache->arena, "%s/refs/main", cache->folder);
+    return arena_format(cache->arena, "%s/refs/%s", cache->folder, revision);
 }
 
-const char *hub_cache_read_main(const struct hub_cache *cache)
+const char *hub_cache_read_ref(const struct hub_cache *cache, const char *revision)
 {
     struct buffer text = {0};
     const char *commit = NULL;
-    if (file_read_text(main_path(cache), &text, &(struct error){0})) {
+    if (file_read_text(ref_path(cache, revision), &text, &(struct error){0})) {
         const char *line = buffer_str(&text).data;
         commit = arena_copy(cache->arena, (struct str){line, strcspn(line, " \r\n")}).data;
     }
@@ -89,14 +90,15 @@ const char *hub_cache_read_main(const struct hub_cache *cache)
     return commit;
 }
 
-bool hub_cache_write_main(const struct hub_cache *cache, const char *commit, struct error *error)
+bool hub_cache_write_ref(const struct hub_cache *cache, const char *revision, const char *commit,
+                         struct error *error)
 {
     /* Process ids repeat among containers that share a cache. */
     unsigned long unique = 0;
     if (getentropy(&unique, sizeof unique) != 0)
         return error_fail(error, ERROR_SYSTEM, "getentropy: %s", strerror(errno));
-    const char *path = main_path(cache);
-    const char *draft = arena_format(cache->arena, "%s/main.%lx.tmp", cache->folder, unique);
+    const char *path = ref_path(cache, revision);
+    const char *draft = arena_format(cache->arena, "%s/ref.%lx.tmp", cache->folder, unique);
     const int descriptor = make_parents(path, error) ? hub_cache_open(draft, error) : -1;
     if (descriptor < 0)
         return false;

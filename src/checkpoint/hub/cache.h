@@ -1,6 +1,6 @@
 /* One model's part of the Hugging Face cache, laid out and locked as huggingface_hub does it.
  *
- * Nothing here checks a name: ids, commits, hashes and file names must be safe in a path. */
+ * Nothing here checks a name: ids, revisions, hashes and file names must be safe in a path. */
 #pragma once
 
 #include "base/arena.h"
@@ -13,9 +13,10 @@ struct hub_cache {
 
 struct hub_cache hub_cache_at(const char *root, const char *id, struct arena *arena);
 
-/* The text of refs/main, or NULL. */
-const char *hub_cache_read_main(const struct hub_cache *cache);
-bool hub_cache_write_main(const struct hub_cache *cache, const char *commit, struct error *error);
+/* The text of refs/REVISION, or NULL. */
+const char *hub_cache_read_ref(const struct hub_cache *cache, const char *revision);
+bool hub_cache_write_ref(const struct hub_cache *cache, const char *revision, const char *commit,
+                         struct error *error);
 
 const char *hub_cache_snapshot(const struct hub_cache *cache, const char *commit);
 const char *hub_cache_file(const struct hub_cache *cache, const char *commit, const char *name);

@@ -95,8 +95,8 @@ static bool check_room(const struct partial *partial, struct error *error)
     const double available = (double)disk.f_bavail * (double)disk.f_frsize;
     return needed <= available ||
            error_fail(error, ERROR_SYSTEM,
-                      "the disk is full: %.0f MB are needed and %.0f MB are free for %s; HF_HOME "
-                      "moves the cache",
+                      "the disk is full: %.0f MB are needed and %.0f MB are free for %s; "
+                      "--download-dir or HF_HOME moves the cache",
                       needed / 1e6, available / 1e6, partial->path);
 }
 

@@ -195,12 +195,19 @@ enum hub_outcome hub_http_send(struct hub_http *http, struct hub_http_request re
     return HUB_FAILED;
 }
 
-const char *hub_http_escape(struct hub_http *http, const char *path, struct arena *arena)
+const char *hub_http_escape_part(struct hub_http *http, struct str text, struct arena *arena)
 {
-    const char *slash = strchr(path, '/');
-    char *part = curl_easy_escape(http->curl, path, slash ? (int)(slash - path) : 0);
-    const char *rest = slash ? hub_http_escape(http, slash + 1, arena) : "";
-    const char *escaped = arena_format(arena, "%s%s%s", part, slash ? "/" : "", rest);
+    char *part = curl_easy_escape(http->curl, text.size ? text.data : "", (int)text.size);
+    const char *escaped = arena_format(arena, "%s", part);
     curl_free(part);
     return escaped;
+}
+
+const char *hub_http_escape(struct hub_http *http, const char *path, struct arena *arena)
+{
+    const size_t size = strcspn(path, "/");
+    const char *first = hub_http_escape_part(http, (struct str){path, size}, arena);
+    if (!path[size])
+        return first;
+    return arena_format(arena, "%s/%s", first, hub_http_escape(http, path + size + 1, arena));
 }

@@ -43,3 +43,6 @@ enum hub_outcome hub_http_send(struct hub_http *http, struct hub_http_request re
 
 /* `path` with all but its slashes percent-encoded. */
 const char *hub_http_escape(struct hub_http *http, const char *path, struct arena *arena);
+
+/* The same for one part of a path, whose slashes are escaped too. */
+const char *hub_http_escape_part(struct hub_http *http, struct str text, struct arena *arena);

@@ -11,13 +11,22 @@
 #include "checkpoint/hub/download.h"
 
 enum {
-    MAX_ID_PART = 96
+    MAX_ID_PART = 96,
+    MAX_REVISION = 255,
 };
 
-static const char *const required_files[] = {"config.json", "tokenizer.json"};
-static const char *const optional_files[] = {
-    "generation_config.json", "tokenizer_config.json", "special_tokens_map.json",
-    "chat_template.jinja",    "chat_template.json",    "additional_chat_templates/tool_use.jinja",
+static const struct small_file {
+    const char *name;
+    bool required, of_tokenizer;
+} small_files[] = {
+    {"config.json", .required = true},
+    {"generation_config.json"},
+    {"tokenizer.json", .required = true, .of_tokenizer = true},
+    {"tokenizer_config.json", .of_tokenizer = true},
+    {"special_tokens_map.json", .of_tokenizer = true},
+    {"chat_template.jinja", .of_tokenizer = true},
+    {"chat_template.json", .of_tokenizer = true},
+    {"additional_chat_templates/tool_use.jinja", .of_tokenizer = true},
 };
 static const char single_weights[] = "model.safetensors";
 static const char weights_index[] = "model.safetensors.index.json";
@@ -47,6 +56,30 @@ static bool is_id(const char *text)
     return (!slash || is_id_part((struct str){text, (size_t)(slash - text)})) &&
            is_id_part(str_from(slash ? slash + 1 : text)) && !strstr(text, "--") &&
            !strstr(text, "..");
+}
+
+/* By git's rules for the names of branches and tags, which also keep it inside the cache's refs/
+ * and on one line of the log. */
+static bool is_revision(const char *text)
+{
+    const size_t size = strlen(text);
+    for (size_t i = 0; i < size; i++) {
+        const unsigned char byte = text[i];
+        const bool starts_part = i == 0 || text[i - 1] == '/';
+        if (byte <= ' ' || strchr("~^:?*[\\\x7f", byte) || (starts_part && strchr("./", byte)))
+            return false;
+    }
+    return size <= MAX_REVISION && !strchr("./", text[size - 1]) && !strstr(text, "..");
+}
+
+static bool wants(const struct lookup *lookup, struct small_file file)
+{
+    return file.of_tokenizer || !lookup->request.tokenizer_only;
+}
+
+static bool needs(const struct lookup *lookup, struct small_file file)
+{
+    return file.required && wants(lookup, file);
 }
 
 /* The shards that a cached index names, as the keys of an object that the caller releases. They
@@ -84,9 +117,9 @@ static bool is_cached(struct lookup *lookup, const char *commit, const char *nam
 /* A file that the model cannot start without and the snapshot lacks, or NULL. */
 static const char *find_missing(struct lookup *lookup, const char *commit)
 {
-    for (size_t i = 0; i < COUNT_OF(required_files); i++)
-        if (!is_cached(lookup, commit, required_files[i]))
-            return required_files[i];
+    for (size_t i = 0; i < COUNT_OF(small_files); i++)
+        if (needs(lookup, small_files[i]) && !is_cached(lookup, commit, small_files[i].name))
+            return small_files[i].name;
     if (lookup->request.skip_weights || is_cached(lookup, commit, single_weights))
         return NULL;
 
@@ -105,10 +138,10 @@ static const char *find_missing(struct lookup *lookup, const char *commit)
  * cache only what they need, and a chat template left behind would change every answer. */
 static const char *find_doubtful(struct lookup *lookup, const char *commit)
 {
-    for (size_t i = 0; i < COUNT_OF(optional_files); i++)
-        if (!is_cached(lookup, commit, optional_files[i]) &&
-            !hub_cache_knows_absent(&lookup->cache, commit, optional_files[i]))
-            return optional_files[i];
+    for (size_t i = 0; i < COUNT_OF(small_files); i++)
+        if (wants(lookup, small_files[i]) && !is_cached(lookup, commit, small_files[i].name) &&
+            !hub_cache_knows_absent(&lookup->cache, commit, small_files[i].name))
+            return small_files[i].name;
     return NULL;
 }
 
@@ -121,9 +154,9 @@ static bool check_listing(const struct lookup *lookup, const struct remote *remo
         return error_fail(error, ERROR_UNSUPPORTED,
                           "the model has no safetensors weights: neither %s nor %s", single_weights,
                           weights_index);
-    for (size_t i = 0; i < COUNT_OF(required_files); i++)
-        if (!remote_has(remote, required_files[i]))
-            return error_fail(error, ERROR_UNSUPPORTED, "the model has no %s", required_files[i]);
+    for (size_t i = 0; i < COUNT_OF(small_files); i++)
+        if (needs(lookup, small_files[i]) && !remote_has(remote, small_files[i].name))
+            return error_fail(error, ERROR_UNSUPPORTED, "the model has no %s", small_files[i].name);
     return true;
 }
 
@@ -131,12 +164,13 @@ static bool fetch_settings(struct lookup *lookup, struct remote *remote, struct 
 {
     const struct hub_cache *cache = &lookup->cache;
     bool ok = true;
-    for (size_t i = 0; ok && i < COUNT_OF(required_files); i++)
-        ok = download_file(remote, cache, required_files[i], error);
-    for (size_t i = 0; ok && i < COUNT_OF(optional_files); i++)
-        ok = remote_has(remote, optional_files[i])
-                 ? download_file(remote, cache, optional_files[i], error)
-                 : hub_cache_mark_absent(cache, remote->commit, optional_files[i], error);
+    for (size_t i = 0; ok && i < COUNT_OF(small_files); i++) {
+        const char *name = small_files[i].name;
+        if (wants(lookup, small_files[i]))
+            ok = remote_has(remote, name)
+                     ? download_file(remote, cache, name, error)
+                     : hub_cache_mark_absent(cache, remote->commit, name, error);
+    }
     return ok;
 }
 
@@ -188,7 +222,9 @@ static const char *fetch(struct lookup *lookup, const char *revision, struct err
 /* The commit whose snapshot is ready to load, or NULL. */
 static const char *find_commit(struct lookup *lookup, struct error *error)
 {
-    const char *commit = hub_cache_read_main(&lookup->cache);
+    const char *revision = lookup->request.revision;
+    const bool is_commit = remote_is_hash(revision, SHA1_DIGITS);
+    const char *commit = is_commit ? revision : hub_cache_read_ref(&lookup->cache, revision);
     const char *missing = "the model";
     if (commit && remote_is_hash(commit, SHA1_DIGITS))
         missing = find_missing(lookup, commit);
@@ -208,20 +244,31 @@ static const char *find_commit(struct lookup *lookup, struct error *error)
                   missing, lookup->settings.cache);
         return NULL;
     }
-    commit = fetch(lookup, "main", error);
-    return commit && hub_cache_write_main(&lookup->cache, commit, error) ? commit : NULL;
+    commit = fetch(lookup, revision, error);
+    if (commit && !is_commit && !hub_cache_write_ref(&lookup->cache, revision, commit, error))
+        return NULL;
+    return commit;
 }
 
 static bool resolve_id(struct hub_request request, struct buffer *folder, struct error *error)
 {
+    const bool has_revision = request.revision && *request.revision;
+    if (has_revision && !is_revision(request.revision))
+        return error_fail(error, ERROR_INVALID,
+                          "the revision is not the name of a branch, a tag or a commit");
+    request.revision = has_revision ? request.revision : "main";
+    request.skip_weights |= request.tokenizer_only;
+
     struct lookup lookup = {request};
     const char *commit = NULL;
-    if (hub_settings_read(&lookup.settings, &lookup.arena, error)) {
+    if (hub_settings_read(&lookup.settings, request, &lookup.arena, error)) {
         lookup.cache = hub_cache_at(lookup.settings.cache, request.model, &lookup.arena);
         commit = find_commit(&lookup, error);
     }
     if (commit)
         buffer_append(folder, str_from(hub_cache_snapshot(&lookup.cache, commit)));
+    else if (has_revision)
+        error_prefix(error, "revision %s", request.revision);
     arena_free(&lookup.arena);
     return commit != NULL;
 }

@@ -4,9 +4,14 @@
 #include "base/error.h"
 #include "base/str.h"
 
+/* NULL or an empty text picks the default. A folder is taken as it is, whatever the rest says. */
 struct hub_request {
-    const char *model; /* a folder, or an id such as "openai-community/gpt2" */
-    bool skip_weights; /* fetch the configs and the tokenizer only */
+    const char *model;        /* a folder, or an id such as "openai-community/gpt2" */
+    const char *revision;     /* a branch, a tag, refs/pr/N or a commit; by default main */
+    const char *cache_folder; /* holds models--OWNER--NAME; by default the environment's */
+    const char *token;        /* by default the environment's */
+    bool skip_weights;        /* fetch the configs and the tokenizer only */
+    bool tokenizer_only; /* fetch the tokenizer and its chat template; the rest may be absent */
 };
 
 /* Appends the path of a folder that holds the model, downloading what the cache lacks. */

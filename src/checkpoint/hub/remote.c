@@ -31,7 +31,10 @@ static void explain(const struct remote *remote, const struct hub_response *resp
                   "the model is gated: ask for access on its Hub page, and %s",
                   has_token ? "check that the token is that account's" : "set HF_TOKEN");
     else if (response->from_hub && strstr(message, "Invalid credentials"))
-        error_set(error, ERROR_INVALID, "the Hub rejected the token: check HF_TOKEN");
+        error_set(error, ERROR_INVALID, "the Hub rejected the token: check %s",
+                  remote->settings->token_name);
+    else if (strcmp(code, "RevisionNotFound") == 0)
+        error_set(error, ERROR_NOT_FOUND, "the model has no such branch, tag or commit");
     else if (strcmp(code, "RepoNotFound") == 0 || (hidden && !code[0] && !remote->commit))
         error_set(error, ERROR_NOT_FOUND,
                   "not found, as a folder or as a model on %s; if it is private, %s",
@@ -105,7 +108,8 @@ bool remote_list(struct remote *remote, const char *revision, struct error *erro
     struct buffer body = {0};
     const struct hub_http_request request = {
         .url = arena_format(remote->arena, "%s/api/models/%s/revision/%s",
-                            remote->settings->endpoint, remote->id, revision),
+                            remote->settings->endpoint, remote->id,
+                            hub_http_escape_part(remote->http, str_from(revision), remote->arena)),
         .sink = collect,
         .context = &body,
     };
@@ -122,6 +126,9 @@ bool remote_list(struct remote *remote, const char *revision, struct error *erro
                      error_fail(error, ERROR_MALFORMED,
                                 "%s did not answer with a commit and its files", response.origin));
     buffer_free(&body);
+    if (ok && remote_is_hash(revision, SHA1_DIGITS) && strcmp(revision, remote->commit) != 0)
+        return error_fail(error, ERROR_MALFORMED, "%s answered with another commit, %s",
+                          response.origin, remote->commit);
     return ok;
 }
 

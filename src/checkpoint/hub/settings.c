@@ -14,11 +14,15 @@ enum {
     MAX_STALL_SECONDS = 86400,
 };
 
-/* An empty variable counts as unset. */
+/* An empty setting counts as unset. */
+static const char *text_or(const char *text, const char *fallback)
+{
+    return text && *text ? text : fallback;
+}
+
 static const char *variable_or(const char *name, const char *fallback)
 {
-    const char *value = getenv(name);
-    return value && *value ? value : fallback;
+    return text_or(getenv(name), fallback);
 }
 
 static bool is_true(const char *value)
@@ -51,7 +55,8 @@ static const char *read_endpoint(struct arena *arena)
     return arena_copy(arena, endpoint).data;
 }
 
-bool hub_settings_read(struct hub_settings *settings, struct arena *arena, struct error *error)
+bool hub_settings_read(struct hub_settings *settings, struct hub_request request,
+                       struct arena *arena, struct error *error)
 {
     const char *caches = variable_or("XDG_CACHE_HOME", "~/.cache");
     const char *home = variable_or("HF_HOME", arena_format(arena, "%s/huggingface", caches));
@@ -60,14 +65,17 @@ bool hub_settings_read(struct hub_settings *settings, struct arena *arena, struc
     const long stall = strtol(variable_or("HF_HUB_DOWNLOAD_TIMEOUT", "0"), NULL, 10);
 
     *settings = (struct hub_settings){
-        .cache = expand_home(arena, variable_or("HF_HUB_CACHE", cache)),
+        .cache =
+            expand_home(arena, text_or(request.cache_folder, variable_or("HF_HUB_CACHE", cache))),
         .endpoint = read_endpoint(arena),
+        .token = text_or(request.token, NULL),
+        .token_name = text_or(request.token, NULL) ? "--hf-token" : "HF_TOKEN",
         .ca_file = variable_or("SSL_CERT_FILE", NULL),
         .stall_seconds = stall > 0 ? MIN_OF(stall, MAX_STALL_SECONDS) : DEFAULT_STALL_SECONDS,
         .offline = is_true(variable_or("HF_HUB_OFFLINE", getenv("TRANSFORMERS_OFFLINE"))),
         .hide_progress = is_true(getenv("HF_HUB_DISABLE_PROGRESS_BARS")),
     };
-    if (!is_true(getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) {
+    if (!settings->token && !is_true(getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) {
         settings->token = variable_or("HF_TOKEN", variable_or("HUGGING_FACE_HUB_TOKEN", NULL));
         settings->token_path = expand_home(arena, token_path);
     }
@@ -87,7 +95,7 @@ static struct str trim(struct str text)
 bool hub_settings_load_token(struct hub_settings *settings, struct arena *arena,
                              struct error *error)
 {
-    const char *source = "HF_TOKEN";
+    const char *source = settings->token_name;
     struct buffer text = {0};
     bool ok = true;
     if (settings->token) {

@@ -10,12 +10,13 @@ import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir
 
 MODEL = "owner/model"
-COMMIT = "c0" * 20
+COMMIT, OTHER_COMMIT = "c0" * 20, "d1" * 20
 WEIGHTS = "model.safetensors"
 
 
@@ -38,10 +39,15 @@ class Handler(http.server.BaseHTTPRequestHandler):
         if hub.refusal:
             return self.reply(*hub.refusal)
         if self.path.startswith("/api/"):
-            listing = {"sha": COMMIT, "siblings": [{"rfilename": name} for name in hub.files]}
+            commit = hub.revisions.get(unquote(self.path.split("/", 6)[6]))
+            if not commit or self.path.count("/") > 6:
+                return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+            listing = {"sha": commit, "siblings": [{"rfilename": name} for name in hub.files]}
             return self.reply(200, {}, json.dumps(listing).encode())
 
         data = hub.files[name]
+        if OTHER_COMMIT in self.path and name == "config.json":
+            data = b'{"other": true}'
         if self.path.startswith("/storage/"):
             start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if hub.ranges else 0
             cut_at = hub.cuts.pop(0) if hub.cuts else None
@@ -66,6 +72,7 @@ class Hub:
             WEIGHTS: random.Random(0).randbytes(1_200_000),
             "pytorch_model.bin": b"not needed",
         }
+        self.revisions = {"main": COMMIT, COMMIT: COMMIT}
         self.requests, self.cuts = [], []
         self.refusal, self.ranges, self.corrupt = None, True, lambda data: data
 
@@ -77,8 +84,8 @@ class Hub:
             yield f"http://127.0.0.1:{server.server_port}"
             server.shutdown()
 
-    def resolve(self, model=MODEL, **env):
-        """Returns whether it worked, and the folder or the error."""
+    def resolve(self, *members, model=MODEL, **env):
+        """Returns whether it worked, and the folder or the error. A member is "NAME=VALUE"."""
         env = {
             "HF_HOME": str(self.home),
             "HF_ENDPOINT": self.url,
@@ -86,14 +93,17 @@ class Hub:
             **env,
         }
         done = subprocess.run(
-            [self.build / "tests/probe_hub", model], env=env, capture_output=True, text=True
+            [self.build / "tests/probe_hub", model, *members],
+            env=env,
+            capture_output=True,
+            text=True,
         )
         self.log = done.stderr
         assert done.returncode in (0, 1) and "Sanitizer" not in self.log, self.log
         return done.returncode == 0, done.stdout.strip()
 
-    def download(self, **env):
-        ok, folder = self.resolve(**env)
+    def download(self, *members, **env):
+        ok, folder = self.resolve(*members, **env)
         assert ok, folder
         return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
@@ -211,13 +221,98 @@ def test_a_model_without_safetensors_is_refused_before_any_download(hub):
 
 @pytest.mark.parametrize("model", ["./no/such", "a/b/c", "a/../b", "a b", ""])
 def test_what_is_no_id_is_never_sent(hub, model):
-    ok, line = hub.resolve(model)
+    ok, line = hub.resolve(model=model)
     assert not ok and "no such folder" in line and hub.requests == []
+
+
+@pytest.mark.parametrize("revision", ["v1.0", "refs/pr/7", "été#1&%2e%2e", "d1d1d1d", OTHER_COMMIT])
+def test_a_revision_is_cached_beside_main(hub, revision):
+    hub.revisions[revision] = OTHER_COMMIT
+    other = {**hub.needed(), "config.json": b'{"other": true}'}
+    assert hub.download(f"revision={revision}") == other
+    assert hub.download() == hub.needed()
+
+    hub.requests.clear()
+    assert hub.download(f"revision={revision}") == other and hub.requests == []
+    cached = {"cache_dir": hub.home / "hub", "local_files_only": True}
+    assert OTHER_COMMIT in hf_hub_download(MODEL, "config.json", revision=revision, **cached)
+    assert not scan_cache_dir(hub.home / "hub").warnings
+
+
+def test_a_commit_that_came_as_main_needs_no_network(hub):
+    hub.download()
+    assert hub.download(f"revision={COMMIT}", HF_HUB_OFFLINE="1") == hub.needed()
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"),
+    [({}, "no such branch, tag or commit"), ({"HF_HUB_OFFLINE": "1"}, "not cached")],
+)
+def test_a_missing_revision_never_falls_back_on_main(hub, env, cause):
+    hub.download()
+    ok, line = hub.resolve("revision=v9", **env)
+    assert not ok and line.startswith(f"{MODEL}: revision v9: ") and cause in line
+
+
+def test_a_commit_is_never_swapped_for_another(hub):
+    hub.revisions[OTHER_COMMIT] = COMMIT
+    ok, line = hub.resolve(f"revision={OTHER_COMMIT}")
+    assert not ok and "another commit" in line
+
+
+@pytest.mark.parametrize(
+    "revision",
+    ["..", "../x", "a/../b", "a/./b", "/a", "a/", "a//b", "a b", "a?b", "a\r\nb", "a" * 256],
+)
+def test_what_is_no_revision_reaches_neither_the_hub_nor_the_disk(hub, revision):
+    ok, line = hub.resolve(f"revision={revision}")
+    assert not ok and "not the name of a branch" in line
+    assert hub.requests == [] and not list(hub.home.iterdir())
+
+
+def test_a_cache_folder_comes_before_the_environments(hub):
+    env = {"HF_HUB_CACHE": str(hub.home / "unused"), "HOME": str(hub.home)}
+    assert hub.download("cache_folder=~/my models", **env) == hub.needed()
+    assert [path.name for path in hub.home.iterdir()] == ["my models"]
+    assert hf_hub_download(MODEL, WEIGHTS, cache_dir=hub.home / "my models", local_files_only=True)
+
+
+@pytest.mark.parametrize("env", [{"HF_TOKEN": "other"}, {"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}])
+def test_a_given_token_comes_before_the_environments(hub, env):
+    hub.download("token=made-up", **env)
+    sent = {("/storage/" in path, headers["Authorization"]) for _, path, headers in hub.requests}
+    assert sent == {(False, "Bearer made-up"), (True, None)}
+
+
+def test_a_bad_token_is_blamed_on_its_flag_and_not_shown(hub):
+    hub.refusal = (401, {"X-Error-Message": "Invalid credentials in Authorization header"})
+    for token in ["made-up", "made-up\r\nX: y"]:
+        ok, line = hub.resolve(f"token={token}")
+        assert not ok and "--hf-token" in line and "made-up" not in line + hub.log
+    assert len(hub.requests) == 1
+
+
+def test_empty_members_pick_the_defaults(hub):
+    assert hub.download("revision=", "cache_folder=", "token=", HF_TOKEN="other") == hub.needed()
+    assert hub.requests[0][2]["Authorization"] == "Bearer other" and (hub.home / "hub").is_dir()
+
+
+def test_a_tokenizer_needs_no_config_or_weights(hub):
+    hub.files = {name: hub.files[name] for name in ["tokenizer.json", "chat_template.jinja"]}
+    assert hub.download("tokenizer_only=1") == hub.files
+    hub.requests.clear()
+    assert hub.download("tokenizer_only=1") == hub.files and hub.requests == []
+
+
+def test_a_model_is_completed_after_its_tokenizer(hub):
+    hub.files["generation_config.json"] = b"{  }"
+    assert hub.download("tokenizer_only=1").keys() == {"tokenizer.json", "chat_template.jinja"}
+    assert hub.download() == hub.needed()
 
 
 @pytest.mark.slow
 def test_the_real_hub(build, tmp_path, gpt2):
-    command = [build / "tests/probe_hub", "openai-community/gpt2", "--skip-weights"]
+    command = [build / "tests/probe_hub", "openai-community/gpt2", "skip_weights=1"]
     env = {**os.environ, "HF_HUB_CACHE": str(tmp_path)}
     folder = Path(subprocess.check_output(command, env=env, text=True).strip())
     assert folder.is_relative_to(tmp_path)
