@@ -4,6 +4,7 @@ Their matrices have a standard deviation of 1.5/√inputs, and their norms and b
 the usual initialization, attention is so flat that a wrong RoPE, window or scale would pass.
 """
 
+import copy
 import json
 from contextlib import contextmanager
 
@@ -27,7 +28,25 @@ LLAMA_SHAPE = {
     "rms_norm_eps": 1e-2,
 }
 GPT2_SHAPE = {"vocab_size": VOCAB, "n_positions": CONTEXT, "n_layer": 3, "n_embd": 72, "n_head": 3}
+VISION_SHAPE = {
+    "num_hidden_layers": 1,
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_attention_heads": 1,
+    "image_size": 28,
+}
 TOKEN_IDS = {"bos_token_id": 1, "eos_token_id": 2}
+
+# Settings that are far enough from neutral to show in a tiny model.
+GEMMA = {"head_dim": 40, "query_pre_attn_scalar": 24, "sliding_window": 70}
+GEMMA2 = {**GEMMA, "attn_logit_softcapping": 2.0, "final_logit_softcapping": 3.0}
+GEMMA3 = {**GEMMA, "sliding_window_pattern": 2}
+GRANITE = {
+    "embedding_multiplier": 12.0,
+    "attention_multiplier": 0.2,
+    "residual_multiplier": 0.6,
+    "logits_scaling": 1.7,
+}
 CHAT_TEMPLATE = """\
 {{ bos_token }}{% for message in messages %}
 {% if message.role == "robot" %}{{ raise_exception("No robots") }}{% endif %}
@@ -35,11 +54,22 @@ CHAT_TEMPLATE = """\
 {% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"""
 
 
-def save(folder, family, *, dtype=torch.float32, max_shard_size="1GB", **settings):
-    """Writes a seeded model of a family, such as "llama", and returns the folder."""
+def make_config(family, settings):
     shape = GPT2_SHAPE if family == "gpt2" else LLAMA_SHAPE
-    config = transformers.AutoConfig.for_model(family, **{**shape, **TOKEN_IDS, **settings})
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    settings = copy.deepcopy({**shape, **TOKEN_IDS, **settings})
+    if family == "gemma3":
+        settings = {"text_config": settings, "vision_config": VISION_SHAPE, **TOKEN_IDS}
+    if family == "phi3":
+        settings["pad_token_id"] = 0
+    return transformers.AutoConfig.for_model(family, **settings)
+
+
+def save(folder, family, *, dtype=torch.float32, max_shard_size="1GB", **settings):
+    """Writes a seeded model of a family, such as "llama", and returns the folder.
+
+    "gemma3" has a vision tower, and its settings are those of the language model.
+    """
+    model = transformers.AutoModelForCausalLM.from_config(make_config(family, settings))
 
     torch.manual_seed(0)
     for name, parameter in model.named_parameters():
@@ -47,7 +77,8 @@ def save(folder, family, *, dtype=torch.float32, max_shard_size="1GB", **setting
             inputs = parameter.shape[0 if ".c_" in name else 1]  # GPT-2's are transposed
             parameter.data.normal_(std=1.5 / inputs**0.5)
         else:
-            parameter.data.normal_(mean=0 if name.endswith("bias") else 1, std=0.3)
+            offset = name.endswith("bias") or family.startswith("gemma")  # whose gains are 1 + w
+            parameter.data.normal_(mean=0 if offset else 1, std=0.3)
     model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
     return folder
 
@@ -87,10 +118,23 @@ def rewrite_config_as_version_4(folder):
     config = json.loads((folder / "config.json").read_text())
     config["torch_dtype"] = config.pop("dtype")
     config["transformers_version"] = "4.45.0"
+    rewrite_layers_as_version_4(config.get("text_config", config))
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def rewrite_layers_as_version_4(config):
     config.pop("layer_types", None)
+    if period := config.pop("_sliding_window_pattern", None):
+        config["sliding_window_pattern"] = period
     if rope := config.pop("rope_parameters", None):
+        if "full_attention" in rope:
+            config["rope_local_base_freq"] = rope["sliding_attention"]["rope_theta"]
+            rope = rope["full_attention"]
         config["rope_theta"] = rope.pop("rope_theta")
-        if rope["rope_type"] in ("linear", "yarn"):
+        if "partial_rotary_factor" in rope:
+            config["partial_rotary_factor"] = rope.pop("partial_rotary_factor")
+        if rope["rope_type"] == "longrope":
+            del rope["original_max_position_embeddings"]
+        if rope["rope_type"] in ("linear", "yarn", "longrope"):
             rope["type"] = rope.pop("rope_type")
         config["rope_scaling"] = None if rope.get("rope_type") == "default" else rope
-    (folder / "config.json").write_text(json.dumps(config))

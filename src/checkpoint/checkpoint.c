@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/random.h"
+#include "checkpoint/overrides.h"
 
 enum {
     PIECE = 4096 /* elements handled at a time */
@@ -16,6 +17,7 @@ struct checkpoint {
     const char *folder, *config_path;
     const char *weights_path; /* the single file, or the index of the shards */
     json_t *config;
+    int max_model_len;
     enum weight_source source;
     enum dtype invented_dtype;
     int_array descriptors;
@@ -97,14 +99,17 @@ static bool open_weights(struct checkpoint *checkpoint, struct error *error)
     return open_file(checkpoint, single, error);
 }
 
-static bool read_config(struct checkpoint *checkpoint, struct error *error)
+static bool read_config(struct checkpoint *checkpoint, const json_t *overrides, struct error *error)
 {
     checkpoint->config_path = path_of(checkpoint, "config.json");
     checkpoint->config = file_read_json(checkpoint->config_path, error);
     if (!checkpoint->config)
         return false;
 
+    if (json_object_size(overrides) > 0)
+        checkpoint->config_path = path_of(checkpoint, "config.json with --hf-overrides");
     struct config config = checkpoint_config(checkpoint, error);
+    overrides_apply(&config, overrides);
     if (config_has(&config, "quantization_config"))
         config_refuse(&config, "quantized checkpoints (quantization_config) are not supported");
     const char *dtype =
@@ -114,15 +119,16 @@ static bool read_config(struct checkpoint *checkpoint, struct error *error)
     return error->kind == ERROR_NONE;
 }
 
-struct checkpoint *checkpoint_open(const char *folder, enum weight_source source,
+struct checkpoint *checkpoint_open(const char *folder, struct checkpoint_options options,
                                    struct error *error)
 {
     struct checkpoint *checkpoint = memory_alloc(1, sizeof *checkpoint);
     checkpoint->folder = arena_format(&checkpoint->arena, "%s", folder);
-    checkpoint->source = source;
+    checkpoint->source = options.source;
+    checkpoint->max_model_len = options.max_model_len;
     checkpoint->indices = json_object();
-    if (read_config(checkpoint, error) &&
-        (source == WEIGHTS_INVENTED || open_weights(checkpoint, error)))
+    if (read_config(checkpoint, options.overrides, error) &&
+        (options.source == WEIGHTS_INVENTED || open_weights(checkpoint, error)))
         return checkpoint;
     checkpoint_free(checkpoint);
     return NULL;
@@ -144,7 +150,8 @@ void checkpoint_free(struct checkpoint *checkpoint)
 
 struct config checkpoint_config(struct checkpoint *checkpoint, struct error *error)
 {
-    return (struct config){checkpoint->config, checkpoint->config_path, error};
+    return (struct config){checkpoint->config, checkpoint->config_path, error,
+                           checkpoint->max_model_len};
 }
 
 bool checkpoint_has(const struct checkpoint *checkpoint, const char *name)
@@ -203,11 +210,13 @@ const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *
     return NULL;
 }
 
-void checkpoint_ignore(struct checkpoint *checkpoint, const char *suffix)
+void checkpoint_ignore(struct checkpoint *checkpoint, const char *prefix, const char *suffix)
 {
     for (size_t i = 0; i < checkpoint->tensors.count; i++) {
         struct tensor *tensor = checkpoint->tensors.items[i];
-        tensor->used |= str_ends_with(str_from(tensor->name), str_from(suffix));
+        struct str name = str_from(tensor->name);
+        tensor->used |=
+            str_starts_with(name, str_from(prefix)) && str_ends_with(name, str_from(suffix));
     }
 }
 

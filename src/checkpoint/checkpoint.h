@@ -11,8 +11,14 @@ enum weight_source {
     WEIGHTS_INVENTED, /* seeded random tensors of whatever shape is asked for */
 };
 
+struct checkpoint_options {
+    enum weight_source source;
+    const json_t *overrides; /* of config.json, as overrides.h says; or NULL */
+    int max_model_len;       /* as the user set it, or 0 */
+};
+
 /* Reads config.json and the tables of the safetensors files, but no weights yet. */
-struct checkpoint *checkpoint_open(const char *folder, enum weight_source source,
+struct checkpoint *checkpoint_open(const char *folder, struct checkpoint_options options,
                                    struct error *error);
 void checkpoint_free(struct checkpoint *checkpoint);
 
@@ -27,8 +33,8 @@ bool checkpoint_has(const struct checkpoint *checkpoint, const char *name);
 const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *name, int rows,
                                      int columns, struct error *error);
 
-/* Marks the tensors whose names end with `suffix` as used. */
-void checkpoint_ignore(struct checkpoint *checkpoint, const char *suffix);
+/* Marks the tensors whose names start with `prefix` and end with `suffix` as used. */
+void checkpoint_ignore(struct checkpoint *checkpoint, const char *prefix, const char *suffix);
 
 /* Fails if a tensor was never used: it would have changed the model's answers. */
 bool checkpoint_check_all_used(const struct checkpoint *checkpoint, struct error *error);

@@ -78,6 +78,11 @@ int config_layers(struct config *config, const char *key)
     return 1;
 }
 
+int config_layers_or(struct config *config, const char *key, int fallback)
+{
+    return config_has(config, key) ? config_layers(config, key) : fallback;
+}
+
 double config_float(struct config *config, const char *key)
 {
     json_t *json = json_object_get(config->json, key);
@@ -91,6 +96,35 @@ double config_float(struct config *config, const char *key)
 double config_float_or(struct config *config, const char *key, double fallback)
 {
     return config_has(config, key) ? config_float(config, key) : fallback;
+}
+
+static bool is_factor(const json_t *json)
+{
+    return json_number_value(json) >= 1e-9 && json_number_value(json) <= 1e9;
+}
+
+float config_factor_or(struct config *config, const char *key, float fallback)
+{
+    json_t *json = json_object_get(config->json, key);
+    if (is_factor(json))
+        return (float)json_number_value(json);
+    if (!config_has(config, key))
+        return fallback;
+    refuse_value(config, key, "a number from 1e-9 to 1e9");
+    return 1;
+}
+
+void config_factors(struct config *config, const char *key, float *factors, int count)
+{
+    json_t *list = json_object_get(config->json, key);
+    bool ok = json_array_size(list) == (size_t)count;
+    for (int i = 0; i < count; i++) {
+        json_t *item = json_array_get(list, i);
+        ok &= is_factor(item);
+        factors[i] = ok ? (float)json_number_value(item) : 1;
+    }
+    if (!ok)
+        config_refuse(config, "%s must be a list of %d numbers from 1e-9 to 1e9", key, count);
 }
 
 bool config_bool_or(struct config *config, const char *key, bool fallback)
@@ -117,6 +151,23 @@ const char *config_text_at(struct config *config, const char *key, int index)
     if (!text)
         config_refuse(config, "%s must be a list with a string at index %d", key, index);
     return text ? text : "";
+}
+
+int config_window(struct config *config)
+{
+    const char *key = "sliding_window";
+    return config_is_null(config, key) ? 0 : config_size_or(config, key, 4096);
+}
+
+bool config_layer_slides(struct config *config, int layer, bool fallback)
+{
+    if (!config_has(config, "layer_types"))
+        return fallback;
+    const char *type = config_text_at(config, "layer_types", layer);
+    bool slides = strcmp(type, "sliding_attention") == 0;
+    if (!slides && strcmp(type, "full_attention") != 0)
+        config_refuse(config, "the layer type '%s' is not supported", type);
+    return slides;
 }
 
 struct config config_section(struct config *config, const char *key)

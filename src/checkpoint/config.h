@@ -16,6 +16,7 @@ struct config {
     json_t *json;
     const char *path;
     struct error *error;
+    int max_model_len; /* as the user set it, or 0; it picks LongRoPE's factors */
 };
 
 bool config_has(const struct config *config, const char *key);
@@ -32,16 +33,30 @@ int config_count_or(struct config *config, const char *key, int fallback);
 
 /* A whole number in [1, MAX_LAYERS]. */
 int config_layers(struct config *config, const char *key);
+int config_layers_or(struct config *config, const char *key, int fallback);
 
 /* A number that is not negative. */
 double config_float(struct config *config, const char *key);
 double config_float_or(struct config *config, const char *key, double fallback);
+
+/* A number from 1e-9 to 1e9, so that products and quotients of a few of them stay finite. The
+ * fallback may be any. */
+float config_factor_or(struct config *config, const char *key, float fallback);
+
+/* A list of exactly `count` such numbers. */
+void config_factors(struct config *config, const char *key, float *factors, int count);
 
 bool config_bool_or(struct config *config, const char *key, bool fallback);
 const char *config_text_or(struct config *config, const char *key, const char *fallback);
 
 /* An item of a list of strings. */
 const char *config_text_at(struct config *config, const char *key, int index);
+
+/* sliding_window: 4096 if it is absent, and 0 if it is null. */
+int config_window(struct config *config);
+
+/* Whether layer_types gives this layer a sliding window. */
+bool config_layer_slides(struct config *config, int layer, bool fallback);
 
 /* A nested object; an absent one has no keys. */
 struct config config_section(struct config *config, const char *key);

@@ -1,4 +1,4 @@
-/* The frequencies of plain, linear, Llama 3 and YaRN RoPE. They are rounded to float32 at the
+/* The frequencies of plain, linear, Llama 3, YaRN and LongRoPE. They are rounded to float32 at the
  * steps where transformers rounds them, since a far position magnifies their last bit. */
 #include "checkpoint/rope.h"
 
@@ -8,10 +8,20 @@
 #include "base/memory.h"
 #include "base/numeric.h"
 
+/* Where a kind of layer has its settings once they are unified. transformers 4 has no key for the
+ * scaling of sliding layers, so that one is ours. */
+static const struct layer_keys {
+    const char *scaling, *theta;
+} usual_keys = {"rope_scaling", "rope_theta"},
+  sliding_keys = {"rope_parameters.sliding_attention", "rope_local_base_freq"};
+
+static const char partial_key[] = "partial_rotary_factor";
+
 struct scaling {
     struct config settings;
     double theta, factor;
     int original_positions;
+    float periods[MAX_HEAD_SIZE / 2]; /* the inverses of the plain frequencies */
 };
 
 static int stretched(int positions, double factor)
@@ -21,7 +31,7 @@ static int stretched(int positions, double factor)
 
 static void scale_linear(struct rope *rope, struct scaling *scaling)
 {
-    for (int i = 0; i < rope->head_size / 2; i++)
+    for (int i = 0; i < rope->size / 2; i++)
         rope->frequencies[i] /= (float)scaling->factor;
     rope->context = stretched(rope->context, scaling->factor);
 }
@@ -35,7 +45,7 @@ static void scale_llama3(struct rope *rope, struct scaling *scaling)
     if (high < low)
         config_refuse(&scaling->settings, "high_freq_factor is below low_freq_factor");
 
-    for (int i = 0; i < rope->head_size / 2; i++) {
+    for (int i = 0; i < rope->size / 2; i++) {
         float frequency = rope->frequencies[i];
         float turns = (float)scaling->original_positions / ((float)(2 * M_PI) / frequency);
         if (turns < low) {
@@ -62,8 +72,7 @@ static double yarn_index(struct rope *rope, struct scaling *scaling, const char 
 {
     double turns = config_float_or(&scaling->settings, key, 0);
     double wavelength = scaling->original_positions / (turns > 1e-9 ? turns : usual);
-    return rope->head_size * numeric_log(wavelength / (2 * M_PI)) /
-           (2 * numeric_log(scaling->theta));
+    return rope->size * numeric_log(wavelength / (2 * M_PI)) / (2 * numeric_log(scaling->theta));
 }
 
 static void scale_yarn(struct rope *rope, struct scaling *scaling)
@@ -75,31 +84,68 @@ static void scale_yarn(struct rope *rope, struct scaling *scaling)
         high = ceil(high);
     }
     low = fmax(low, 0);
-    high = fmin(high, rope->head_size - 1);
+    high = fmin(high, rope->size - 1);
     if (low == high)
         high += 0.001;
 
-    for (int i = 0; i < rope->head_size / 2; i++) {
+    for (int i = 0; i < rope->size / 2; i++) {
         float kept = 1 - (float)fmin(fmax((i - low) / (high - low), 0), 1);
         float frequency = rope->frequencies[i];
         rope->frequencies[i] = frequency / (float)scaling->factor * (1 - kept) + frequency * kept;
     }
     rope->gain = (float)yarn_gain(scaling);
-    rope->context = stretched(scaling->original_positions, scaling->factor);
+
+    /* Some configs count the scaling in max_position_embeddings, and some do not. */
+    rope->context = MAX_OF(rope->context, stretched(scaling->original_positions, scaling->factor));
+}
+
+/* Each frequency has a divisor for short sequences and another for long ones. transformers changes
+ * over as a batch grows, which would make an answer depend on its neighbours; we choose once. */
+static void scale_longrope(struct rope *rope, struct scaling *scaling)
+{
+    struct config *settings = &scaling->settings;
+    if (config_has(settings, "short_mscale") || config_has(settings, "long_mscale"))
+        config_refuse(settings, "short_mscale and long_mscale are not supported");
+    rope->short_context = MIN_OF(scaling->original_positions, rope->context);
+    rope->long_context = rope->context;
+    bool is_long = settings->max_model_len > rope->short_context;
+    rope->context = is_long ? rope->long_context : rope->short_context;
+
+    float divisors[MAX_HEAD_SIZE / 2];
+    config_factors(settings, is_long ? "long_factor" : "short_factor", divisors, rope->size / 2);
+    for (int i = 0; i < rope->size / 2; i++)
+        rope->frequencies[i] = 1 / (divisors[i] * scaling->periods[i]);
+
+    double growth = numeric_log(scaling->factor) / numeric_log(MAX_OF(rope->short_context, 2));
+    rope->gain = (float)config_float_or(settings, "attention_factor", sqrt(1 + growth));
 }
 
 static const struct {
     const char *type;
     void (*scale)(struct rope *rope, struct scaling *scaling);
-} scalings[] = {{"linear", scale_linear}, {"llama3", scale_llama3}, {"yarn", scale_yarn}};
+    bool implies_factor; /* by default it is the context over the original one */
+} scalings[] = {
+    {"linear", scale_linear},
+    {"llama3", scale_llama3},
+    {"yarn", scale_yarn, .implies_factor = true},
+    {"longrope", scale_longrope, .implies_factor = true},
+};
+
+static const char *read_type(struct config *settings)
+{
+    /* Early Phi-3 configs have two other names for LongRoPE. */
+    const char *type = config_text_or(settings, "rope_type", "default");
+    if (strcmp(type, "su") == 0 ||
+        (strcmp(type, "yarn") == 0 && config_has(settings, "long_factor")))
+        return "longrope";
+    config_require(settings, "rope_type", "default|linear|llama3|yarn|longrope");
+    return type;
+}
 
 static void apply_scaling(struct rope *rope, struct config *config, struct scaling *scaling)
 {
     struct config *settings = &scaling->settings;
-    const char *type_key = config_has(settings, "rope_type") ? "rope_type" : "type";
-    config_require(settings, type_key, "default|linear|llama3|yarn");
-    const char *type = config_text_or(settings, type_key, "default");
-
+    const char *type = read_type(settings);
     const char *original = "original_max_position_embeddings";
     scaling->original_positions =
         config_size_or(config, original, config_size_or(settings, original, rope->context));
@@ -107,8 +153,8 @@ static void apply_scaling(struct rope *rope, struct config *config, struct scali
     for (size_t i = 0; i < COUNT_OF(scalings); i++) {
         if (strcmp(type, scalings[i].type) != 0)
             continue;
-        bool implied = scalings[i].scale == scale_yarn && !config_has(settings, "factor");
-        scaling->factor = implied ? (double)rope->context / scaling->original_positions
+        bool implied = scalings[i].implies_factor && !config_has(settings, "factor");
+        scaling->factor = implied ? fmax((double)rope->context / scaling->original_positions, 1)
                                   : config_float(settings, "factor");
         if (scaling->factor < 1)
             config_refuse(config, "the RoPE factor must be at least 1");
@@ -117,34 +163,76 @@ static void apply_scaling(struct rope *rope, struct config *config, struct scali
     }
 }
 
-struct rope config_rope(struct config *config, int head_size, int max_positions)
+static int turned_size(struct config *config, struct rope_shape shape)
 {
-    struct rope rope = {.head_size = head_size, .context = max_positions, .gain = 1};
+    double share = config_float_or(config, partial_key, 1);
+    if (share != 1 && !shape.partial)
+        config_refuse(config, "a %s other than 1 is not supported", partial_key);
+    if (shape.head_size % 2 != 0 || shape.head_size > MAX_HEAD_SIZE)
+        config_refuse(config, "the head size must be even and at most %d, not %d", MAX_HEAD_SIZE,
+                      shape.head_size);
 
-    /* transformers 4 writes rope_scaling and a top-level theta; 5 puts all in rope_parameters. */
-    struct scaling scaling = {config_section(config, "rope_scaling")};
-    if (json_object_size(scaling.settings.json) == 0)
-        scaling.settings = config_section(config, "rope_parameters");
-    scaling.theta = config_float_or(&scaling.settings, "rope_theta",
-                                    config_float_or(config, "rope_theta", 1e4));
+    int size = share <= 1 ? (int)(shape.head_size * share) : 0;
+    if (size == 0 || size % 2 != 0)
+        config_refuse(config, "%s must select an even number of a head's %d dimensions",
+                      partial_key, shape.head_size);
+    return size;
+}
 
-    const char *partial = "partial_rotary_factor";
-    if (config_float_or(&scaling.settings, partial, config_float_or(config, partial, 1)) != 1)
-        config_refuse(config, "a %s other than 1 is not supported", partial);
-    if (config_has(&scaling.settings, "full_attention"))
+struct rope config_rope(struct config *config, struct rope_shape shape)
+{
+    struct layer_keys keys = shape.layers == ROPE_SLIDING_LAYERS ? sliding_keys : usual_keys;
+    struct scaling scaling = {config_section(config, keys.scaling)};
+    scaling.theta = config_float_or(config, keys.theta, shape.theta > 0 ? shape.theta : 1e4);
+    struct rope rope = {turned_size(config, shape), .context = shape.max_positions, .gain = 1};
+
+    if (shape.layers == ROPE_ALL_LAYERS && config_has(config, sliding_keys.scaling))
         config_refuse(config, "RoPE settings for each layer type are not supported");
     if (scaling.theta <= 1)
-        config_refuse(config, "rope_theta must be above 1");
-    if (head_size % 2 != 0 || head_size > MAX_HEAD_SIZE)
-        config_refuse(config, "the head size must be even and at most %d, not %d", MAX_HEAD_SIZE,
-                      head_size);
+        config_refuse(config, "%s must be above 1", keys.theta);
     if (config->error->kind != ERROR_NONE)
         return (struct rope){.context = 1};
 
-    for (int i = 0; i < head_size / 2; i++) {
-        float exponent = (float)(2 * i) / (float)head_size;
-        rope.frequencies[i] = 1 / (float)numeric_exp(exponent * numeric_log((float)scaling.theta));
+    for (int i = 0; i < rope.size / 2; i++) {
+        float exponent = (float)(2 * i) / (float)rope.size;
+        scaling.periods[i] = (float)numeric_exp(exponent * numeric_log((float)scaling.theta));
+        rope.frequencies[i] = 1 / scaling.periods[i];
     }
     apply_scaling(&rope, config, &scaling);
     return rope;
+}
+
+static void move(json_t *from, const char *key, json_t *to, const char *new_key)
+{
+    json_t *value = json_object_get(from, key);
+    if (value && !json_is_null(value))
+        json_object_set(to, new_key, value);
+    json_object_del(from, key);
+}
+
+/* Makes `settings` the scaling of a kind of layer, and lifts out of it what is not scaling. */
+static void adopt(json_t *config, struct layer_keys keys, json_t *settings)
+{
+    if (!settings)
+        return;
+    move(settings, "rope_theta", config, keys.theta);
+    move(settings, partial_key, config, partial_key);
+    if (!json_is_string(json_object_get(settings, "rope_type")))
+        move(settings, "type", settings, "rope_type");
+    json_object_set(config, keys.scaling, settings);
+}
+
+void rope_unify(struct config *config)
+{
+    json_t *old = json_incref(config_section(config, usual_keys.scaling).json);
+    struct config parameters = config_section(config, "rope_parameters");
+    json_t *full = config_section(&parameters, "full_attention").json;
+    json_t *sliding = config_section(&parameters, "sliding_attention").json;
+
+    adopt(config->json, sliding_keys, sliding);
+    adopt(config->json, usual_keys, full || sliding ? full : parameters.json);
+    if (json_object_size(old) > 0)
+        adopt(config->json, usual_keys, old);
+    json_object_del(config->json, "rope_parameters");
+    json_decref(old);
 }

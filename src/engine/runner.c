@@ -15,8 +15,12 @@ static bool make_plan(struct runner *runner, const struct engine_options *option
                       struct error *error)
 {
     bool dummy = options->load_format && strcmp(options->load_format, "dummy") == 0;
-    runner->checkpoint =
-        checkpoint_open(options->folder, dummy ? WEIGHTS_INVENTED : WEIGHTS_FROM_FILES, error);
+    struct checkpoint_options wanted = {
+        .source = dummy ? WEIGHTS_INVENTED : WEIGHTS_FROM_FILES,
+        .overrides = options->hf_overrides,
+        .max_model_len = options->max_model_len,
+    };
+    runner->checkpoint = checkpoint_open(options->folder, wanted, error);
     if (!runner->checkpoint)
         return false;
 
@@ -40,11 +44,29 @@ static bool open_trace(struct runner *runner, const char *path, struct error *er
     return true;
 }
 
+static void log_longrope(const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->ops.count; i++) {
+        const struct rope *rope = plan->ops.items[i].rope;
+        if (!rope || rope->short_context == rope->long_context)
+            continue;
+        if (rope->context == rope->short_context)
+            log_info("LongRoPE uses its short factors, which reach %d tokens; a --max-model-len "
+                     "above that, up to %d, selects the long ones",
+                     rope->short_context, rope->long_context);
+        else
+            log_info("LongRoPE uses its long factors for every request, since --max-model-len is "
+                     "above %d",
+                     rope->short_context);
+    }
+}
+
 void runner_log_sizes(const struct runner *runner)
 {
     const struct backend *backend = runner->backend;
     const struct step_limits *limits = &runner->limits;
     log_info("%s; context of %d tokens", backend->description, limits->sequence_length);
+    log_longrope(&runner->plan);
     log_info("weights %zu MiB; as needed, buffers %zu MiB and KV cache %zu MiB (%s, %lld tokens)",
              backend->weight_bytes >> 20, backend->buffer_bytes >> 20,
              sizing_cache_bytes(backend, limits) >> 20, dtype_name(backend->cache_dtype),

@@ -2,9 +2,14 @@
 #include "models/families.h"
 
 #define FAMILIES(X)                                                                                \
+    X(gemma2_family)                                                                               \
+    X(gemma3_family)                                                                               \
+    X(gemma3_with_vision_family)                                                                   \
     X(gpt2_family)                                                                                 \
+    X(granite_family)                                                                              \
     X(llama_family)                                                                                \
     X(mistral_family)                                                                              \
+    X(phi3_family)                                                                                 \
     X(qwen2_family)                                                                                \
     X(qwen3_family)
 

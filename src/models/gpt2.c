@@ -68,7 +68,7 @@ static void describe(scope root, struct config *json)
     for (int i = 0; i < c.layers; i++)
         x = block(scope_layer(s, "h", i), &c, x, i);
     x = layer_norm(s, "ln_f", x, c.eps);
-    output_logits(root, "lm_head", x, c.tied_embeddings);
+    output_logits(root, "lm_head", x, (struct head){.tied = c.tied_embeddings});
 }
 
 const struct model_family gpt2_family = {"GPT2LMHeadModel", "gpt2", describe};

@@ -17,14 +17,18 @@ struct llama {
     int first_window_layer; /* layers from here on slide, unless `layer_types` says which do */
 };
 
-/* What a family assumes when its config omits a key. A zero derives it from the other sizes. */
+/* What a family assumes when its config omits a key. A zero picks what Llama does. */
 struct llama_defaults {
     int max_positions, kv_heads, head_dim;
+    double eps;
+    bool partial_rope; /* the family heeds partial_rotary_factor */
 };
 
 struct llama llama_read_config(struct config *json, struct llama_defaults defaults);
 
-/* The config's sliding_window: 4096 if it is absent, and 0 if it is null. */
-int llama_read_window(struct config *json);
-
+/* The whole model, and then its parts. */
 void llama_describe(scope root, struct config *json, const struct llama *c);
+
+value llama_embed(scope root, const struct llama *c);
+value llama_self_attention(scope s, const struct llama *c, value x, struct attention attention);
+value llama_feed_forward(scope s, const struct llama *c, value x);

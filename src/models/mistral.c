@@ -5,7 +5,7 @@ static void describe(scope root, struct config *json)
 {
     struct llama c =
         llama_read_config(json, (struct llama_defaults){.max_positions = 131072, .kv_heads = 8});
-    c.window = llama_read_window(json);
+    c.window = config_window(json);
     llama_describe(root, json, &c);
 }
 

@@ -8,7 +8,7 @@ static struct llama read_config(struct config *json, int default_head_dim)
                                                                      .kv_heads = 32,
                                                                      .head_dim = default_head_dim});
     if (config_bool_or(json, "use_sliding_window", false)) {
-        c.window = llama_read_window(json);
+        c.window = config_window(json);
         c.first_window_layer = config_count_or(json, "max_window_layers", 28);
     }
     return c;

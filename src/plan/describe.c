@@ -8,8 +8,6 @@ struct recorder {
     struct checkpoint *checkpoint;
     struct config config;
     struct weight embedding;
-    const struct rope *rope; /* the last one seen, whose angles later layers share */
-    value angles;
 };
 
 static bool failed(scope s)
@@ -50,7 +48,12 @@ bool scope_has(scope s, const char *tensor)
 
 void ignore_tensors(scope s, const char *suffix)
 {
-    checkpoint_ignore(s.recorder->checkpoint, suffix);
+    checkpoint_ignore(s.recorder->checkpoint, "", suffix);
+}
+
+void ignore_module(scope s, const char *name)
+{
+    checkpoint_ignore(s.recorder->checkpoint, join(s, join(s, s.path, name), ""), "");
 }
 
 struct axis axis_hidden(int size)
@@ -167,6 +170,18 @@ struct qkv linear_qkv(scope s, const char *name, value x, struct axis q, struct 
     return result;
 }
 
+struct gate_up linear_gate_up(scope s, const char *name, value x, struct axis inner)
+{
+    s = scope_in(s, name);
+    int width = width_of(s, inner);
+    struct weight weight = take_linear(s, x, 2 * width);
+
+    struct gate_up result;
+    result.gate = record_linear(s, x, weight, 0, inner);
+    result.up = record_linear(s, x, weight, width, inner);
+    return result;
+}
+
 static value record_norm(scope module, value x, struct norm norm)
 {
     struct axis axis = axis_of(module, x);
@@ -182,6 +197,11 @@ value rms_norm(scope s, const char *name, value x, float eps)
     return record_norm(scope_in(s, name), x, (struct norm){.eps = eps});
 }
 
+value rms_norm_plus_one(scope s, const char *name, value x, float eps)
+{
+    return record_norm(scope_in(s, name), x, (struct norm){.eps = eps, .plus_one = true});
+}
+
 value layer_norm(scope s, const char *name, value x, float eps)
 {
     return record_norm(scope_in(s, name), x, (struct norm){.eps = eps, .centered = true});
@@ -189,24 +209,32 @@ value layer_norm(scope s, const char *name, value x, float eps)
 
 static bool same_rope(const struct rope *a, const struct rope *b)
 {
-    bool same = a->head_size == b->head_size && a->gain == b->gain;
-    for (int i = 0; same && i < a->head_size / 2; i++)
+    bool same = a->size == b->size && a->gain == b->gain;
+    for (int i = 0; same && i < a->size / 2; i++)
         same = a->frequencies[i] == b->frequencies[i];
     return same;
 }
 
+/* All the layers with equal settings share one set of angles. */
+static value angles_of(scope s, const struct rope *rope)
+{
+    struct plan *plan = s.recorder->plan;
+    for (size_t i = 0; i < plan->ops.count; i++) {
+        const struct op *op = &plan->ops.items[i];
+        if (op->kind == OP_ANGLES && same_rope(op->rope, rope))
+            return (value){op->outputs[0]};
+    }
+    struct rope *copy = arena_alloc(&plan->arena, 1, sizeof *copy);
+    *copy = *rope;
+    plan->context = rope->context;
+    return record(s, (struct op){OP_ANGLES, .rope = copy}, axis_hidden(rope->size));
+}
+
 value rotary(scope s, value x, const struct rope *rope)
 {
-    struct recorder *recorder = s.recorder;
-    if (!failed(s) && (!recorder->rope || !same_rope(recorder->rope, rope))) {
-        struct rope *copy = arena_alloc(&recorder->plan->arena, 1, sizeof *copy);
-        *copy = *rope;
-        recorder->rope = copy;
-        recorder->angles =
-            record(s, (struct op){OP_ANGLES, .rope = copy}, axis_hidden(rope->head_size));
-        recorder->plan->context = rope->context;
-    }
-    struct op op = {OP_ROTARY, .inputs = {x.index, recorder->angles.index}};
+    if (failed(s))
+        return (value){NO_VALUE};
+    struct op op = {OP_ROTARY, .inputs = {x.index, angles_of(s, rope).index}};
     return record(s, op, axis_of(s, x));
 }
 
@@ -225,7 +253,24 @@ value attend(scope s, value q, value k, value v, struct attention settings)
 
 value add(scope s, value x, value y)
 {
-    return record(s, (struct op){OP_ADD, .inputs = {x.index, y.index}}, axis_of(s, x));
+    return add_scaled(s, x, y, 1);
+}
+
+value add_scaled(scope s, value x, value y, float y_factor)
+{
+    struct op op = {OP_ADD, .inputs = {x.index, y.index}, .factor = y_factor};
+    return record(s, op, axis_of(s, x));
+}
+
+value multiply(scope s, value x, float factor)
+{
+    return record(s, (struct op){OP_SCALE, .inputs = {x.index}, .factor = factor}, axis_of(s, x));
+}
+
+value multiply_by_rounded(scope s, value x, float factor)
+{
+    struct op op = {OP_SCALE, .inputs = {x.index}, .factor = factor, .round_factor = true};
+    return record(s, op, axis_of(s, x));
 }
 
 value gelu_tanh(scope s, value x)
@@ -234,27 +279,39 @@ value gelu_tanh(scope s, value x)
     return record(s, op, axis_of(s, x));
 }
 
-value silu_gate(scope s, value gate, value up)
+static value record_gate(scope s, value gate, value up, enum activation activation)
 {
-    struct op op = {OP_GATE, .inputs = {gate.index, up.index}, .activation = ACTIVATION_SILU};
+    struct op op = {OP_GATE, .inputs = {gate.index, up.index}, .activation = activation};
     return record(s, op, axis_of(s, gate));
 }
 
-void output_logits(scope s, const char *name, value x, bool tied)
+value gelu_tanh_gate(scope s, value gate, value up)
+{
+    return record_gate(s, gate, up, ACTIVATION_GELU_TANH);
+}
+
+value silu_gate(scope s, value gate, value up)
+{
+    return record_gate(s, gate, up, ACTIVATION_SILU);
+}
+
+void output_logits(scope s, const char *name, value x, struct head settings)
 {
     struct recorder *recorder = s.recorder;
     struct weight embedding = recorder->embedding;
     struct weight head = embedding;
     s = scope_in(s, name);
-    if (!tied || scope_has(s, "weight"))
+    if (!settings.tied || scope_has(s, "weight"))
         head = take_linear(s, x, embedding.columns);
 
     /* Many tied checkpoints store the matrix twice; one copy in memory is enough. */
-    if (tied && !failed(s) && head.matrix != embedding.matrix && !head.bias &&
+    if (settings.tied && !failed(s) && head.matrix != embedding.matrix && !head.bias &&
         tensor_equal(head.matrix, embedding.matrix, recorder->config.error))
         head = embedding;
     recorder->plan->head = head;
     recorder->plan->head_input = x.index;
+    recorder->plan->logit_scale = settings.scale == 0 ? 1 : settings.scale;
+    recorder->plan->logit_cap = settings.cap;
 }
 
 bool plan_describe(struct plan *plan, const struct model_family *family,

@@ -36,6 +36,9 @@ bool scope_has(scope s, const char *tensor);
 /* Says that tensors whose names end so are buffers that carry no learned values. */
 void ignore_tensors(scope s, const char *suffix);
 
+/* Says that a module, such as a vision tower, has no part in the answers to text. */
+void ignore_module(scope s, const char *name);
+
 struct axis axis_hidden(int size);
 struct axis axis_inner(int size);
 struct axis axis_vocab(int size);
@@ -55,8 +58,17 @@ struct qkv {
 /* One matrix that holds the query, key and value projections, in that order. */
 struct qkv linear_qkv(scope s, const char *name, value x, struct axis q, struct axis kv);
 
-/* Over the whole row, or over each head if `x` has heads. */
+struct gate_up {
+    value gate, up;
+};
+
+/* One matrix that holds a gate and then its factor, each of `inner` outputs. */
+struct gate_up linear_gate_up(scope s, const char *name, value x, struct axis inner);
+
+/* Over the whole row, or over each head if `x` has heads. With "plus one", the gain is 1 + the
+ * checkpoint's weight. */
 value rms_norm(scope s, const char *name, value x, float eps);
+value rms_norm_plus_one(scope s, const char *name, value x, float eps);
 value layer_norm(scope s, const char *name, value x, float eps);
 
 /* The rope's context becomes the model's. */
@@ -65,9 +77,17 @@ value rotary(scope s, value x, const struct rope *rope);
 value attend(scope s, value q, value k, value v, struct attention settings);
 
 value add(scope s, value x, value y);
+value add_scaled(scope s, value x, value y, float y_factor);
+value multiply(scope s, value x, float factor);
+
+/* For a model that was trained with the factor rounded to the type of its weights. It is rounded
+ * to the type that the model runs in, as in transformers. */
+value multiply_by_rounded(scope s, value x, float factor);
+
 value gelu_tanh(scope s, value x);
+value gelu_tanh_gate(scope s, value gate, value up);
 value silu_gate(scope s, value gate, value up);
 
-/* Ends the description. With `tied`, the head is the token embedding, unless the checkpoint holds
+/* Ends the description. A tied head is the token embedding, unless the checkpoint holds
  * a different matrix under `name`: transformers then leaves them untied too. */
-void output_logits(scope s, const char *name, value x, bool tied);
+void output_logits(scope s, const char *name, value x, struct head settings);

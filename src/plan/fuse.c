@@ -40,6 +40,7 @@ static bool join_add_and_norm(struct fusion f)
         return false;
     struct op norm = *f.next;
     memcpy(norm.inputs, f.last->inputs, sizeof norm.inputs);
+    norm.factor = f.last->factor;
     norm.outputs[1] = f.last->outputs[0];
     *f.last = norm;
     return true;

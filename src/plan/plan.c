@@ -23,6 +23,7 @@ const char *op_kind_name(enum op_kind kind)
         [OP_ROTARY] = "rotary",
         [OP_ATTENTION] = "attention",
         [OP_ADD] = "add",
+        [OP_SCALE] = "scale",
         [OP_ACTIVATE] = "activate",
         [OP_GATE] = "gate",
         [OP_SELECT] = "select",

@@ -56,12 +56,13 @@ enum op_kind {
     OP_EMBED_TOKENS,    /* -> x */
     OP_EMBED_POSITIONS, /* -> x */
     OP_ANGLES,          /* -> the cosines and then the sines of each token's position */
-    OP_NORM,            /* x -> norm(x); or, fused: x, y -> norm(x + y), x + y */
+    OP_NORM,            /* x -> norm(x); or, fused: x, y -> norm(sum), sum, as OP_ADD gives it */
     OP_LINEAR,          /* x -> one output for each weight */
     OP_GATED_LINEAR,    /* fused: x -> activation(x weights[0]) * (x weights[1]) */
     OP_ROTARY,          /* x, angles -> x turned */
     OP_ATTENTION,       /* q, k, v -> the mixed values; also stores k and v in the cache */
-    OP_ADD,             /* x, y -> x + y */
+    OP_ADD,             /* x, y -> x + y * factor */
+    OP_SCALE,           /* x -> x * factor */
     OP_ACTIVATE,        /* x -> activation(x) */
     OP_GATE,            /* x, y -> activation(x) * y */
     OP_SELECT,          /* x -> its rows that need logits */
@@ -73,12 +74,21 @@ struct norm {
     int size;                         /* each run of this many columns is normalized alone */
     float eps;
     bool centered; /* LayerNorm, not RMSNorm */
+    bool plus_one; /* the gain is 1 + its tensor */
 };
 
 /* Causal attention. A zero picks the default. */
 struct attention {
     int window;  /* a token sees this many keys, its own included; by default all before it */
     float scale; /* of the scores; by default 1 / sqrt(head size) */
+    float cap;   /* scaled scores become cap * tanh(score / cap); by default they stay */
+};
+
+/* How logits are made. A zero picks the default. */
+struct head {
+    bool tied;   /* to the token embedding */
+    float scale; /* of the logits; by default 1 */
+    float cap;   /* as of attention's scores */
 };
 
 struct op {
@@ -89,6 +99,8 @@ struct op {
     struct weight weights[MAX_OP_VALUES];
     int weight_count;
     enum activation activation;
+    float factor;
+    bool round_factor; /* to the type that the model runs in */
     struct norm norm;
     const struct rope *rope;
     struct attention attention;
@@ -111,6 +123,7 @@ struct plan {
     /* The head runs after the ops, a few rows at a time, since logits are large. */
     struct weight head;
     int head_input;
+    float logit_scale, logit_cap; /* the cap is 0 for none */
 
     int context; /* the longest sequence that the model was built for */
     struct cache_group cache_groups[MAX_CACHE_GROUPS];

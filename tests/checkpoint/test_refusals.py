@@ -2,9 +2,11 @@
 
 import json
 import random
+import re
 import shutil
 import struct
 import subprocess
+from pathlib import Path
 
 import pytest
 import torch
@@ -136,7 +138,50 @@ def test_an_unsupported_config(build, folder, changes, cause):
     assert "config.json" in line and cause in line
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3", "gpt2"])
+def test_an_unknown_architecture_gets_the_list_of_ours(build, folder):
+    tiny.edit_json(folder / "config.json", architectures=["PhiMoEForCausalLM"])
+    cause, ours = refusal(build, folder).removesuffix(")").split(" (only ")
+    assert cause.endswith("the architecture 'PhiMoEForCausalLM' is not supported")
+    documented = (Path(__file__).parents[2] / "docs/models.md").read_text()
+    assert set(ours.split(", ")) == set(re.findall(r"`(\w+(?:For[A-Z]\w+|HeadModel))`", documented))
+
+
+def longrope(**settings):
+    return {"rope_parameters": {"rope_type": "longrope", "short_factor": [1] * 6, **settings}}
+
+
+@pytest.mark.parametrize(
+    ("family", "changes", "cause"),
+    [
+        ("gemma2", {"hidden_activation": "gelu"}, "hidden_activation 'gelu'"),
+        ("gemma2", {"attn_logit_softcapping": 0}, "attn_logit_softcapping must be a number"),
+        ("gemma2", {"rope_parameters": {"sliding_attention": {}}}, "for each layer type"),
+        ("gemma3_text", {"use_bidirectional_attention": True}, "use_bidirectional_attention"),
+        ("gemma3_text", {"sliding_window_pattern": 0}, "sliding_window_pattern"),
+        ("gemma3", {"text_config": []}, "text_config must be an object"),
+        ("gemma3", {"text_config": {"model_type": "llama"}}, "model_type 'llama'"),
+        ("granite", {"logits_scaling": 0}, "logits_scaling must be a number"),
+        ("phi3", longrope(short_factor=[1] * 5), "short_factor must be a list of 6 numbers"),
+        ("phi3", longrope(short_factor=[0] * 6), "short_factor must be a list of 6 numbers"),
+        ("phi3", longrope(long_mscale=1.2), "long_mscale"),
+        ("phi3", longrope(partial_rotary_factor=0.25), "must select an even number"),
+        ("phi3", longrope(partial_rotary_factor=1e30), "must select an even number"),
+    ],
+)
+def test_an_unsupported_config_of_a_family(build, tmp_path, family, changes, cause):
+    tiny.edit_json(tiny.save(tmp_path, family) / "config.json", **changes)
+    line = refusal(build, tmp_path, "--skip-tokenizer-init")
+    assert "config.json" in line and cause in line
+
+
+def test_only_the_vision_tower_is_skipped(build, tmp_path):
+    name = "vision_tower_gate.weight"
+    with tiny.edit_weights(tiny.save(tmp_path, "gemma3")) as weights:
+        weights[name] = torch.ones(5)
+    assert f"{name} has no place" in refusal(build, tmp_path, "--skip-tokenizer-init")
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3", "gpt2", "gemma3_text", "phi3"])
 def test_no_absurd_size_crashes_the_loader(build, tmp_path, family):
     path = tiny.save(tmp_path, family) / "config.json"
     config = json.loads(path.read_text())

@@ -1,5 +1,6 @@
-/* probe_logits FOLDER DTYPE TOKEN... writes every position's logits as float32. The server shows
- * only the top twenty, which are too few for a KL divergence. */
+/* probe_logits FOLDER OPTIONS TOKEN... writes every position's logits as float32. The server shows
+ * only the top twenty, which are too few for a KL divergence. OPTIONS is a JSON object that may
+ * have the engine's dtype, max_model_len, hf_overrides and disable_fusion. */
 #include "backend/cpu/state.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
@@ -40,13 +41,22 @@ int main(int argc, char **argv)
 
     struct runner runner = {0};
     struct error error = {0};
-    struct engine_options options = {argv[1], argv[2], .max_num_batched_tokens = HEAD_ROWS};
+    json_t *json = json_loads(argv[2], 0, NULL);
+    struct engine_options options = {
+        .folder = argv[1],
+        .dtype = json_string_value(json_object_get(json, "dtype")),
+        .max_model_len = (int)json_integer_value(json_object_get(json, "max_model_len")),
+        .hf_overrides = json_object_get(json, "hf_overrides"),
+        .disable_fusion = json_is_true(json_object_get(json, "disable_fusion")),
+        .max_num_batched_tokens = HEAD_ROWS,
+    };
     bool ok = runner_load(&runner, &options, &error);
     if (ok)
         write_logits(&runner, &tokens);
     else
         fprintf(stderr, "%s\n", error.message);
     runner_free(&runner);
+    json_decref(json);
     array_free(&tokens);
     return !ok;
 }

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import tiny
+from engine.logits import logits_of
 from serving import Server
 
 # Attention works in spans of 256 keys. Prompts cross three, and the windows end inside one.
@@ -24,10 +25,20 @@ MODELS = {
     ),
     "window-f32": ("mistral", {"sliding_window": 270, "head_dim": 40}, "float32"),
     "gpt2-f16-cache": ("gpt2", {}, "auto"),
+    "gemma-caps-bf16": (
+        "gemma2",
+        {**tiny.GEMMA2, "dtype": torch.bfloat16, "sliding_window": 300, "head_dim": 12},
+        "auto",
+    ),
 }
 
 # Holds one sequence of full length, and not two.
-SMALL_CACHES = {"mixed-windows-bf16": "400K", "window-f32": "1200K", "gpt2-f16-cache": "1300K"}
+SMALL_CACHES = {
+    "mixed-windows-bf16": "400K",
+    "window-f32": "1200K",
+    "gpt2-f16-cache": "1300K",
+    "gemma-caps-bf16": "300K",
+}
 
 
 def make_requests():
@@ -119,6 +130,22 @@ def test_on_every_tier_of_this_cpu(build, model):
         with start(env={"SAMEWISE_KERNELS": tier}) as server:
             assert f"{tier} kernels" in server.log
             assert serve(server, make_requests()[8:], at_once=8) == expected[8:]
+
+
+@pytest.mark.parametrize(
+    ("family", "settings"),
+    [
+        ("gemma2", tiny.GEMMA2),
+        ("gemma3_text", tiny.GEMMA3),
+        ("phi3", {}),
+        ("granite", tiny.GRANITE),
+    ],
+)
+def test_fusing_changes_no_bit(build, tmp_path, family, settings):
+    tiny.save(tmp_path, family, dtype=torch.bfloat16, **settings)
+    ids = make_requests()[-1]["prompt"]
+    unfused = logits_of(build, tmp_path, ids, disable_fusion=True)
+    assert logits_of(build, tmp_path, ids).equal(unfused)
 
 
 @pytest.mark.parametrize("fault", ["nan", "too large for float16"])

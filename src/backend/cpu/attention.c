@@ -28,6 +28,7 @@ struct attention_run {
     int task_rows; /* at most */
     int spans;     /* of the longest sequence */
     float scale;   /* for powers of two */
+    float cap;     /* of the scores before they are scaled, or 0 */
 };
 
 /* Some query rows of one chunk and one KV head. */
@@ -193,6 +194,8 @@ static void weigh(const struct task *task, float *scores, int count, struct rang
         extra[PARTIAL_SUM] = 0;
         return;
     }
+    if (task->run->cap > 0)
+        kernels->soft_cap(scores, task->run->cap, count);
     for (int i = 0; i < seen.first; i++)
         scores[i] = -INFINITY;
     for (int i = seen.end; i < count; i++)
@@ -341,6 +344,7 @@ void attention_op(struct backend *backend, const struct op *op)
         .stride = ROUND_UP(keys.size, PANEL) + PARTIAL_EXTRA,
         .task_rows = TASK_TILES * cpu->kernels->tile_rows,
         .scale = op->attention.scale * (float)M_LOG2E,
+        .cap = op->attention.cap / op->attention.scale,
     };
 
     int tasks = 0;

@@ -91,6 +91,7 @@ static const struct backend_table table = {
             [OP_ROTARY] = rows_op,
             [OP_ATTENTION] = attention_op,
             [OP_ADD] = rows_op,
+            [OP_SCALE] = rows_op,
             [OP_ACTIVATE] = rows_op,
             [OP_GATE] = rows_op,
             [OP_SELECT] = rows_op,

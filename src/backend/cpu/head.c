@@ -22,9 +22,19 @@ void head_lay_out(struct cpu *cpu, struct region *region)
         region_take(region, SAMPLER_SCRATCH_ROWS * pool_threads(cpu->pool), row_bytes);
 }
 
+static void finish_logits(const struct cpu *cpu, float *logits)
+{
+    const struct plan *plan = cpu->base.plan;
+    if (plan->logit_scale != 1)
+        cpu->kernels->scale(logits, plan->logit_scale, (int)padded_vocabulary(cpu));
+    if (plan->logit_cap > 0)
+        cpu->kernels->soft_cap(logits, plan->logit_cap, (int)padded_vocabulary(cpu));
+}
+
 static void sample_row(void *context, int row, int thread)
 {
     const struct head_tile *tile = context;
+    finish_logits(tile->cpu, row_at(tile->logits, row));
     struct logits logits = {
         .values = row_at(tile->logits, row),
         .count = tile->logits.width,

@@ -43,7 +43,7 @@ static void angles(const struct row_op *r, int row)
     const struct rope *rope = r->op->rope;
     float position = (float)step_tokens(r->cpu->step)[row].position;
     float *out = row_at(r->out, row);
-    int half = rope->head_size / 2;
+    int half = rope->size / 2;
     for (int i = 0; i < half; i++) {
         struct sincos turn = numeric_sincos(position * rope->frequencies[i]);
         out[i] = (float)turn.cos * rope->gain;
@@ -58,7 +58,7 @@ static void norm(const struct row_op *r, int row)
     const float *x = row_at(r->x, row);
     if (r->op->inputs[1]) {
         float *sum = row_at(cpu_rows(r->cpu, r->op->outputs[1]), row);
-        kernels->add(sum, x, row_at(r->y, row), r->out.width);
+        kernels->add(sum, x, row_at(r->y, row), r->op->factor, r->out.width);
         x = sum;
     }
     for (int done = 0; done < r->out.width; done += settings->size)
@@ -67,15 +67,35 @@ static void norm(const struct row_op *r, int row)
 
 static void rotary(const struct row_op *r, int row)
 {
-    int head_size = r->y.width;
+    int head_size = r->cpu->base.plan->values.items[r->op->inputs[0]].axis.size;
+    const float *x = row_at(r->x, row);
+    float *out = row_at(r->out, row);
+    if (r->y.width < head_size)
+        memcpy(out, x, r->out.width * sizeof *out);
     for (int done = 0; done < r->out.width; done += head_size)
-        r->cpu->kernels->rotate(row_at(r->out, row) + done, row_at(r->x, row) + done,
-                                row_at(r->y, row), head_size);
+        r->cpu->kernels->rotate(out + done, x + done, row_at(r->y, row), r->y.width);
 }
 
 static void add(const struct row_op *r, int row)
 {
-    r->cpu->kernels->add(row_at(r->out, row), row_at(r->x, row), row_at(r->y, row), r->out.width);
+    r->cpu->kernels->add(row_at(r->out, row), row_at(r->x, row), row_at(r->y, row), r->op->factor,
+                         r->out.width);
+}
+
+/* To the type that the model runs in: that of --dtype, or else of its head. */
+static float round_to_model_type(const struct cpu *cpu, float factor)
+{
+    enum dtype dtype = cpu->dtype == DTYPE_OTHER ? cpu->head.format.dtype : cpu->dtype;
+    if (dtype == DTYPE_BF16)
+        return float_from_bf16(float_to_bf16(factor));
+    return dtype == DTYPE_F16 ? float_from_f16(float_to_f16(factor)) : factor;
+}
+
+static void scale(const struct row_op *r, int row)
+{
+    float factor = r->op->round_factor ? round_to_model_type(r->cpu, r->op->factor) : r->op->factor;
+    float *out = memcpy(row_at(r->out, row), row_at(r->x, row), r->out.width * sizeof(float));
+    r->cpu->kernels->scale(out, factor, ROUND_UP(r->out.width, CELL));
 }
 
 static void activate(const struct row_op *r, int row)
@@ -100,6 +120,7 @@ static void run_rows(void *context, int task, int thread)
         [OP_NORM] = norm,
         [OP_ROTARY] = rotary,
         [OP_ADD] = add,
+        [OP_SCALE] = scale,
         [OP_ACTIVATE] = activate,
         [OP_GATE] = activate,
         [OP_SELECT] = select_row,

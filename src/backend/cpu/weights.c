@@ -164,6 +164,16 @@ static void load_floats(struct loader *loader, const float *to, const struct ten
         memcpy((float *)to, floats, count * sizeof *to);
 }
 
+static void load_norm(struct loader *loader, const struct normalization *to,
+                      const struct norm *norm)
+{
+    load_floats(loader, to->gain, norm->gain, 0, norm->size);
+    for (int i = 0; norm->plus_one && i < norm->size; i++)
+        ((float *)to->gain)[i] += 1;
+    if (norm->bias)
+        load_floats(loader, to->bias, norm->bias, 0, norm->size);
+}
+
 static void load_matrix(struct loader *loader, const struct matrix *matrix,
                         const struct weight *weights, int count)
 {
@@ -191,10 +201,8 @@ bool weights_load(struct cpu *cpu, struct error *error)
         const struct op_weights *weights = &cpu->weights[i];
         if (!shares_the_head(plan, op))
             load_matrix(&loader, &weights->matrix, op->weights, op->weight_count);
-        if (op->norm.gain)
-            load_floats(&loader, weights->norm.gain, op->norm.gain, 0, op->norm.size);
-        if (op->norm.bias)
-            load_floats(&loader, weights->norm.bias, op->norm.bias, 0, op->norm.size);
+        if (op->kind == OP_NORM)
+            load_norm(&loader, &weights->norm, &op->norm);
     }
 
     for (int i = 0; i < threads; i++) {

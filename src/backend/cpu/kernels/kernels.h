@@ -69,7 +69,14 @@ struct kernels {
     void (*pack)(float *tile, int row, int rows, const float *values, int count, struct format);
     void (*multiply)(const struct product *product);
 
-    void (*add)(float *out, const float *x, const float *y, int count);
+    /* x + y * factor, with the product rounded first. */
+    void (*add)(float *out, const float *x, const float *y, float factor, int count);
+
+    /* These two work in place, and `count` is a multiple of CELL. The second gives
+     * cap * tanh(x / cap), and keeps NaN. */
+    void (*scale)(float *x, float factor, int count);
+    void (*soft_cap)(float *x, float cap, int count);
+
     void (*normalize)(float *out, const float *x, const struct normalization *norm);
     activation_kernel *silu, *gelu_tanh;
 

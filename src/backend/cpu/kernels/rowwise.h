@@ -5,10 +5,23 @@
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/kernels/vector.h"
 
-static void add(float *restrict out, const float *x, const float *y, int count)
+static void add(float *restrict out, const float *x, const float *y, float factor, int count)
 {
     for (int i = 0; i < count; i++)
-        out[i] = x[i] + y[i];
+        out[i] = x[i] + y[i] * factor;
+}
+
+static void scale_by(float *x, float factor, int count)
+{
+    for (int i = 0; i < count; i += LANES)
+        vector_store(x + i, vector_load(x + i) * factor);
+}
+
+static void soft_cap(float *x, float cap, int count)
+{
+    float inverse = 1 / cap;
+    for (int i = 0; i < count; i += LANES)
+        vector_store(x + i, vector_tanh(vector_load(x + i) * inverse) * cap);
 }
 
 static void rotate(float *restrict out, const float *x, const float *angles, int size)

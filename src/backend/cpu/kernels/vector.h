@@ -192,6 +192,20 @@ INLINE vector vector_exp2(vector x)
     return power * (vector)((bit_vector)shifted << 23);
 }
 
+/* tanh(x) to within 6e-7 of itself. Near 0 the quotient would cancel, so a series takes over. */
+INLINE vector vector_tanh(vector x)
+{
+    static const float series[] = {62.0f / 2835, -17.0f / 315, 2.0f / 15, -1.0f / 3, 1};
+    vector square = x * x;
+    vector sum = vector_splat(series[0]);
+    UNROLL
+    for (int i = 1; i < 5; i++)
+        sum = vector_fma(sum, square, vector_splat(series[i]));
+
+    vector power = vector_exp2(x * (float)(2 * M_LOG2E));
+    return vector_select(square < 0.09f, x * sum, (power - 1) / (power + 1));
+}
+
 /* Sixteen running sums, one for each index modulo 16, whatever the tier's width. */
 struct lanes {
     vector parts[CELL_VECTORS];

@@ -164,9 +164,10 @@ static void check_add_and_rotate(struct trial *trial, int half)
     fill(trial, y, size, 1);
     out[size] = GUARD;
 
-    trial->kernels->add(out, x, y, size);
+    float factor = half % 2 ? 1 : 0.22f;
+    trial->kernels->add(out, x, y, factor, size);
     for (int i = 0; i < size; i++)
-        expect(trial, "add", out[i], x[i] + y[i], 0);
+        expect(trial, "add", out[i], x[i] + y[i] * factor, 0);
 
     trial->kernels->rotate(out, x, y, size);
     for (int i = 0; i < half; i++) {
@@ -193,6 +194,28 @@ static void check_activations(struct trial *trial, int count, float scale)
         expect(trial, "gelu_tanh", out[i], x[i] * (1 + tanh(inner)) / 2, 3e-7 * scale);
     }
     expect(trial, "gelu_tanh's guard", out[count], GUARD, 0);
+}
+
+static void check_scale_and_cap(struct trial *trial, int count, float scale)
+{
+    float x[MAX_COUNT], out[MAX_COUNT + 1];
+    fill(trial, x, count, scale);
+    x[1] = INFINITY;
+    x[2] = -INFINITY;
+    out[count] = GUARD;
+
+    trial->kernels->scale(memcpy(out, x, count * sizeof *x), 0.3f, count);
+    for (int i = 0; i < count; i++)
+        expect(trial, "scale", out[i], x[i] * 0.3f, 0);
+
+    x[0] = NAN;
+    trial->kernels->soft_cap(memcpy(out, x, count * sizeof *x), 7, count);
+    expect(trial, "soft_cap's NaN", isnan(out[0]) ? 1 : 0, 1, 0);
+    for (int i = 1; i < count; i++) {
+        double wanted = 7 * tanh(x[i] / 7.0);
+        expect(trial, "soft_cap", out[i], wanted, 7e-7 * fabs(wanted));
+    }
+    expect(trial, "soft_cap's guard", out[count], GUARD, 0);
 }
 
 static void check_softmax(struct trial *trial, int count, float scale)
@@ -255,6 +278,7 @@ static struct trial check(const struct kernels *kernels)
     for (int count = CELL; count <= MAX_COUNT; count += CELL) {
         for (int scale = 1; scale <= 1000; scale *= 10) {
             check_activations(&trial, count, (float)scale);
+            check_scale_and_cap(&trial, count, (float)scale);
             check_softmax(&trial, count, (float)scale);
             check_merge(&trial, count);
         }
