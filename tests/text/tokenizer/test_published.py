@@ -11,7 +11,7 @@ from text.tokenizer.pair import Pair
 pytestmark = pytest.mark.slow
 
 ON_THE_HUB = ["gpt2", "smollm2"]
-REBUILT = ["qwen2", "llama3", "llama2", "llama2_metaspace"]
+REBUILT = ["qwen2", "llama3", "llama2", "llama2_metaspace", "gemma", "phi3", "phi4", "phi4_mini"]
 
 
 def only(*names):
@@ -102,7 +102,7 @@ def test_tokens_have_spellings_and_bytes(pair):
     assert unknown == [{"spelling": "", "bytes": [], "id": -1, "size": size}] * 2
 
 
-@only("smollm2", "qwen2", "llama2")
+@only("smollm2", "qwen2", "llama2", "gemma", "phi4_mini")
 def test_a_megabyte_of_one_thing_encodes(pair):
     """Quadratic work on any of these would take hours."""
     size = 1 << 20

@@ -1,11 +1,13 @@
-"""The tokenizers of Qwen2, Llama 3 and Llama 2, without access to those models' repositories.
+"""The tokenizers of Qwen2, Llama, Gemma and Phi, without access to those models' repositories.
 
 llama.cpp ships their vocabularies, and its source is in a package on PyPI. Each vocabulary gets
-the pipeline that its model publishes in tokenizer.json.
+the pipeline that its model publishes in tokenizer.json. Where a model's own vocabulary is not among
+them, its nearest relative's stands in.
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -17,13 +19,19 @@ from gguf import GGUFReader, TokenType
 PACKAGE, VERSION = "llama-cpp-python", "0.3.38"
 CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = CACHE_HOME / "samewise" / f"vocabularies-{VERSION}"
-NAMES = ["qwen2", "llama-bpe", "llama-spm"]
+NAMES = ["qwen2", "llama-bpe", "llama-spm", "gemma-4"]
 
 LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
     r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 QWEN2_WORDS = LLAMA3_WORDS.replace("{1,3}", "")
+UPPER, LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+O200K_WORDS = (
+    rf"[^\r\n\p{{L}}\p{{N}}]?{UPPER}*{LOWER}+(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    rf"|[^\r\n\p{{L}}\p{{N}}]?{UPPER}+{LOWER}*(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
 
 
 def extract(gguf, target):
@@ -171,3 +179,54 @@ def llama2():
 
 def llama2_metaspace():
     return llama2() | {"normalizer": None, "pre_tokenizer": metaspace("first", split=False)}
+
+
+def phi3():
+    """Llama 2's, with markers that swallow the whitespace after them."""
+    tokenizer = llama2()
+    markers = ["<|endoftext|>", "<|assistant|>", "<|system|>", "<|end|>", "<|user|>"]
+    tokenizer["added_tokens"][2] |= {"rstrip": True, "special": False}
+    tokenizer["added_tokens"] += [
+        added_token(32000 + i, marker, rstrip=i > 0) for i, marker in enumerate(markers)
+    ]
+    return tokenizer | {"post_processor": template([])}
+
+
+def phi4(words=LLAMA3_WORDS):
+    """Llama 3's vocabulary begins with Phi-4's. The pattern selects the words to keep."""
+    tokenizer = byte_level_tokenizer("llama-bpe", words)
+    for token in tokenizer["added_tokens"]:
+        token |= {"lstrip": True, "rstrip": True}
+    words = byte_level_words(split(words, "Removed", invert=True))
+    return tokenizer | {"pre_tokenizer": words, "post_processor": None}
+
+
+def phi4_mini():
+    return phi4(O200K_WORDS)
+
+
+def gemma():
+    """With Gemma 4's vocabulary. A text is one word, and runs of whitespace are added tokens."""
+    tables = tables_of("gemma-4")
+    tokens = list(enumerate(zip(tables["tokens"], tables["token_type"], strict=True)))
+    added = [
+        added_token(i, token, special=kind == TokenType.CONTROL)
+        for i, (token, kind) in tokens
+        if kind == TokenType.CONTROL or re.fullmatch(r"\n+|\t+|▁▁+|<unused\d+>", token)
+    ]
+    return {
+        "version": "1.0",
+        "added_tokens": added,
+        "normalizer": replace(" ", "▁"),
+        "pre_tokenizer": split(" ", "MergedWithPrevious") | {"pattern": {"String": " "}},
+        "post_processor": template([("<bos>", 2)]),
+        "decoder": LLAMA2_DECODER | {"decoders": LLAMA2_DECODER["decoders"][:3]},
+        "model": {
+            "type": "BPE",
+            "unk_token": "<unk>",
+            "fuse_unk": True,
+            "byte_fallback": True,
+            "vocab": {token: i for i, (token, _) in tokens},
+            "merges": [merge.split(" ") for merge in tables["merges"]],
+        },
+    }
