@@ -52,16 +52,28 @@ static bool find_folders(struct folders *folders, const struct api_options *opti
     const char *format = options->engine.load_format;
     struct hub_request wanted = {
         .model = options->model,
+        .revision = options->revision,
+        .cache_folder = options->download_folder,
+        .token = options->hub_token,
         .skip_weights = format && strcmp(format, "dummy") == 0,
+        .skip_tokenizer =
+            options->skip_tokenizer || options->tokenizer || options->tokenizer_revision,
     };
     if (!hub_resolve(wanted, &folders->model, error))
         return false;
-    if (options->skip_tokenizer || (!options->tokenizer && !options->tokenizer_revision)) {
+    if (options->skip_tokenizer || !wanted.skip_tokenizer) {
         buffer_append(&folders->tokenizer, buffer_str(&folders->model));
         return true;
     }
 
-    wanted.model = options->tokenizer ? options->tokenizer : options->model;
+    wanted.skip_tokenizer = false;
+    wanted.tokenizer_only = true;
+    if (options->tokenizer && strcmp(options->tokenizer, options->model) != 0) {
+        wanted.model = options->tokenizer;
+        wanted.revision = NULL;
+    }
+    if (options->tokenizer_revision)
+        wanted.revision = options->tokenizer_revision;
     return hub_resolve(wanted, &folders->tokenizer, error);
 }
 

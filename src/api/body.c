@@ -31,7 +31,7 @@ static bool check_counts(struct str body, const struct api_limits *limits, struc
 
     const size_t most = limits->max_json_values;
     if (deepest > limits->max_json_depth)
-        return error_fail(error, ERROR_MALFORMED,
+        return error_fail(error, ERROR_INVALID,
                           "The body's JSON may be nested at most %d deep (--max-json-depth).",
                           limits->max_json_depth);
     if (containers > DIVIDE_UP(most, VALUES_PER_CONTAINER))

@@ -67,6 +67,8 @@ static bool read_eos_tokens(struct defaults *defaults, const json_t *config, int
                             struct error *error)
 {
     const json_t *value = find_value(config, EOS_KEY);
+    if (!value)
+        value = find_value(json_object_get(config, "text_config"), EOS_KEY);
     const size_t count = json_is_array(value) ? json_array_size(value) : value != NULL;
     for (size_t i = 0; i < count; i++) {
         const json_t *id = json_is_array(value) ? json_array_get(value, i) : value;

@@ -7,6 +7,7 @@
 
 #include "api/errors.h"
 #include "base/log.h"
+#include "base/meter.h"
 #include "cli/batch_format.h"
 #include "cli/batch_output.h"
 #include "cli/call_pool.h"
@@ -14,7 +15,6 @@
 #include "cli/engine_flags.h"
 #include "cli/environment.h"
 #include "cli/lines.h"
-#include "cli/meter.h"
 #include "server/bounds.h"
 
 enum {
@@ -50,7 +50,7 @@ struct batch {
     struct batch_output *output;
     struct batch_ids ids;
 
-    const char *model_name;
+    const struct api *api;
     struct call_pool *pool;
     struct meter meter;
     int64_t failures;
@@ -164,7 +164,7 @@ static enum line_status start_next_line(struct batch *batch, struct error *error
     struct batch_request request = {0};
     struct error fault = {0};
     if (status == LINE_READY)
-        batch_read_request(&request, line, batch->model_name, &fault);
+        batch_read_request(&request, line, batch->api, &fault);
     else
         error_set(&fault, ERROR_TOO_LARGE, "a line may have at most %d MiB", MAX_BODY_SIZE >> 20);
     const bool ok = start_request(batch, &request, &fault, error);
@@ -214,7 +214,7 @@ static bool load_and_run(struct batch *batch, const struct api_options *options,
         return false;
 
     catch_signals();
-    batch->model_name = api->names[0];
+    batch->api = api;
     batch->pool = call_pool_create(api, &options->engine, error);
     bool complete = false;
     if (batch->pool && batch_output_begin(batch->output, error)) {

@@ -17,10 +17,10 @@ enum {
 };
 
 /* body_parse bounds the memory, but words its complaints for a body of several lines. */
-static json_t *parse_line(struct str line, struct error *error)
+static json_t *parse_line(struct str line, const struct api_limits *limits, struct error *error)
 {
     struct error cause = {0};
-    json_t *json = body_parse(line, &cause);
+    json_t *json = body_parse(line, limits, &cause);
     if (json)
         return json;
     if (cause.kind != ERROR_MALFORMED) {
@@ -73,11 +73,11 @@ static bool read_fields(struct batch_request *request, const json_t *json, const
     return true;
 }
 
-bool batch_read_request(struct batch_request *request, struct str line, const char *model,
+bool batch_read_request(struct batch_request *request, struct str line, const struct api *api,
                         struct error *error)
 {
-    json_t *json = parse_line(line, error);
-    const bool ok = json && read_fields(request, json, model, error);
+    json_t *json = parse_line(line, &api->settings.limits, error);
+    const bool ok = json && read_fields(request, json, api->names[0], error);
     json_decref(json);
     return ok;
 }

@@ -12,7 +12,7 @@ struct batch_request {
 };
 
 /* Even when this fails, `custom_id` may be set, and the request must be freed. */
-bool batch_read_request(struct batch_request *request, struct str line, const char *model,
+bool batch_read_request(struct batch_request *request, struct str line, const struct api *api,
                         struct error *error);
 void batch_free_request(struct batch_request *request);
 

@@ -2,10 +2,10 @@
  * that go to it as /v1/completions. */
 #pragma once
 
+#include "base/meter.h"
 #include "base/random.h"
 #include "cli/call_pool.h"
 #include "cli/flags.h"
-#include "cli/meter.h"
 
 struct bench_options {
     int input_length, output_length;

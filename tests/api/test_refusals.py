@@ -78,7 +78,7 @@ BAD_FIELDS = [
     (CHAT, "chat_template", "{{ 1 }}"),
 ]
 
-BAD_BODIES = [b"", b"{", b"[]", b'{"prompt": "\xff"}', b'{"prompt": "\\ud800"}', b"[" * 100_000]
+BAD_BODIES = [b"", b"{", b"[]", b'{"prompt": "\xff"}', b'{"prompt": "\\ud800"}']
 
 
 def refusal(status, body):
@@ -145,6 +145,12 @@ def test_a_body_that_is_not_a_json_object(server, body):
     status, error = refusal(*server.request(COMPLETIONS, body))
     assert (status, error["type"]) == (400, "Bad Request")
     assert "JSON" in error["message"]
+
+
+def test_endless_nesting(server):
+    status, error = refusal(*server.request(COMPLETIONS, b"[" * 100_000))
+    assert status == 400
+    assert "nested at most 128 deep" in error["message"]
 
 
 def test_an_empty_prompt_without_a_bos(server):

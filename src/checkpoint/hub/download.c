@@ -9,7 +9,10 @@
 #include <unistd.h>
 
 #include "base/file.h"
-#include "checkpoint/hub/progress.h"
+#include "base/log.h"
+#include "base/meter.h"
+
+static const int64_t MEGABYTE = 1000000;
 
 /* blobs/HASH.incomplete */
 struct partial {
@@ -18,7 +21,7 @@ struct partial {
     int descriptor;
     int64_t size;
     EVP_MD_CTX *digest; /* of the `size` bytes so far */
-    struct progress progress;
+    struct meter meter;
 };
 
 /* Large files are named by the SHA-256 of their content, and the others as git names a blob. */
@@ -47,7 +50,7 @@ static bool digest_matches(struct partial *partial)
 
 static bool start_over(struct partial *partial, struct error *error)
 {
-    partial->progress.resumed_at = 0;
+    partial->meter.skipped = 0;
     return start_digest(partial, error) &&
            (ftruncate(partial->descriptor, 0) == 0 || hub_cache_fail(partial->path, error));
 }
@@ -81,7 +84,8 @@ static bool append(void *context, int64_t offset, struct str bytes, struct error
         bytes = str_slice(bytes, (size_t)written, bytes.size);
         partial->size += written;
     }
-    progress_update(&partial->progress, partial->size);
+    partial->meter.done = partial->size;
+    meter_update(&partial->meter);
     return true;
 }
 
@@ -105,16 +109,17 @@ static bool receive_rest(struct partial *partial, struct remote *remote, struct 
     if (!check_room(partial, error))
         return false;
 
-    partial->progress = (struct progress){
-        .name = partial->file->name,
-        .total = partial->file->size,
-        .resumed_at = partial->size,
-        .hidden = remote->settings->hide_progress,
-    };
-    progress_start(&partial->progress);
+    struct meter *meter = &partial->meter;
+    *meter = meter_start("MB", partial->file->size);
+    meter->unit_size = MEGABYTE;
+    meter->done = meter->skipped = partial->size;
+    meter->hidden = remote->settings->hide_progress || meter->total < MEGABYTE;
+    if (!meter->hidden)
+        log_info("downloading %s", partial->file->name);
+
     const struct remote_read read = {partial->file, partial->size, append, partial};
     const bool ok = remote_read(remote, read, error);
-    progress_end(&partial->progress, partial->size);
+    meter_end(&partial->meter);
     return ok;
 }
 

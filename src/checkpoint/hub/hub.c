@@ -74,7 +74,7 @@ static bool is_revision(const char *text)
 
 static bool wants(const struct lookup *lookup, struct small_file file)
 {
-    return file.of_tokenizer || !lookup->request.tokenizer_only;
+    return file.of_tokenizer ? !lookup->request.skip_tokenizer : !lookup->request.tokenizer_only;
 }
 
 static bool needs(const struct lookup *lookup, struct small_file file)

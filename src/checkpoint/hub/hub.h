@@ -11,6 +11,7 @@ struct hub_request {
     const char *cache_folder; /* holds models--OWNER--NAME; by default the environment's */
     const char *token;        /* by default the environment's */
     bool skip_weights;        /* fetch the configs and the tokenizer only */
+    bool skip_tokenizer;      /* fetch neither the tokenizer nor its template; they may be absent */
     bool tokenizer_only; /* fetch the tokenizer and its chat template; the rest may be absent */
 };
 

@@ -15,6 +15,8 @@ from urllib.parse import unquote
 import pytest
 from huggingface_hub import hf_hub_download, scan_cache_dir
 
+from serving import Server
+
 MODEL = "owner/model"
 COMMIT, OTHER_COMMIT = "c0" * 20, "d1" * 20
 WEIGHTS = "model.safetensors"
@@ -317,3 +319,15 @@ def test_the_real_hub(build, tmp_path, gpt2):
     folder = Path(subprocess.check_output(command, env=env, text=True).strip())
     assert folder.is_relative_to(tmp_path)
     assert (folder / "tokenizer.json").read_bytes() == (gpt2 / "tokenizer.json").read_bytes()
+
+
+def test_the_servers_flags_choose_revision_cache_token_and_tokenizer(build, hub, chat_model):
+    hub.files = {name: (chat_model / name).read_bytes() for name in ("config.json", WEIGHTS)}
+    hub.revisions = {"main": OTHER_COMMIT, "v1": COMMIT}
+    flags = ["--revision=v1", "--download-dir", hub.home / "own", "--hf-token=sesame"]
+    flags += ["--tokenizer", chat_model, "--hf-overrides.max_position_embeddings", "77"]
+    env = {"HF_HOME": str(hub.home), "HF_ENDPOINT": hub.url, "no_proxy": "127.0.0.1"}
+    with Server(build, MODEL, *flags, env=env) as server:
+        assert server.post("/tokenize", {"prompt": "the"})["max_model_len"] == 77
+    assert (hub.home / "own/models--owner--model/refs/v1").read_text() == COMMIT
+    assert hub.requests[0][2]["Authorization"] == "Bearer sesame"

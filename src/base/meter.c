@@ -1,6 +1,7 @@
 /* Draws the bar of a job. */
-#include "cli/meter.h"
+#include "base/meter.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -20,28 +21,31 @@ static const double seconds_between_lines = 10;
 static void append_figures(struct buffer *line, const struct meter *meter)
 {
     const double rate = (double)(meter->done - meter->skipped) / (meter->shown - meter->started);
-    buffer_format(line, "%lld", (long long)meter->done);
+    buffer_format(line, "%lld", (long long)(meter->done / meter->unit_size));
     if (meter->total > 0)
-        buffer_format(line, " of %lld", (long long)meter->total);
+        buffer_format(line, " of %lld", (long long)(meter->total / meter->unit_size));
     buffer_format(line, " %s", meter->unit);
     if (!(rate > 0))
         return;
 
-    buffer_format(line, ", %.2f a second", rate);
+    buffer_format(line, ", %.2f a second", rate / (double)meter->unit_size);
     if (meter->done < meter->total) {
-        const long long left = (long long)((double)(meter->total - meter->done) / rate);
+        const long long left = (long long)fmin((double)(meter->total - meter->done) / rate, 1e9);
         buffer_format(line, ", %lld:%02lld:%02lld left", left / 3600, left / 60 % 60, left % 60);
     }
 }
 
 static void show(struct meter *meter)
 {
+    if (meter->hidden)
+        return;
     meter->shown = clock_seconds();
     struct buffer line = {0};
     if (meter->on_terminal && meter->total > 0) {
         buffer_append_byte(&line, '[');
         for (int i = 1; i <= BAR_WIDTH; i++)
-            buffer_append_byte(&line, meter->done * BAR_WIDTH >= i * meter->total ? '#' : '.');
+            buffer_append_byte(
+                &line, (double)meter->done / (double)meter->total * BAR_WIDTH >= i ? '#' : '.');
         buffer_append(&line, STR("] "));
     }
     append_figures(&line, meter);
@@ -59,7 +63,11 @@ static void show(struct meter *meter)
 struct meter meter_start(const char *unit, int64_t total)
 {
     const double now = clock_seconds();
-    return (struct meter){unit, total, .on_terminal = isatty(STDERR_FILENO), .started = now,
+    return (struct meter){.unit = unit,
+                          .unit_size = 1,
+                          .total = total,
+                          .on_terminal = isatty(STDERR_FILENO),
+                          .started = now,
                           .shown = now};
 }
 
@@ -73,6 +81,6 @@ void meter_update(struct meter *meter)
 void meter_end(struct meter *meter)
 {
     show(meter);
-    if (meter->on_terminal)
+    if (meter->on_terminal && !meter->hidden)
         fputc('\n', stderr);
 }

@@ -6,8 +6,11 @@
 
 /* The caller keeps the counts up to date. */
 struct meter {
-    const char *unit; /* "requests" */
-    int64_t total;    /* 0 if it is not known */
+    const char *unit;  /* "requests" */
+    int64_t unit_size; /* what counts as one of those */
+    bool hidden;
+
+    int64_t total; /* 0 if it is not known */
     int64_t done;
     int64_t skipped; /* of `done`: they took no time, so they do not count in the rate */
 
