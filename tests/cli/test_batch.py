@@ -107,6 +107,15 @@ def test_a_bad_line_gets_an_error_and_the_rest_go_on(batch):
         assert (failure["custom_id"], failure["response"]["status_code"]) == case[1:3]
 
 
+def test_a_request_that_fails_while_it_runs_gets_an_error_too(batch):
+    stuck = request("stuck", allowed_token_ids=[90], bad_words=["xxx"])
+    batch.run([stuck, request("twins", n=2, temperature=1)])
+    results = read(batch.output)
+    (error,) = (result["error"]["error"] for result in results if result["error"])
+    assert error["message"].startswith("line 1: No token is left")
+    assert len(choices(results)["twins"]) == 2
+
+
 def test_a_file_from_notepad_with_more_lines_than_run_at_once(batch):
     lines = requests(1200)
     batch.run(lines)
