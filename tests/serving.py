@@ -1,27 +1,30 @@
 """Runs `samewise serve` for a test."""
 
+import http.client
 import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import threading
-import urllib.error
-import urllib.request
+from contextlib import closing
+from urllib.parse import urlsplit
 
-READY = re.compile(r"ready at (http://\S+)")
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+READY = re.compile(r"ready at (http\S+)")
 
 
 class Server:
     """A context manager: starts the server on a free port, and asserts that it exits cleanly.
 
-    `env` is added to this process's environment.
+    `env` is added to this process's environment. `tls` is the client's context, if the flags
+    turn TLS on.
     """
 
-    def __init__(self, build, model, *flags, env=None):
+    def __init__(self, build, model, *flags, env=None, tls=None):
         self.command = [str(part) for part in (build / "samewise", "serve", model, *flags)]
         self.env = {**os.environ, **(env or {})}
+        self.tls = tls
         self.url = None
         self.lines = []
 
@@ -52,18 +55,44 @@ class Server:
         status = self._stop()
         assert status == 0, f"the server exited with status {status}:\n{self.log}"
 
-    def request(self, path, body=None, *, method=None, content_type="application/json"):
-        """Returns the status and the parsed body. Bytes are sent as they are; None makes a GET."""
+    def socket(self, *, plain=False):
+        """A new connection to the port or the Unix socket; `plain` leaves out the handshake."""
+        address = urlsplit(self.url)
+        if address.hostname:
+            connection = socket.create_connection((address.hostname, address.port), timeout=300)
+        else:
+            connection = socket.socket(socket.AF_UNIX)
+            connection.settimeout(300)
+            connection.connect(address.path)
+        if plain or not self.tls:
+            return connection
+        return self.tls.wrap_socket(connection, server_hostname="localhost")
+
+    def connect(self):
+        """An HTTP client on a new connection, which it never replaces."""
+        client = http.client.HTTPConnection("localhost")
+        client.auto_open = False
+        client.sock = self.socket()
+        return client
+
+    def fetch(self, path, body=None, *, method=None, headers=None):
+        """The response, with its body in `data`. Bytes are sent as they are; None makes a GET."""
         data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-        request = urllib.request.Request(
-            self.url + path, data, {"Content-Type": content_type}, method=method
-        )
-        try:
-            response = DIRECT.open(request, timeout=300)
-        except urllib.error.HTTPError as refusal:
-            response = refusal
-        with response:
-            return response.status, json.loads(response.read() or "null")
+        method = method or ("GET" if data is None else "POST")
+        headers = {"Content-Type": "application/json", **(headers or {})}
+        with closing(self.connect()) as client:
+            client.request(method, path, data, headers)
+            response = client.getresponse()
+            response.data = response.read()
+        return response
+
+    def request(
+        self, path, body=None, *, method=None, content_type="application/json", headers=None
+    ):
+        """The same as `fetch`, but returns the status and the parsed body."""
+        headers = {"Content-Type": content_type, **(headers or {})}
+        response = self.fetch(path, body, method=method, headers=headers)
+        return response.status, json.loads(response.data or "null")
 
     def post(self, path, body):
         """Returns the parsed answer, which must have status 200."""
@@ -73,8 +102,8 @@ class Server:
 
     def metric(self, name):
         """The value of vllm:NAME on /metrics."""
-        with DIRECT.open(self.url + "/metrics", timeout=300) as response:
-            return float(re.search(rf"^vllm:{name}{{.*}} (.+)$", response.read().decode(), re.M)[1])
+        text = self.fetch("/metrics").data.decode()
+        return float(re.search(rf"^vllm:{name}{{.*}} (.+)$", text, re.M)[1])
 
     def _read_log(self, settled):
         for line in self.process.stdout:

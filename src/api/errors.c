@@ -15,6 +15,8 @@ static const struct {
     [ERROR_UNSUPPORTED] = {400, "BadRequestError"},
     [ERROR_TOO_LARGE] = {413, "RequestTooLargeError"},
     [ERROR_OVERLOADED] = {429, "RateLimitError"},
+    [ERROR_DENIED] = {401, NULL},
+    [ERROR_UNAVAILABLE] = {503, "ServiceUnavailableError"},
     [ERROR_SYSTEM] = {500, "InternalServerError"},
 };
 
@@ -33,6 +35,12 @@ int errors_status(const struct error *error)
 
 void errors_write(const struct error *error, int status, struct buffer *out)
 {
+    /* vLLM's one error of another shape. */
+    if (error->kind == ERROR_DENIED) {
+        buffer_append(out, STR("{\"error\":\"Unauthorized\"}"));
+        return;
+    }
+
     emit_object(out, NULL);
     emit_object(out, "error");
     emit_string(out, "message", error->message);

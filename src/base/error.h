@@ -14,6 +14,8 @@ enum error_kind {
     ERROR_UNSUPPORTED, /* valid elsewhere, but not built here */
     ERROR_TOO_LARGE,   /* past a stated limit of size */
     ERROR_OVERLOADED,  /* past a stated limit of load; try again later */
+    ERROR_DENIED,      /* the caller has not shown that it may ask */
+    ERROR_UNAVAILABLE, /* shutting down; try elsewhere */
     ERROR_SYSTEM,      /* the operating system or the network failed */
 };
 

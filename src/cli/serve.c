@@ -1,5 +1,6 @@
-/* `samewise serve`: takes the port, loads the model and serves it. */
+/* `samewise serve`: takes the address, loads the model and serves it. */
 #include <signal.h>
+#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -9,28 +10,108 @@
 
 struct serve_options {
     struct server_options server;
-    struct flag_list names;
+    struct flag_list names, keys, origins, methods, headers;
     struct api_options api;
 };
 
 #define OPTION(member) FLAG_FIELD(struct serve_options, member)
 
+enum {
+    MAX_SECONDS = 1 << 30
+};
+
 static const struct flag serve_flags[] = {
-    {"host", OPTION(server.host), .value_name = "ADDRESS",
+    {"host", OPTION(server.address.host), .value_name = "ADDRESS",
      .help = "Address to listen on; 0.0.0.0 is every interface"},
-    {"port", OPTION(server.port), .max = 65535, .help = "Port to listen on; 0 picks a free one"},
+    {"port", OPTION(server.address.port), .max = 65535,
+     .help = "Port to listen on; 0 picks a free one"},
+    {"uds", OPTION(server.address.socket_path), .value_name = "PATH",
+     .help = "Unix socket to listen on, in place of a port"},
+    {"root-path", OPTION(server.root_path), .value_name = "PREFIX",
+     .help = "Also answer under this prefix, as behind a proxy"},
     {"served-model-name", OPTION(names), .value_name = "NAME", .default_text = "MODEL",
      .help = "What requests call the model; responses carry the first name"},
-    {"max-num-queued-reqs", OPTION(server.max_requests), .min = 1,
-     .help = "Most requests running and waiting; more get status 429"},
     {"skip-tokenizer-init", OPTION(api.skip_tokenizer),
      .help = "Load no tokenizer: prompts are token ids, and answers have no text"},
+    {"shutdown-timeout", OPTION(server.drain_seconds), .max = MAX_SECONDS, .value_name = "SECONDS",
+     .default_text = "0", .help = "How long open requests may go on after SIGTERM"},
+    {"enable-request-id-headers", OPTION(server.send_request_ids),
+     .help = "Send X-Request-Id with every response"},
+    {"enable-log-requests", OPTION(server.log_requests),
+     .help = "Log each request's id, route, status and duration"},
     {0},
 };
 
-/* Until the server runs there is nothing to put in order: a download resumes the next time. */
+static const struct flag access_flags[] = {
+    {"api-key", OPTION(keys), .value_name = "KEY", .default_text = "$VLLM_API_KEY",
+     .help = "Bearer keys for every route but /health, /ping and /metrics"},
+    {"ssl-certfile", OPTION(server.tls.certificate_file), .value_name = "FILE",
+     .help = "Serve HTTPS with this PEM certificate and its chain"},
+    {"ssl-keyfile", OPTION(server.tls.key_file), .value_name = "FILE",
+     .help = "The certificate's key, unless it is in the same file"},
+    {"ssl-ca-certs", OPTION(server.tls.authorities_file), .value_name = "FILE",
+     .help = "Authorities that sign clients' certificates"},
+    {"ssl-cert-reqs", OPTION(server.tls.client_certificates), .max = 2,
+     .help = "A client's certificate is 0: not asked for, 1: optional, 2: required"},
+    {"ssl-ciphers", OPTION(server.tls.ciphers), .value_name = "LIST",
+     .help = "Ciphers for TLS 1.2, in OpenSSL's syntax"},
+    {"allowed-origins", OPTION(origins), .value_name = "ORIGIN", .default_text = "none",
+     .help = "Web pages that may call the server, or *; a JSON list also works"},
+    {"allowed-methods", OPTION(methods), .value_name = "METHOD", .default_text = "*",
+     .help = "Methods that those pages may use"},
+    {"allowed-headers", OPTION(headers), .value_name = "NAME", .default_text = "*",
+     .help = "Headers that those pages may send"},
+    {"allow-credentials", OPTION(server.cors.credentials),
+     .help = "Let those pages send cookies and client certificates"},
+    {0},
+};
+
+static const struct flag limit_flags[] = {
+    {"max-num-queued-reqs", OPTION(server.limits.requests), .min = 1,
+     .help = "Most requests running and waiting; more get status 429"},
+    {"max-connections", OPTION(server.limits.connections), .min = 1,
+     .help = "Most open connections; more get status 429"},
+    {"max-body-size", OPTION(server.limits.body_size), .min = 1, .default_text = "16M",
+     .help = "Largest body of a request"},
+    {"max-buffered-size", OPTION(server.limits.buffered_size), .min = 1,
+     .default_text = "16 times --max-body-size",
+     .help = "Most bytes of all the bodies that arrive, wait to be parsed, or leave"},
+    {"h11-max-incomplete-event-size", OPTION(server.limits.head_size), .min = 1,
+     .default_text = "64K", .help = "Most bytes of a request's first line and headers"},
+    {"h11-max-header-count", OPTION(server.limits.header_count), .min = 1,
+     .help = "Most headers of a request"},
+    {"receive-timeout", OPTION(server.limits.receive_seconds), .min = 0.01, .max = MAX_SECONDS,
+     .value_name = "SECONDS",
+     .help = "Time for a TLS handshake, and for a request or each 64 KiB of it to arrive"},
+    {"idle-timeout", OPTION(server.limits.idle_seconds), .min = 0.01, .max = MAX_SECONDS,
+     .value_name = "SECONDS",
+     .help = "How long a client may wait between requests, or leave its answer unread"},
+    {0},
+};
+
+static const struct server_options default_server = {
+    .address = {.host = "127.0.0.1", .port = 8000},
+    .limits =
+        {
+            .head_size = 64 << 10,
+            .header_count = 256,
+            .body_size = 16 << 20, /* twice a prompt of a million tokens, as text or as ids */
+            .connections = 8192,
+            .requests = 4096,
+            .receive_seconds = 60,
+            .idle_seconds = 75, /* above the minute for which load balancers keep a connection */
+        },
+};
+
+/* For the signal handler, which can be given nothing. */
+static const struct server *_Atomic listening;
+
+/* Until the server runs there is little to put in order: a download resumes the next time. Once it
+ * has been told to stop, a second signal comes here too. */
 static void exit_at_once(int signal_number)
 {
+    if (listening)
+        server_remove_socket(listening); /* NOLINT(bugprone-signal-handler): it is safe */
     _exit(EXIT_SUCCESS);
 }
 
@@ -42,21 +123,47 @@ static bool serve(const struct serve_options *options, struct error *error)
     if (!server)
         return false;
 
+    listening = server;
     struct api *api = api_create(&options->api, error);
     const bool ok = api && server_run(server, api, error);
+    listening = NULL;
     server_free(server);
     if (api)
         api_free(api);
     return ok;
 }
 
+static struct texts texts_of(const struct flag_list *list)
+{
+    return (struct texts){list->items, list->count};
+}
+
+/* Fills in what the flags cannot store in place. */
+static void complete(struct serve_options *options)
+{
+    const char *key = getenv("VLLM_API_KEY");
+    if (key && options->keys.count == 0)
+        options->keys.items[options->keys.count++] = key;
+
+    struct limits *limits = &options->server.limits;
+    if (limits->buffered_size == 0)
+        limits->buffered_size = 16 * limits->body_size;
+
+    options->server.keys = texts_of(&options->keys);
+    options->server.cors.origins = texts_of(&options->origins);
+    options->server.cors.methods = texts_of(&options->methods);
+    options->server.cors.headers = texts_of(&options->headers);
+    options->api.names = options->names.items;
+    options->api.name_count = options->names.count;
+}
+
 int command_serve(int argc, char **argv)
 {
-    struct serve_options options = {
-        .server = {.host = "127.0.0.1", .port = 8000, .max_requests = 4096},
-    };
+    struct serve_options options = {.server = default_server};
     const struct flag_group groups[] = {
         {"Server", serve_flags, &options},
+        {"Access", access_flags, &options},
+        {"Limits", limit_flags, &options},
         {"Engine", engine_flags, &options.api.engine},
         {0},
     };
@@ -67,8 +174,7 @@ int command_serve(int argc, char **argv)
         .model = &options.api.model,
     };
     flags_parse_or_exit(&command, argc, argv);
-    options.api.names = options.names.items;
-    options.api.name_count = options.names.count;
+    complete(&options);
 
     struct error error = {0};
     if (serve(&options, &error))

@@ -6,9 +6,6 @@
 #include <event2/event.h>
 #include <malloc.h>
 
-#include "api/errors.h"
-#include "server/bounds.h"
-#include "server/hangups.h"
 #include "server/reply.h"
 #include "server/workers.h"
 
@@ -18,6 +15,9 @@ enum {
     /* Larger bodies take turns on a worker of their own, so that they hold up no usual request, and
      * so that only one at a time takes the memory to be parsed and tokenized. */
     LARGE_BODY_SIZE = 256 << 10,
+
+    /* While a client has this much of its stream unread, no more is written for it. */
+    MAX_UNSENT_SIZE = 64 << 10,
 };
 
 struct exchange {
@@ -27,10 +27,10 @@ struct exchange {
     struct job job;
     enum endpoint endpoint;
 
-    struct evhttp_request *request;
-    struct evhttp_connection *connection;
-    _Atomic bool client_left; /* the request and the connection are then gone */
-    size_t queued_size;       /* its part of `queued_size` in `all` */
+    char *request_id, *priority; /* the second is X-Vllm-Priority, or NULL */
+
+    struct request *_Atomic request; /* NULL once the client has left, or has had its last word */
+    size_t queued_size;              /* of the body, until a worker has finished with it */
     bool stream_started;
 
     bool with_worker; /* the loop must then not touch the rest */
@@ -44,11 +44,10 @@ struct exchange {
 struct exchanges {
     struct event_base *loop;
     const struct api *api;
+    struct connections *connections;
     struct workers *workers, *large_body_worker;
-    struct hangups *hangups;
     LIST_HEAD(, exchange) open;
     int open_count, max_open;
-    size_t queued_size; /* of the bodies that no worker has finished with */
 };
 
 static void destroy(struct exchange *exchange)
@@ -62,35 +61,39 @@ static void destroy(struct exchange *exchange)
     event_free(exchange->returned);
     evbuffer_free(exchange->body);
     buffer_free(&exchange->answer);
+    free(exchange->request_id);
+    free(exchange->priority);
     free(exchange);
 }
 
-static void on_closed(struct evhttp_connection *connection, void *context)
+/* Parts the exchange from its request, and destroys it as soon as no worker has it. */
+static void let_go(void *context)
 {
     struct exchange *exchange = context;
-    hangups_forget(exchange->all->hangups, connection);
-
-    /* When a write fails, evhttp parts the request from its connection and leaves it to us. */
-    if (!evhttp_request_get_connection(exchange->request))
-        evhttp_request_free(exchange->request);
-    exchange->client_left = true;
+    if (exchange->request)
+        exchange->request->on_closed = NULL;
+    exchange->request = NULL;
     if (!exchange->with_worker)
         destroy(exchange);
 }
 
-/* Sends the last of the answer, or the error. The connection lives on, for the next request. */
+static void fail(struct exchange *exchange, const struct error *error)
+{
+    if (exchange->stream_started)
+        reply_fail_stream(exchange->request, error);
+    else
+        reply_error(exchange->request, error);
+    let_go(exchange);
+}
+
+/* Sends the last of the answer. The connection lives on, for the next request. */
 static void finish(struct exchange *exchange)
 {
-    hangups_forget(exchange->all->hangups, exchange->connection);
-    evhttp_connection_set_closecb(exchange->connection, NULL, NULL);
-
-    if (!exchange->call)
-        reply_error(exchange->request, errors_status(&exchange->error), &exchange->error);
-    else if (exchange->stream_started)
+    if (exchange->stream_started)
         reply_end_stream(exchange->request, buffer_str(&exchange->answer));
     else
         reply_send(exchange->request, HTTP_OK, REPLY_JSON, buffer_str(&exchange->answer));
-    destroy(exchange);
+    let_go(exchange);
 }
 
 /* On the engine's thread. */
@@ -105,7 +108,7 @@ static void start_call(void *context)
 {
     struct exchange *exchange = context;
     const size_t size = evbuffer_get_length(exchange->body);
-    if (!exchange->client_left) {
+    if (exchange->request) {
         const char *bytes = (const char *)evbuffer_pullup(exchange->body, -1);
         const struct str body = bytes ? (struct str){bytes, size} : STR("");
         exchange->call = call_start(exchange->all->api, exchange->endpoint, body,
@@ -141,7 +144,11 @@ static void on_drained(struct evhttp_connection *connection, void *context);
 /* Sends what has been read. False if that was the end, and the exchange is gone. */
 static bool deliver(struct exchange *exchange)
 {
-    if (!exchange->call || exchange->complete) {
+    if (!exchange->call) {
+        fail(exchange, &exchange->error);
+        return false;
+    }
+    if (exchange->complete) {
         finish(exchange);
         return false;
     }
@@ -154,7 +161,8 @@ static bool deliver(struct exchange *exchange)
 /* While a client is behind, its tokens stay in the call, where each takes a few bytes. */
 static void advance(struct exchange *exchange)
 {
-    if (exchange->with_worker || reply_unsent_size(exchange->request) > MAX_UNSENT_SIZE)
+    if (exchange->with_worker ||
+        connection_unsent_size(exchange->request->connection) > MAX_UNSENT_SIZE)
         return;
 
     const enum call_state state = call_state(exchange->call);
@@ -180,9 +188,9 @@ static void on_returned(evutil_socket_t unused, short what, void *context)
 {
     struct exchange *exchange = context;
     exchange->with_worker = false;
-    exchange->all->queued_size -= exchange->queued_size;
+    connections_release(exchange->all->connections, exchange->queued_size);
     exchange->queued_size = 0;
-    if (exchange->client_left) {
+    if (!exchange->request) {
         destroy(exchange);
         return;
     }
@@ -195,63 +203,73 @@ static void on_returned(evutil_socket_t unused, short what, void *context)
         advance(exchange);
 }
 
-static bool check_room(const struct exchanges *all, size_t body_size, struct error *error)
+int exchanges_count(const struct exchanges *exchanges)
 {
-    if (all->open_count >= all->max_open)
-        return error_fail(error, ERROR_OVERLOADED,
-                          "The server already has %d requests, its --max-num-queued-reqs. "
-                          "Try again later.",
-                          all->max_open);
-    if (all->queued_size + body_size > MAX_QUEUED_BODIES_SIZE)
-        return error_fail(error, ERROR_OVERLOADED,
-                          "The server already has %d MiB of requests to read. Try again later.",
-                          MAX_QUEUED_BODIES_SIZE >> 20);
-    return true;
+    return exchanges->open_count;
 }
 
-bool exchanges_open(struct exchanges *exchanges, struct evhttp_request *request,
-                    enum endpoint endpoint, struct error *error)
+bool exchanges_check_room(const struct exchanges *exchanges, struct error *error)
 {
-    struct evhttp_connection *connection = evhttp_request_get_connection(request);
-    struct evbuffer *body = evhttp_request_get_input_buffer(request);
-    const size_t size = evbuffer_get_length(body);
-    if (!check_room(exchanges, size, error) ||
-        !hangups_watch(exchanges->hangups, connection, error))
-        return false;
+    return exchanges->open_count < exchanges->max_open ||
+           error_fail(error, ERROR_OVERLOADED,
+                      "The server already has %d requests, its --max-num-queued-reqs. "
+                      "Try again later.",
+                      exchanges->max_open);
+}
 
+static char *copy_text(const char *text)
+{
+    return text ? memory_copy(text, strlen(text)) : NULL;
+}
+
+void exchanges_open(struct exchanges *exchanges, struct request *request, enum endpoint endpoint)
+{
+    struct evbuffer *body = evhttp_request_get_input_buffer(request->whole);
     struct exchange *exchange = memory_alloc(1, sizeof *exchange);
     *exchange = (struct exchange){
         .all = exchanges,
         .woken = event_new(exchanges->loop, -1, 0, on_woken, exchange),
         .returned = event_new(exchanges->loop, -1, 0, on_returned, exchange),
         .endpoint = endpoint,
+        .request_id = copy_text(request->id),
+        .priority = copy_text(request_header(request, "X-Vllm-Priority")),
         .request = request,
-        .connection = connection,
-        .queued_size = size,
+        .queued_size = evbuffer_get_length(body),
         .body = evbuffer_new(),
     };
     if (!exchange->woken || !exchange->returned || !exchange->body)
         abort(); /* out of memory, which is fatal everywhere */
     LIST_INSERT_HEAD(&exchanges->open, exchange, link);
     exchanges->open_count++;
-    exchanges->queued_size += size;
+    connections_hold(exchanges->connections, exchange->queued_size);
 
     /* The body moves, since the request may be freed while a worker reads it. */
     evbuffer_add_buffer(exchange->body, body);
-    evhttp_connection_set_closecb(connection, on_closed, exchange);
+    request->on_closed = let_go;
+    request->context = exchange;
     hand_to_worker(exchange, start_call);
-    return true;
 }
 
-struct exchanges *exchanges_create(struct event_base *loop, const struct api *api, int max_open,
+void exchanges_fail(struct exchanges *exchanges, const struct error *error)
+{
+    for (struct exchange *exchange = LIST_FIRST(&exchanges->open), *next; exchange;
+         exchange = next) {
+        next = LIST_NEXT(exchange, link);
+        if (exchange->request)
+            fail(exchange, error);
+    }
+}
+
+struct exchanges *exchanges_create(struct event_base *loop, const struct api *api,
+                                   struct connections *connections, int max_open,
                                    struct error *error)
 {
     struct exchanges *exchanges = memory_alloc(1, sizeof *exchanges);
-    *exchanges = (struct exchanges){.loop = loop, .api = api, .max_open = max_open};
-    exchanges->hangups = hangups_create(loop, error);
+    *exchanges = (struct exchanges){
+        .loop = loop, .api = api, .connections = connections, .max_open = max_open};
     exchanges->workers = workers_create(WORKERS, error);
     exchanges->large_body_worker = workers_create(1, error);
-    if (!exchanges->hangups || !exchanges->workers || !exchanges->large_body_worker) {
+    if (!exchanges->workers || !exchanges->large_body_worker) {
         exchanges_free(exchanges);
         return NULL;
     }
@@ -269,13 +287,7 @@ void exchanges_free(struct exchanges *exchanges)
          exchange = next) {
         next = LIST_NEXT(exchange, link);
         exchange->with_worker = false;
-        if (exchange->client_left)
-            destroy(exchange);
-        else
-            evhttp_connection_free(exchange->connection);
+        let_go(exchange);
     }
-
-    if (exchanges->hangups)
-        hangups_free(exchanges->hangups);
     free(exchanges);
 }

@@ -1,25 +1,33 @@
-/* Binds the port, and keeps accepting when file descriptors run out. */
+/* Binds the port or the Unix socket, and keeps accepting when file descriptors run out. */
 #include "server/listener.h"
 
 #include <errno.h>
 #include <event2/event.h>
-#include <event2/listener.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
-#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <sys/un.h>
+#include <unistd.h>
 
 #include "base/log.h"
 
-/* Each connection takes a descriptor, and the usual soft limit is only 1,024. */
-static void raise_descriptor_limit(void)
+enum {
+    LISTENER_FLAGS = LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE,
+
+    /* What the kernel holds for a client that does not read, in place of some megabytes. */
+    MAX_UNSENT_IN_KERNEL = 128 << 10,
+};
+
+/* Stands in for the C library's. evhttp 2.1 copies a client's address into room for one of IPv6,
+ * which the name of a Unix socket overflows; so it is told that such a client has no name. */
+int accept4(int fd, struct sockaddr *address, socklen_t *size, int flags)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
+    const int accepted = (int)syscall(SYS_accept4, fd, address, size, flags);
+    if (accepted >= 0 && address && address->sa_family == AF_UNIX)
+        *size = sizeof address->sa_family;
+    return accepted;
 }
 
 static void resume_accepting(evutil_socket_t unused, short what, void *listener)
@@ -40,10 +48,9 @@ static void pause_accepting(struct evconnlistener *listener, void *http)
 static struct evconnlistener *bind_first(struct event_base *loop, const struct addrinfo *found,
                                          struct error *error)
 {
-    const unsigned flags = LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC | LEV_OPT_REUSEABLE;
     for (; found; found = found->ai_next) {
         struct evconnlistener *listener = evconnlistener_new_bind(
-            loop, NULL, NULL, flags, SOMAXCONN, found->ai_addr, (int)found->ai_addrlen);
+            loop, NULL, NULL, LISTENER_FLAGS, SOMAXCONN, found->ai_addr, (int)found->ai_addrlen);
         if (listener)
             return listener;
         if (errno != EADDRNOTAVAIL && errno != EAFNOSUPPORT)
@@ -71,34 +78,100 @@ static struct evconnlistener *bind_address(struct event_base *loop, struct addre
     return listener;
 }
 
-static void describe(evutil_socket_t socket, const char *host, struct buffer *url)
+static bool open_port(struct listener *listener, struct event_base *loop, struct address address,
+                      const char *scheme, struct error *error)
 {
+    listener->socket = bind_address(loop, address, error);
+    if (!listener->socket) {
+        error_prefix(error, "cannot listen on --host %s --port %d", address.host, address.port);
+        return false;
+    }
+
+    /* Connections inherit these. Without the first, a token waits for the previous one's
+     * acknowledgement. */
+    const evutil_socket_t socket = evconnlistener_get_fd(listener->socket);
+    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
+    setsockopt(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){MAX_UNSENT_IN_KERNEL}, sizeof(int));
+
     struct sockaddr_storage bound;
     socklen_t size = sizeof bound;
     char port[NI_MAXSERV] = "";
     if (getsockname(socket, (struct sockaddr *)&bound, &size) == 0)
         getnameinfo((struct sockaddr *)&bound, size, NULL, 0, port, sizeof port, NI_NUMERICSERV);
-    buffer_format(url, strchr(host, ':') ? "http://[%s]:%s" : "http://%s:%s", host, port);
+    buffer_format(&listener->url, strchr(address.host, ':') ? "%s://[%s]:%s" : "%s://%s:%s", scheme,
+                  address.host, port);
+    return true;
 }
 
-bool listener_open(struct event_base *loop, struct evhttp *http, struct address address,
-                   struct buffer *url, struct error *error)
+/* A server that was killed leaves its socket behind, and connections to that are refused. */
+static bool clear_path(const struct sockaddr_un *address, struct error *error)
 {
-    raise_descriptor_limit();
-    struct evconnlistener *listener = bind_address(loop, address, error);
-    if (!listener) {
-        error_prefix(error, "cannot listen on --host %s --port %d", address.host, address.port);
+    struct stat file;
+    if (lstat(address->sun_path, &file) != 0)
+        return true;
+    if (!S_ISSOCK(file.st_mode))
+        return error_fail(error, ERROR_INVALID, "it exists, and is not a socket");
+
+    const int probe = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return error_fail(error, ERROR_SYSTEM, "%s", strerror(errno));
+    if (connect(probe, (const struct sockaddr *)address, sizeof *address) != 0 &&
+        errno == ECONNREFUSED)
+        unlink(address->sun_path);
+    close(probe);
+    return true;
+}
+
+static struct evconnlistener *bind_path(struct event_base *loop, const char *path,
+                                        struct error *error)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const size_t size = strlen(path);
+    if (size == 0 || size >= sizeof address.sun_path) {
+        error_set(error, ERROR_INVALID, "the path must have 1 to %zu bytes",
+                  sizeof address.sun_path - 1);
+        return NULL;
+    }
+    memcpy(address.sun_path, path, size + 1);
+    if (!clear_path(&address, error))
+        return NULL;
+
+    struct evconnlistener *listener = evconnlistener_new_bind(
+        loop, NULL, NULL, LISTENER_FLAGS, SOMAXCONN, (struct sockaddr *)&address, sizeof address);
+    if (!listener)
+        error_set(error, ERROR_SYSTEM, "%s", strerror(errno));
+    return listener;
+}
+
+static bool open_path(struct listener *listener, struct event_base *loop, const char *path,
+                      const char *scheme, struct error *error)
+{
+    listener->socket = bind_path(loop, path, error);
+    if (!listener->socket) {
+        error_prefix(error, "cannot listen on --uds %s", path);
         return false;
     }
-    if (!evhttp_bind_listener(http, listener)) {
-        evconnlistener_free(listener);
-        return error_fail(error, ERROR_SYSTEM, "out of memory");
-    }
-    evconnlistener_set_error_cb(listener, pause_accepting);
-
-    /* Connections inherit this. Without it a token waits for the previous one's acknowledgement. */
-    const evutil_socket_t socket = evconnlistener_get_fd(listener);
-    setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
-    describe(socket, address.host, url);
+    if (lstat(path, &listener->file) == 0)
+        listener->path = path;
+    buffer_format(&listener->url, "%s+unix:%s", scheme, path);
     return true;
+}
+
+bool listener_open(struct listener *listener, struct event_base *loop, struct address address,
+                   const char *scheme, struct error *error)
+{
+    const bool ok = address.socket_path
+                        ? open_path(listener, loop, address.socket_path, scheme, error)
+                        : open_port(listener, loop, address, scheme, error);
+    if (ok)
+        evconnlistener_set_error_cb(listener->socket, pause_accepting);
+    return ok;
+}
+
+void listener_remove_file(const struct listener *listener)
+{
+    struct stat file;
+    if (listener->path && lstat(listener->path, &file) == 0 &&
+        file.st_dev == listener->file.st_dev && file.st_ino == listener->file.st_ino)
+        unlink(listener->path);
 }

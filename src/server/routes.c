@@ -1,118 +1,150 @@
 /* Checks what HTTP itself says of a request, then answers it at once or opens an exchange. */
 #include "server/routes.h"
 
-#include <event2/buffer.h>
-#include <event2/keyvalq_struct.h>
+#include <strings.h>
 
-#include "api/errors.h"
-#include "server/bounds.h"
-#include "server/metrics.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "server/pages.h"
 #include "server/reply.h"
+#include "server/unsupported.h"
 
-/* What a GET reaches. These are quick enough for the loop's thread. */
-static const struct page {
-    const char *path;
-    const char *content_type;
-    void (*write)(const struct api *api, struct buffer *out); /* NULL for an empty body */
-} pages[] = {
-    {"/health", "text/plain", NULL},
-    {"/metrics", "text/plain; version=0.0.4; charset=utf-8", metrics_write},
-    {"/v1/models", REPLY_JSON, api_write_models},
+const struct error routes_shutting_down = {ERROR_UNAVAILABLE,
+                                           .message = "The server is shutting down."};
+
+/* One of the two, or neither for a preflight. */
+struct destination {
+    const struct page *page;
+    enum endpoint endpoint;
 };
 
-static const struct page *find_page(const char *path)
+/* A proxy may or may not have taken --root-path off. */
+static const char *local_path(const struct routes *routes, const char *path)
 {
-    for (size_t i = 0; i < COUNT_OF(pages); i++) {
-        if (strcmp(path, pages[i].path) == 0)
-            return &pages[i];
+    if (!routes->options->root_path || pages_find(path) ||
+        call_find_endpoint(path) != ENDPOINT_NONE)
+        return path;
+    struct str root = str_from(routes->options->root_path);
+    root.size -= str_ends_with(root, STR("/"));
+    return str_starts_with(str_from(path), root) ? path + root.size : path;
+}
+
+static bool check_method(struct request *request, const char *allowed, struct error *error)
+{
+    for (const char *rest = allowed; *rest; rest += strspn(rest, ", ")) {
+        const struct str method = {rest, strcspn(rest, ",")};
+        if (str_equal(method, str_from(request->method)))
+            return true;
+        rest += method.size;
     }
-    return NULL;
-}
-
-static void send_page(const struct api *api, const struct page *page,
-                      struct evhttp_request *request)
-{
-    struct buffer body = {0};
-    if (page->write)
-        page->write(api, &body);
-    reply_send(request, HTTP_OK, page->content_type, buffer_str(&body));
-    buffer_free(&body);
-}
-
-static void refuse_method(struct evhttp_request *request, const char *path, const char *allowed)
-{
-    struct error error = {0};
-    error_set(&error, ERROR_INVALID, "%s takes only %s.", path, allowed);
-    evhttp_add_header(evhttp_request_get_output_headers(request), "Allow", allowed);
-    reply_error(request, HTTP_BADMETHOD, &error);
-}
-
-/* evhttp believes the first length that it finds. If a proxy believed another, the two would
- * disagree on where the next request starts. */
-static bool check_framing(struct evhttp_request *request, struct error *error)
-{
-    int lengths = 0;
-    const struct evkeyval *header = evhttp_request_get_input_headers(request)->tqh_first;
-    for (; header; header = header->next.tqe_next) {
-        lengths += evutil_ascii_strcasecmp(header->key, "Content-Length") == 0 ||
-                   evutil_ascii_strcasecmp(header->key, "Transfer-Encoding") == 0;
-    }
-    if (lengths <= 1)
-        return true;
-
-    evhttp_add_header(evhttp_request_get_output_headers(request), "Connection", "close");
-    return error_fail(error, ERROR_MALFORMED,
-                      "A request may have one Content-Length or one Transfer-Encoding, not more.");
+    request->status = HTTP_BADMETHOD;
+    request_add_reply_header(request, "Allow", allowed);
+    return error_fail(error, ERROR_INVALID, "%s takes only %s.", request->path, allowed);
 }
 
 /* A web page may send other types without its browser asking our permission. */
-static bool check_body(struct evhttp_request *request, struct error *error)
+static bool check_content_type(const struct request *request, struct error *error)
 {
-    const char *type =
-        evhttp_find_header(evhttp_request_get_input_headers(request), "Content-Type");
+    const char *type = request_header(request, "Content-Type");
     const size_t length = strlen(REPLY_JSON);
-    if (!type || strcspn(type, "; ") != length ||
-        evutil_ascii_strncasecmp(type, REPLY_JSON, length) != 0)
-        return error_fail(error, ERROR_MALFORMED, "The Content-Type must be " REPLY_JSON ".");
+    return (type && strcspn(type, "; ") == length && strncasecmp(type, REPLY_JSON, length) == 0) ||
+           error_fail(error, ERROR_MALFORMED, "The Content-Type must be " REPLY_JSON ".");
+}
 
-    const size_t size = evbuffer_get_length(evhttp_request_get_input_buffer(request));
-    if (size > MAX_BODY_SIZE)
-        return error_fail(error, ERROR_TOO_LARGE, "The body has %zu bytes; the limit is %d MiB.",
-                          size, MAX_BODY_SIZE >> 20);
-    return true;
+/* Everything that can be decided from the head. The key comes first, so that a stranger learns
+ * nothing, not even which routes there are. */
+static bool resolve(const struct routes *routes, struct request *request, struct destination *to,
+                    struct error *error)
+{
+    *to = (struct destination){.endpoint = ENDPOINT_NONE};
+    if (cors_is_preflight(request))
+        return true;
+
+    const char *path = local_path(routes, request->path);
+    to->page = pages_find(path);
+    const bool open = to->page && to->page->open;
+    if (!open && !keys_accept(routes->keys, request_header(request, "Authorization")))
+        return error_fail(error, ERROR_DENIED, "Unauthorized");
+    const bool late = routes->drain_start > 0 && request->start >= routes->drain_start;
+    if (late && !(to->page && to->page->while_draining)) {
+        *error = routes_shutting_down;
+        return false;
+    }
+    if (!open && !connection_claim_place(request->connection, error))
+        return false;
+    if (to->page)
+        return check_method(request, to->page->methods, error);
+
+    to->endpoint = call_find_endpoint(path);
+    if (to->endpoint != ENDPOINT_NONE)
+        return check_method(request, "POST", error) && check_content_type(request, error) &&
+               exchanges_check_room(routes->exchanges, error);
+
+    const char *feature = unsupported_feature(path);
+    if (feature)
+        return error_fail(error, ERROR_UNSUPPORTED, "%.200s (%s) is not supported.", path, feature);
+    return error_fail(error, ERROR_NOT_FOUND, "This server has no route %.200s", path);
+}
+
+static bool screen(void *routes, struct request *request, struct error *error)
+{
+    /* It is only large by its headers. */
+    if (request->declared_body_size == 0 && !request_header(request, "Transfer-Encoding"))
+        return true;
+
+    struct destination to;
+    return resolve(routes, request, &to, error) &&
+           (to.endpoint != ENDPOINT_NONE ||
+            error_fail(error, ERROR_TOO_LARGE, "%.200s takes no body.", request->path));
 }
 
 /* False if the request has yet to be answered, with the error. */
-static bool dispatch(const struct routes *routes, struct evhttp_request *request,
-                     struct error *error)
+static bool dispatch(const struct routes *routes, struct request *request, struct error *error)
 {
-    const enum evhttp_cmd_type method = evhttp_request_get_command(request);
-    const char *path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
-    path = path ? path : "";
-
-    const struct page *page = find_page(path);
-    if (page) {
-        if (method == EVHTTP_REQ_GET || method == EVHTTP_REQ_HEAD)
-            send_page(routes->api, page, request);
-        else
-            refuse_method(request, path, "GET, HEAD");
+    struct destination to;
+    if (!resolve(routes, request, &to, error))
+        return false;
+    if (to.endpoint != ENDPOINT_NONE) {
+        exchanges_open(routes->exchanges, request, to.endpoint);
         return true;
     }
 
-    const enum endpoint endpoint = call_find_endpoint(path);
-    if (endpoint == ENDPOINT_NONE)
-        return error_fail(error, ERROR_NOT_FOUND, "This server has no route %.200s", path);
-    if (method != EVHTTP_REQ_POST) {
-        refuse_method(request, path, "POST");
-        return true;
-    }
-    return check_body(request, error) &&
-           exchanges_open(routes->exchanges, request, endpoint, error);
+    struct buffer body = {0};
+    const bool ok = to.page ? !to.page->write || to.page->write(routes, &body, error)
+                            : cors_permit(routes->cors, request, error);
+    if (ok)
+        reply_send(request, HTTP_OK, to.page ? to.page->content_type : "text/plain",
+                   buffer_str(&body));
+    buffer_free(&body);
+    return ok;
 }
 
-void routes_handle(struct evhttp_request *request, void *context)
+static void answer(void *context, struct request *request, const struct error *fault)
 {
+    const struct routes *routes = context;
+    cors_label(routes->cors, request);
+    if (routes->options->send_request_ids)
+        request_add_reply_header(request, "X-Request-Id", request->id);
+    struct error no_place = {0};
+    if (!connection_claim_place(request->connection, &no_place))
+        request_add_reply_header(request, "Connection", "close");
+
     struct error error = {0};
-    if (!check_framing(request, &error) || !dispatch(context, request, &error))
-        reply_error(request, errors_status(&error), &error);
+    if (fault || !dispatch(routes, request, &error))
+        reply_error(request, fault ? fault : &error);
+}
+
+/* 499 is nginx's status for a client that left before its answer. */
+static void log_request(void *context, const struct request *request)
+{
+    const struct routes *routes = context;
+    if (routes->options->log_requests)
+        log_info("request %s: %.20s %.200s %d in %.3f s", request->id, request->method,
+                 request->path, request->status ? request->status : 499,
+                 clock_seconds() - request->start);
+}
+
+struct handler routes_handler(struct routes *routes)
+{
+    return (struct handler){screen, answer, log_request, routes};
 }

@@ -1,124 +1,172 @@
-/* Sets up libevent's HTTP server, and runs its loop. */
+/* Puts the server's parts together, runs its loop, and winds it down. */
 #include "server/server.h"
 
-#include <event2/buffer.h>
-#include <event2/bufferevent.h>
 #include <event2/event.h>
 #include <event2/thread.h>
 #include <signal.h>
 
+#include "base/clock.h"
 #include "base/log.h"
-#include "server/bounds.h"
 #include "server/listener.h"
 #include "server/routes.h"
+#include "server/tls.h"
+
+enum {
+    /* For the last errors to be written. Only a client that does not read needs any of it. */
+    FLUSH_SECONDS = 1,
+    DRAIN_CHECK_MICROSECONDS = 10000,
+};
 
 struct server {
     struct event_base *loop;
-    struct evhttp *http;
-    struct event *interrupt, *terminate;
-    struct buffer url;
-    int max_requests;
+    struct event *interrupt, *terminate, *drain_check;
+    SSL_CTX *tls;
+    struct listener listener;
+    struct connections *connections;
+    struct routes routes;
+    double flush_start; /* 0 while requests may still finish */
 };
 
-static struct event_base *create_loop(void)
+/* The handlers from before come back. */
+static void give_up_signals(struct server *server)
 {
-    struct event_config *config = event_config_new();
-    if (!config)
-        return NULL;
-    /* Every chunk turns reading on and off again; this makes that cost no system call. */
-    event_config_set_flag(config, EVENT_BASE_FLAG_EPOLL_USE_CHANGELIST);
-    struct event_base *loop = event_base_new_with_config(config);
-    event_config_free(config);
-    return loop;
+    evsignal_del(server->interrupt);
+    evsignal_del(server->terminate);
 }
 
-/* evhttp bounds headers and bodies, but would wait for the end of a chunk's size without limit. */
-static void bound_input(struct evbuffer *input, const struct evbuffer_cb_info *change,
-                        void *channel)
+static void check_drain(evutil_socket_t unused, short what, void *context)
 {
-    if (change->n_added > 0 && evbuffer_get_length(input) > MAX_BUFFERED_INPUT_SIZE)
-        bufferevent_trigger_event(channel, BEV_EVENT_READING | BEV_EVENT_ERROR,
-                                  BEV_TRIG_DEFER_CALLBACKS);
+    struct server *server = context;
+    const struct routes *routes = &server->routes;
+    const double now = clock_seconds();
+    if (server->flush_start > 0) {
+        if (!connections_busy(server->connections, server->flush_start) ||
+            now >= server->flush_start + FLUSH_SECONDS)
+            event_base_loopbreak(server->loop);
+    } else if (!connections_busy(server->connections, routes->drain_start) ||
+               now >= routes->drain_start + routes->options->drain_seconds) {
+        server->flush_start = now;
+        const int unfinished = exchanges_count(routes->exchanges);
+        if (unfinished > 0)
+            log_warning("unfinished requests get an error: %d, after --shutdown-timeout %g",
+                        unfinished, routes->options->drain_seconds);
+        exchanges_fail(routes->exchanges, &routes_shutting_down);
+        connections_refuse_arriving(server->connections, &routes_shutting_down);
+    }
 }
 
-static struct bufferevent *create_channel(struct event_base *loop, void *unused)
+static void on_signal(evutil_socket_t signal_number, short what, void *context)
 {
-    struct bufferevent *channel = bufferevent_socket_new(loop, -1, 0);
-    if (!channel || !evbuffer_add_cb(bufferevent_get_input(channel), bound_input, channel))
-        abort(); /* out of memory, which is fatal everywhere */
-    return channel;
+    struct server *server = context;
+    if (server->routes.drain_start > 0) {
+        give_up_signals(server);
+        raise(signal_number);
+        return;
+    }
+
+    server->routes.drain_start = clock_seconds();
+    log_info("shutting down; open requests: %d", exchanges_count(server->routes.exchanges));
+    evtimer_add(server->drain_check, &(struct timeval){.tv_usec = DRAIN_CHECK_MICROSECONDS});
 }
 
-static void configure(struct evhttp *http)
+static bool create_loop(struct server *server, struct error *error)
 {
-    /* Every method reaches the routes, which refuse in JSON. */
-    evhttp_set_allowed_methods(http, UINT16_MAX);
-    evhttp_set_default_content_type(http, NULL);
-    evhttp_set_max_headers_size(http, MAX_HEADERS_SIZE);
-    evhttp_set_max_body_size(http, MAX_BUFFERED_BODY_SIZE);
-    evhttp_set_bevcb(http, create_channel, NULL);
-    evhttp_set_timeout(http, SILENCE_SECONDS);
-    /* A client that is cut off while it sends never gets to read the refusal. */
-    evhttp_set_flags(http, EVHTTP_SERVER_LINGERING_CLOSE);
+    if (evthread_use_pthreads() == 0)
+        server->loop = event_base_new();
+    if (server->loop) {
+        server->interrupt = evsignal_new(server->loop, SIGINT, on_signal, server);
+        server->terminate = evsignal_new(server->loop, SIGTERM, on_signal, server);
+        server->drain_check = event_new(server->loop, -1, EV_PERSIST, check_drain, server);
+    }
+    return (server->interrupt && server->terminate && server->drain_check) ||
+           error_fail(error, ERROR_SYSTEM, "cannot create the event loop");
 }
 
-static void stop_loop(evutil_socket_t signal_number, short what, void *loop)
+static bool check_limits(const struct limits *limits, struct error *error)
 {
-    event_base_loopbreak(loop);
+    return limits->buffered_size >= limits->body_size ||
+           error_fail(error, ERROR_INVALID,
+                      "--max-buffered-size must be at least --max-body-size, %zu",
+                      limits->body_size);
+}
+
+static bool set_up_access(struct server *server, const struct server_options *options,
+                          struct error *error)
+{
+    server->routes.keys = keys_create(options->keys, error);
+    server->routes.cors = cors_create(&options->cors, error);
+    if (tls_wanted(&options->tls)) {
+        server->tls = tls_create(&options->tls, error);
+        if (!server->tls)
+            return false;
+    }
+    return server->routes.keys && server->routes.cors;
 }
 
 struct server *server_create(const struct server_options *options, struct error *error)
 {
     struct server *server = memory_alloc(1, sizeof *server);
-    server->max_requests = options->max_requests;
-    if (evthread_use_pthreads() == 0)
-        server->loop = create_loop();
-    if (server->loop) {
-        server->http = evhttp_new(server->loop);
-        server->interrupt = evsignal_new(server->loop, SIGINT, stop_loop, server->loop);
-        server->terminate = evsignal_new(server->loop, SIGTERM, stop_loop, server->loop);
+    server->routes.options = options;
+    if (!check_limits(&options->limits, error) || !set_up_access(server, options, error) ||
+        !create_loop(server, error) ||
+        !listener_open(&server->listener, server->loop, options->address,
+                       server->tls ? "https" : "http", error)) {
+        server_free(server);
+        return NULL;
     }
 
-    if (server->http && server->interrupt && server->terminate) {
-        configure(server->http);
-        const struct address address = {options->host, options->port};
-        if (listener_open(server->loop, server->http, address, &server->url, error))
-            return server;
-    }
-    error_set(error, ERROR_SYSTEM, "cannot create the event loop");
-    server_free(server);
-    return NULL;
+    server->connections = connections_create(&(struct connections_options){
+        .listener = server->listener.socket,
+        .tls = server->tls,
+        .limits = options->limits,
+        .handler = routes_handler(&server->routes),
+    });
+    return server;
 }
 
 bool server_run(struct server *server, const struct api *api, struct error *error)
 {
-    struct routes routes = {.api = api};
-    routes.exchanges = exchanges_create(server->loop, api, server->max_requests, error);
-    if (!routes.exchanges)
+    struct routes *routes = &server->routes;
+    routes->api = api;
+    routes->exchanges = exchanges_create(server->loop, api, server->connections,
+                                         routes->options->limits.requests, error);
+    if (!routes->exchanges)
         return false;
 
     signal(SIGPIPE, SIG_IGN);
     evsignal_add(server->interrupt, NULL);
     evsignal_add(server->terminate, NULL);
-    evhttp_set_gencb(server->http, routes_handle, &routes);
-    log_info("%s is ready at %s", api->names[0], server->url.data);
+    log_info("%s is ready at %s", api->names[0], server->listener.url.data);
     const bool ok = event_base_dispatch(server->loop) == 0;
 
-    evhttp_set_gencb(server->http, NULL, NULL);
-    exchanges_free(routes.exchanges);
+    give_up_signals(server);
+    exchanges_free(routes->exchanges);
     return ok || error_fail(error, ERROR_SYSTEM, "the event loop failed");
+}
+
+void server_remove_socket(const struct server *server)
+{
+    listener_remove_file(&server->listener);
 }
 
 void server_free(struct server *server)
 {
-    if (server->interrupt)
-        event_free(server->interrupt);
-    if (server->terminate)
-        event_free(server->terminate);
-    if (server->http)
-        evhttp_free(server->http);
+    server_remove_socket(server);
+    if (server->connections)
+        connections_free(server->connections);
+    struct event *events[] = {server->interrupt, server->terminate, server->drain_check};
+    for (size_t i = 0; i < COUNT_OF(events); i++) {
+        if (events[i])
+            event_free(events[i]);
+    }
     if (server->loop)
         event_base_free(server->loop);
-    buffer_free(&server->url);
+
+    SSL_CTX_free(server->tls);
+    if (server->routes.keys)
+        keys_free(server->routes.keys);
+    if (server->routes.cors)
+        cors_free(server->routes.cors);
+    buffer_free(&server->listener.url);
     free(server);
 }

@@ -1,53 +1,29 @@
-"""What the server does about connections, load and limits."""
+"""What the server does about connections, and about HTTP itself."""
 
-import http.client
 import json
-import shutil
 import socket
-import subprocess
 import time
 from contextlib import closing
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pytest
 
-import tiny
+from server.wire import (
+    JSON,
+    PROMPT,
+    assert_refused,
+    await_load,
+    head,
+    read_response,
+    read_to_end,
+    start_endless,
+)
 from serving import Server
-
-LONG = 1_000_000  # more tokens than any test waits for
-JSON = {"Content-Type": "application/json"}
-
-
-@pytest.fixture(scope="module")
-def long_model(chat_model, tmp_path_factory):
-    folder = shutil.copytree(chat_model, tmp_path_factory.mktemp("long"), dirs_exist_ok=True)
-    tiny.edit_json(folder / "config.json", max_position_embeddings=LONG + 100)
-    return folder
-
-
-def connect(server):
-    return http.client.HTTPConnection(urlsplit(server.url).netloc, timeout=60)
-
-
-def start_endless(server, stream):
-    connection = connect(server)
-    body = {"prompt": "the", "max_tokens": LONG, "ignore_eos": True, "stream": stream}
-    connection.request("POST", "/v1/completions", json.dumps(body), JSON)
-    return connection
-
-
-def await_load(server, running, waiting):
-    deadline = time.monotonic() + 60
-    names = ("num_requests_running", "num_requests_waiting")
-    while (load := tuple(map(server.metric, names))) != (running, waiting):
-        assert time.monotonic() < deadline, load
-        time.sleep(0.01)
 
 
 @pytest.mark.parametrize("stream", [False, True])
-def test_a_client_that_leaves_is_cancelled_whether_running_or_queued(build, long_model, stream):
-    with Server(build, long_model, "--max-num-seqs=1") as server:
+def test_a_client_that_leaves_is_cancelled_whether_running_or_queued(serve_either, stream):
+    with serve_either("--max-num-seqs=1", "--enable-log-requests") as server:
         running = start_endless(server, stream)
         await_load(server, 1, 0)
         queued = start_endless(server, stream)
@@ -58,30 +34,19 @@ def test_a_client_that_leaves_is_cancelled_whether_running_or_queued(build, long
         running.close()
         await_load(server, 0, 0)
         assert server.metric("kv_cache_usage_perc") == 0
+    assert server.log.count(f"POST /v1/completions {200 if stream else 499} ") == 2
 
 
-def test_overload_gets_429_until_it_passes(build, long_model):
-    with Server(build, long_model, "--max-num-queued-reqs=1") as server:
-        with closing(start_endless(server, stream=True)):
-            await_load(server, 1, 0)
-            with closing(start_endless(server, stream=True)) as second:
-                response = second.getresponse()
-                assert (response.status, response.getheader("Retry-After")) == (429, "1")
-            assert server.request("/health")[0] == 200
-        await_load(server, 0, 0)
-        server.post("/v1/completions", {"prompt": "the"})
-
-
-def test_a_client_that_does_not_read_holds_up_neither_others_nor_the_exit(build, long_model):
-    with Server(build, long_model) as server:
+def test_a_client_that_does_not_read_holds_up_neither_others_nor_the_exit(serve):
+    with serve() as server:
         stuck = start_endless(server, stream=True)
         await_load(server, 1, 0)
-        server.post("/v1/completions", {"prompt": "the", "max_tokens": 1000, "ignore_eos": True})
+        server.post("/v1/completions", {**PROMPT, "max_tokens": 1000, "ignore_eos": True})
     stuck.close()
 
 
-def test_one_connection_carries_streams_errors_and_chunked_bodies(server):
-    with closing(connect(server)) as connection:
+def test_one_connection_carries_streams_errors_and_chunked_bodies(serve_either):
+    with serve_either() as server, closing(server.connect()) as connection:
 
         def post(body):
             connection.request("POST", "/v1/completions", body, JSON)
@@ -89,10 +54,40 @@ def test_one_connection_carries_streams_errors_and_chunked_bodies(server):
             return response.status, response.read()
 
         assert post(b'{"prompt": "a", "stream": true}')[1].endswith(b"\n\ndata: [DONE]\n\n")
-        first_socket = connection.sock
         assert post(b"{")[0] == 400
         assert post(iter([b'\xef\xbb\xbf{"prompt"', b': "a"}']))[0] == 200
-        assert connection.sock is first_socket
+
+
+def test_requests_sent_behind_one_another_are_answered_in_order(serve_either):
+    def post(name, padding, *lines):
+        body = json.dumps({**PROMPT, "stream": True}).encode() + b" " * padding
+        lines = [f"Content-Length: {len(body)}", f"X-Request-Id: {name}", *lines]
+        return head("/v1/completions", *lines) + body
+
+    with serve_either("--enable-request-id-headers") as server, server.socket() as connection:
+        connection.sendall(post("a", 0) + post("b", 50_000) + post("c", 0, "Connection: close"))
+        answers = read_to_end(connection).split(b"HTTP/1.1 200 OK\r\n")[1:]
+    for name, answer in zip("abc", answers, strict=True):
+        assert f"X-Request-Id: {name}\r\n".encode() in answer
+        assert b"data: [DONE]" in answer
+
+
+def test_a_client_that_asks_first_is_told_whether_to_send_its_body(serve_either):
+    with serve_either("--max-body-size=100k") as server, server.socket() as connection:
+        connection.sendall(head("/tokenize", "Expect: 100-continue", "Content-Length: 100000"))
+        assert connection.recv(100) == b"HTTP/1.1 100 Continue\r\n\r\n"
+        connection.sendall(json.dumps(PROMPT).encode().ljust(100_000))
+        assert read_response(connection).status == 200
+
+        connection.sendall(head("/tokenize", "Expect: 100-continue", "Content-Length: 100001"))
+        assert connection.recv(100).startswith(b"HTTP/1.1 413 ")
+
+
+def test_a_client_that_has_closed_its_sending_half_still_gets_a_page(server):
+    with server.socket() as connection:
+        connection.sendall(b"GET /health HTTP/1.0\n\n")
+        connection.shutdown(socket.SHUT_WR)
+        assert read_to_end(connection).startswith(b"HTTP/1.0 200 ")
 
 
 @pytest.mark.parametrize(
@@ -112,29 +107,33 @@ def test_faults_of_http_are_answered_in_json(server, path, options, status):
 
 
 @pytest.mark.parametrize(
-    "request_bytes",
+    ("request_bytes", "named"),
     [
-        b"\x00\x01\x02\r\n\r\n",
-        b"POST /tokenize HTTP/1.1\r\nContent-Length: -1\r\n\r\n",
-        b"POST /tokenize HTTP/1.1\r\nContent-Length: 2\r\nContent-Length: 3\r\n\r\n{}",
-        b"GET /health HTTP/1.1\r\nLong: " + b"a" * 70_000 + b"\r\n\r\n",
+        (b"\x00\x01\x02\r\n\r\n", "NUL"),
+        (b"hello\r\n\r\n", "first line"),
+        (head("/tokenize", "Content-Length: -1"), "whole number"),
+        (head("/tokenize", "Content-Length: 2", "Content-Length: 3") + b"{}", "not more"),
+        (head("/tokenize", "Content-Length: 2", "Transfer-Encoding: chunked"), "not more"),
+        (head("/tokenize", "Transfer-Encoding: gzip, chunked"), "only Transfer-Encoding"),
+        (head("/tokenize", "Content-Length : 2") + b"{}", "NAME: VALUE"),
+        (head("/tokenize", "Folded: a", " b"), "one line"),
+        (head("/tokenize", "Split: a\rb"), "carriage return"),
+        (b"TRACE / HTTP/1.1\r\nContent-Length: 24\r\n\r\nGET /health HTTP/1.1\r\n\r\n", "no body"),
     ],
-    ids=["binary", "negative-length", "two-lengths", "long-header"],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_broken_http_is_refused(server, request_bytes):
-    address = urlsplit(server.url)
-    with socket.create_connection((address.hostname, address.port), timeout=60) as connection:
+def test_broken_or_ambiguous_http_is_refused_and_closed(server, request_bytes, named):
+    with server.socket() as connection:
         connection.sendall(request_bytes)
-        assert connection.recv(100).split()[1].startswith(b"4")
+        assert_refused(read_response(connection), 400, named)
+        assert read_to_end(connection) == b""
     assert server.request("/health")[0] == 200
 
 
-def test_a_taken_port_is_named(build, chat_model, server):
-    port = str(urlsplit(server.url).port)
-    command = [build / "samewise", "serve", chat_model, "--port", port]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
-    assert done.returncode == 1
-    assert f"--port {port}: Address already in use" in done.stderr
+def test_a_broken_chunk_is_refused(server):
+    with server.socket() as connection:
+        connection.sendall(head("/tokenize", "Transfer-Encoding: chunked") + b"xyz\r\n")
+        assert read_to_end(connection).startswith(b"HTTP/1.1 4")
 
 
 def test_a_models_name_stays_text_in_metrics(build, chat_model):

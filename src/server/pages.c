@@ -1,0 +1,58 @@
+/* The table of pages. A new one is a row, and is guarded unless that says otherwise. */
+#include "server/pages.h"
+
+#include "server/metrics.h"
+#include "server/reply.h"
+
+#define GET "GET, HEAD"
+#define PROMETHEUS_TEXT "text/plain; version=0.0.4; charset=utf-8"
+
+static bool write_metrics(const struct routes *routes, struct buffer *out, struct error *error)
+{
+    metrics_write(routes->api, out);
+    return true;
+}
+
+static bool write_models(const struct routes *routes, struct buffer *out, struct error *error)
+{
+    api_write_models(routes->api, out);
+    return true;
+}
+
+static bool write_version(const struct routes *routes, struct buffer *out, struct error *error)
+{
+    buffer_append(out, STR("{\"version\":\"" SAMEWISE_VERSION "\"}"));
+    return true;
+}
+
+static bool write_load(const struct routes *routes, struct buffer *out, struct error *error)
+{
+    buffer_format(out, "{\"server_load\":%d}", exchanges_count(routes->exchanges));
+    return true;
+}
+
+/* Routers ask this of every server. One that has no sleep mode is awake. */
+static bool write_awake(const struct routes *routes, struct buffer *out, struct error *error)
+{
+    buffer_append(out, STR("{\"is_sleeping\":false}"));
+    return true;
+}
+
+static const struct page pages[] = {
+    {"/health", GET, "text/plain", .open = true},
+    {"/ping", GET ", POST", "text/plain", .open = true},
+    {"/metrics", GET, PROMETHEUS_TEXT, write_metrics, .open = true, .while_draining = true},
+    {"/load", GET, REPLY_JSON, write_load, .while_draining = true},
+    {"/version", GET, REPLY_JSON, write_version},
+    {"/is_sleeping", GET, REPLY_JSON, write_awake},
+    {"/v1/models", GET, REPLY_JSON, write_models},
+};
+
+const struct page *pages_find(const char *path)
+{
+    for (size_t i = 0; i < COUNT_OF(pages); i++) {
+        if (strcmp(path, pages[i].path) == 0)
+            return &pages[i];
+    }
+    return NULL;
+}

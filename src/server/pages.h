@@ -1,0 +1,18 @@
+/* The routes that take no body, and are quick enough for the loop's thread. Those that take one are
+ * the api layer's endpoints. */
+#pragma once
+
+#include "server/routes.h"
+
+struct page {
+    const char *path;
+    const char *methods; /* as in an Allow header */
+    const char *content_type;
+    /* NULL for an empty body. */
+    bool (*write)(const struct routes *routes, struct buffer *out, struct error *error);
+    bool open; /* needs no key, and answers past --max-connections */
+    bool while_draining;
+};
+
+/* NULL if there is none. */
+const struct page *pages_find(const char *path);
