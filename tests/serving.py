@@ -8,10 +8,12 @@ import signal
 import socket
 import subprocess
 import threading
+import urllib.request
 from contextlib import closing
 from urllib.parse import urlsplit
 
 READY = re.compile(r"ready at (http\S+)")
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
 class Server:

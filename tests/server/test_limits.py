@@ -90,9 +90,8 @@ def test_past_the_connection_limit_only_open_routes_answer(serve_either):
         health = server.fetch("/health")
         assert (health.status, health.getheader("Connection")) == (200, "close")
 
-        first.request("GET", "/version", headers={"Connection": "close"})
-        assert first.getresponse().read()
-        server.fetch("/health")
+        first.sock.sendall(head("/ping", "Connection: close"))
+        assert read_to_end(first.sock).startswith(b"HTTP/1.1 200 ")
         waiting.request("GET", "/version")
         assert waiting.getresponse().status == 200
 
