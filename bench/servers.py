@@ -1,6 +1,7 @@
 """Starts OpenAI-compatible servers, and talks to them."""
 
 import json
+import re
 import socket
 import subprocess
 import tempfile
@@ -10,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPResponse
+from pathlib import Path
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -33,6 +35,10 @@ class Server:
         except OSError:
             return False
         return True
+
+    def resident_bytes(self) -> int:
+        (kib,) = re.findall(r"VmRSS:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())
+        return 1024 * int(kib)
 
 
 @contextmanager
