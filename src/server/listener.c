@@ -22,11 +22,11 @@ enum {
 
 /* Stands in for the C library's. evhttp 2.1 copies a client's address into room for one of IPv6,
  * which the name of a Unix socket overflows; so it is told that such a client has no name. */
-int accept4(int fd, struct sockaddr *address, socklen_t *size, int flags)
+int accept4(int fd, struct sockaddr *addr, socklen_t *addr_len, int flags)
 {
-    const int accepted = (int)syscall(SYS_accept4, fd, address, size, flags);
-    if (accepted >= 0 && address && address->sa_family == AF_UNIX)
-        *size = sizeof address->sa_family;
+    const int accepted = (int)syscall(SYS_accept4, fd, addr, addr_len, flags);
+    if (accepted >= 0 && addr && addr->sa_family == AF_UNIX)
+        *addr_len = sizeof addr->sa_family;
     return accepted;
 }
 
