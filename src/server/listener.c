@@ -7,7 +7,6 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <stdio.h>
-#include <sys/syscall.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -19,16 +18,6 @@ enum {
     /* What the kernel holds for a client that does not read, in place of some megabytes. */
     MAX_UNSENT_IN_KERNEL = 128 << 10,
 };
-
-/* Stands in for the C library's. evhttp 2.1 copies a client's address into room for one of IPv6,
- * which the name of a Unix socket overflows; so it is told that such a client has no name. */
-int accept4(int fd, struct sockaddr *addr, socklen_t *addr_len, int flags)
-{
-    const int accepted = (int)syscall(SYS_accept4, fd, addr, addr_len, flags);
-    if (accepted >= 0 && addr && addr->sa_family == AF_UNIX)
-        *addr_len = sizeof addr->sa_family;
-    return accepted;
-}
 
 static void resume_accepting(evutil_socket_t unused, short what, void *listener)
 {

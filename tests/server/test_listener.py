@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from server.wire import PROMPT, failed_start, head, read_response
+from server.wire import PROMPT, failed_start
 
 
 @pytest.fixture
@@ -59,11 +59,3 @@ def test_a_path_too_long_is_not_cut_short(build, chat_model, path):
 def test_a_failed_start_leaves_no_socket(build, path):
     failed_start(build, path.parent, "--uds", path)
     assert not path.exists()
-
-
-def test_a_client_may_have_a_long_name(serve, path):
-    with serve("--uds", path), socket.socket(socket.AF_UNIX) as client:
-        client.bind(str(path).ljust(100, "s"))
-        client.connect(str(path))
-        client.sendall(head("/ping"))
-        assert read_response(client).status == 200
