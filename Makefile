@@ -17,7 +17,7 @@ BUILD_PACKAGES = ca-certificates cmake gcc libc6-dev ninja-build pkg-config libc
     libyaml-dev
 # transformers needs Python 3.11, which Ubuntu 22.04 has only under its own name.
 PYTHON = $(if $(shell grep -s jammy /etc/os-release),python3.11,python3)
-TEST_PACKAGES = libcmocka-dev $(PYTHON)-venv
+TEST_PACKAGES = libcmocka-dev openssl $(PYTHON)-venv
 LINT_PACKAGES = clang-format clang-tidy
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user

@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "api/body.h"
+#include "api/errors.h"
 #include "api/response.h"
 #include "api/tokenize.h"
 
@@ -61,10 +62,12 @@ static bool generate(struct call *call, const struct api *api, const struct call
         task.arrived = request->arrived;
 
     call->generation = generation_start(api, &task, request->waker, error);
-    if (call->generation)
-        response_init(&call->response, api, generation_task(call->generation),
-                      request->id ? str_from(request->id) : fields_text(fields->request_id));
-    return call->generation != NULL;
+    if (!call->generation)
+        return false;
+    const bool from_body = !request->id || (request->id_is_default && fields->request_id);
+    response_init(&call->response, api, generation_task(call->generation),
+                  from_body ? fields_text(fields->request_id) : str_from(request->id));
+    return true;
 }
 
 static bool begin(struct call *call, const struct api *api, const struct call_request *request,
@@ -126,7 +129,7 @@ bool call_read(struct call *call, struct buffer *out, struct error *error)
     if (error->kind == ERROR_NONE)
         response_finish(&call->response, out);
     else if (call_streams(call))
-        response_fail_stream(error, out);
+        errors_write_events(error, out);
     return true;
 }
 

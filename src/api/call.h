@@ -13,7 +13,8 @@ struct call;
 struct call_request {
     enum endpoint endpoint;
     struct str body;
-    const char *id;       /* ends the answer's id, in place of the body's request_id; or NULL */
+    const char *id;       /* ends the answer's id; NULL for a random one */
+    bool id_is_default;   /* the body's request_id comes before it */
     const char *priority; /* the text of a header that overrides the body's; or NULL */
     double arrived;       /* clock_seconds, or 0 for now */
     struct waker waker;

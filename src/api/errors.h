@@ -14,3 +14,6 @@ int errors_status(const struct error *error);
 
 /* Appends vLLM's error body. `status` is errors_status, unless HTTP has a more exact one. */
 void errors_write(const struct error *error, int status, struct buffer *out);
+
+/* Appends the events that end a stream with the error. */
+void errors_write_events(const struct error *error, struct buffer *out);

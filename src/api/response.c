@@ -7,9 +7,6 @@
 #include <time.h>
 
 #include "api/emit.h"
-#include "api/errors.h"
-
-#define DONE_EVENT STR("data: [DONE]\n\n")
 
 struct usage {
     int64_t prompt_tokens, completion_tokens, cached_tokens;
@@ -248,13 +245,5 @@ void response_finish(struct response *response, struct buffer *out)
         write_usage(response, total_usage(response), out);
         buffer_append(out, STR("}\n\n"));
     }
-    buffer_append(out, DONE_EVENT);
-}
-
-void response_fail_stream(const struct error *error, struct buffer *out)
-{
-    buffer_append(out, STR("data: "));
-    errors_write(error, errors_status(error), out);
-    buffer_append(out, STR("\n\n"));
-    buffer_append(out, DONE_EVENT);
+    buffer_append(out, STR("data: [DONE]\n\n"));
 }

@@ -22,6 +22,3 @@ void response_write(struct response *response, const struct progress *progress, 
 
 /* Appends the closing events, or the rest of the body. */
 void response_finish(struct response *response, struct buffer *out);
-
-/* Appends the events that end a stream which has failed. */
-void response_fail_stream(const struct error *error, struct buffer *out);

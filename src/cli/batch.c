@@ -15,7 +15,7 @@
 #include "cli/engine_flags.h"
 #include "cli/environment.h"
 #include "cli/lines.h"
-#include "server/bounds.h"
+#include "server/options.h"
 
 enum {
     EXIT_SIGNALLED = 128 /* plus the signal's number, as in a shell */
@@ -24,6 +24,7 @@ enum {
 struct batch_options {
     const char *input;
     struct batch_output output;
+    size_t line_size;
     struct flag_list names;
     struct api_options api;
 };
@@ -39,6 +40,8 @@ static const struct flag batch_flags[] = {
      .help = "Keep the answers that the output holds, and run only the other requests"},
     {"overwrite", OPTION(output.overwrite),
      .help = "Replace an earlier output, which is otherwise moved to FILE.1"},
+    {"max-body-size", OPTION(line_size), .min = 1, .default_text = "16M",
+     .help = "Longest line of the input"},
     {"served-model-name", OPTION(names), .value_name = "NAME", .default_text = "MODEL",
      .help = "What requests call the model; responses carry the first name"},
     {0},
@@ -166,7 +169,8 @@ static enum line_status start_next_line(struct batch *batch, struct error *error
     if (status == LINE_READY)
         batch_read_request(&request, line, batch->api, &fault);
     else
-        error_set(&fault, ERROR_TOO_LARGE, "a line may have at most %d MiB", MAX_BODY_SIZE >> 20);
+        error_set(&fault, ERROR_TOO_LARGE, "a line may have at most %zu bytes (--max-body-size)",
+                  batch->input.max_size);
     const bool ok = start_request(batch, &request, &fault, error);
     batch_free_request(&request);
     return ok ? LINE_READY : LINE_FAILED;
@@ -256,7 +260,7 @@ static bool run_batch(struct batch_options *options, struct error *error)
     if (input < 0)
         return error_fail(error, ERROR_NOT_FOUND, "%s: %s", path, strerror(errno));
 
-    struct batch batch = {.input = {path, input, MAX_BODY_SIZE}, .output = &options->output};
+    struct batch batch = {.input = {path, input, options->line_size}, .output = &options->output};
     const bool complete = batch_output_open(batch.output, input, &batch.ids, error) &&
                           count_requests(&batch, error) &&
                           load_and_run(&batch, &options->api, error);
@@ -289,7 +293,8 @@ static bool check_options(struct batch_options *options, struct error *error)
 
 int command_run_batch(int argc, char **argv)
 {
-    struct batch_options options = {.api = {.settings = api_default_settings}};
+    struct batch_options options = {.line_size = DEFAULT_BODY_SIZE,
+                                    .api = {.settings = api_default_settings}};
     const struct flag_group groups[] = {
         {"Batch", batch_flags, &options},
         ENGINE_FLAG_GROUPS(&options.api),

@@ -1,8 +1,10 @@
 """Several prompts and samples in one request, their streams, and what they share."""
 
+import json
 import random
 import threading
 import time
+from contextlib import closing
 
 import pytest
 
@@ -149,18 +151,55 @@ def test_only_the_same_salt_shares_a_cached_prefix(server):
     assert [cached(), cached(cache_salt="a"), cached(cache_salt="b", n=2)] == [192] * 3
 
 
-@pytest.mark.parametrize("policy", ["fcfs", "priority"])
-def test_priority_passes_the_queue_under_its_policy(build, chat_model, policy):
+@pytest.mark.parametrize(
+    ("policy", "field", "header", "passes"),
+    [
+        ("fcfs", -1, {}, False),
+        ("priority", -1, {}, True),
+        ("priority", 1, {"X-Vllm-Priority": "-1"}, True),
+    ],
+)
+def test_priority_passes_the_queue_under_its_policy(
+    build, chat_model, policy, field, header, passes
+):
     backlog = {"prompt": [5], "n": 12, "max_tokens": tiny.CONTEXT - 1, "ignore_eos": True}
     with Server(build, chat_model, "--max-num-seqs=1", f"--scheduling-policy={policy}") as server:
         sender = threading.Thread(target=server.post, args=[COMPLETIONS, backlog])
         sender.start()
         while server.metric("num_requests_waiting") == 0:
             time.sleep(0.001)
-        server.post(COMPLETIONS, {"prompt": [5], "priority": -1})
+        assert (
+            server.request(COMPLETIONS, {"prompt": [5], "priority": field}, headers=header)[0]
+            == 200
+        )
         passed = server.metric("num_requests_running") + server.metric("num_requests_waiting")
         sender.join()
-    assert (passed > 0) == (policy == "priority")
+    assert (passed > 0) == passes
+
+
+def test_a_client_that_leaves_frees_every_choice(build, chat_model):
+    request = {
+        "prompt": ["a", "b"],
+        "n": 50,
+        "max_tokens": 1000,
+        "ignore_eos": True,
+        "stream": True,
+    }
+    with Server(build, chat_model, "--max-num-seqs=4", "--max-num-queued-reqs=101") as server:
+        with closing(server.connect()) as client:
+            client.request(
+                "POST", COMPLETIONS, json.dumps(request), {"Content-Type": "application/json"}
+            )
+            with client.getresponse() as response:
+                response.readline()
+                status, body = server.request(COMPLETIONS, {"prompt": "a", "n": 2})
+        assert (status, body["error"]["type"]) == (429, "RateLimitError")
+
+        while server.metric("num_requests_running") + server.metric("num_requests_waiting") > 0:
+            time.sleep(0.01)
+        assert server.metric("kv_cache_usage_perc") == 0
+        assert server.metric("generation_tokens_total") < 50_000
+        server.post(COMPLETIONS, {"prompt": "a", "n": 101})
 
 
 def test_choices_take_room_in_the_queue(build, chat_model):

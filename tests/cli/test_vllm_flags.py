@@ -7,8 +7,8 @@ from serving import Server
 
 GAUDI_FLAGS = """
 --tensor-parallel-size 1 --max-num-seqs 384 --disable-log-requests --dtype bfloat16
---gpu-memory-util 0.9 --num_scheduler_steps 1 --max-num-batched-tokens 2048 --max-model-len 256
---block-size 128
+--gpu-memory-util 0.9 --disable-log-stats --num_scheduler_steps 1 --max-num-batched-tokens 2048
+--max-model-len 256 --block-size 128
 """
 
 

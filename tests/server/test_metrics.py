@@ -7,7 +7,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.utils import floatToGoString
 
-from serving import DIRECT, Server
+from serving import Server
 
 NAME = 'a "model"\\ {é}'
 SECONDS = "0.3,0.5,0.8,1,1.5,2,2.5,5,10,15,20,30,40,50,60,120,240,480,960,1920,7680"
@@ -49,8 +49,7 @@ def server(build, chat_model):
 
 @pytest.fixture(scope="module")
 def families(server):
-    with DIRECT.open(server.url + "/metrics") as response:
-        parsed = text_string_to_metric_families(response.read().decode())
+    parsed = text_string_to_metric_families(server.fetch("/metrics").data.decode())
     return {family.name.removeprefix("vllm:"): family for family in parsed}
 
 
