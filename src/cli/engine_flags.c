@@ -88,7 +88,7 @@ const struct flag request_limit_flags[] = {
      .help = "Deepest nesting in a body"},
     {"max-json-values", LIMIT(max_json_values), .min = 1 << 10,
      .help = "Most keys and values in a body"},
-    {"max-template-steps", LIMIT(max_template_steps), .min = 1,
+    {"max-template-steps", LIMIT(max_template_steps), .min = 1, .value_name = "N",
      .help = "Most steps in rendering a conversation"},
     {0},
 };

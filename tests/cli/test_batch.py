@@ -93,7 +93,7 @@ def test_a_bad_line_gets_an_error_and_the_rest_go_on(batch):
         (request("e", temperature=9), "e", 400, "`temperature`"),
         (request("f", model="other"), "f", 404, "other"),
         ('{"custom_id": "g", "url": "/v1/completions"}', "g", 400, "`body` must be"),
-        (request("h", prompt="x" * 2**24), None, 413, "at most 16 MiB"),
+        (request("h", prompt="x" * 2**24), None, 413, "--max-body-size"),
     ]
     log = batch.run([request("first"), "", *(case[0] for case in cases), request("last")])
     assert f"{len(cases)} failed" in log

@@ -9,6 +9,7 @@ import torch
 
 import tiny
 from engine.logits import logits_of
+from events import stream
 from serving import Server
 
 # Attention works in spans of 256 keys. Prompts cross three, and the windows end inside one.
@@ -50,6 +51,7 @@ def make_requests():
         {"temperature": 1},
         {"temperature": 0.7, "top_k": 40},
         {"temperature": 1.3, "top_p": 0.8},
+        {"top_p": 0.5, "min_p": 0.05, "repetition_penalty": 1.3, "frequency_penalty": 0.2},
     ]
     shared_lengths = [0, 0, 15, 31, 32, 100, 200, 240, 255, 256, 290, 400, 500, 511, 700, 800]
     return [
@@ -61,7 +63,7 @@ def make_requests():
             "logprobs": 3,
             "echo": i % 5 == 3,
             "return_token_ids": True,
-            **samplings[i % 4],
+            **samplings[i % len(samplings)],
         }
         for i, shared in enumerate(shared_lengths)
     ]
@@ -161,7 +163,10 @@ def test_a_request_whose_numbers_break_fails_alone(build, tmp_path, fault):
     good = {"prompt": [5, 6, 7], "temperature": 0, "logprobs": 1, "max_tokens": 3}
     bad = {**good, "prompt": [bad_token] * 20 + [5]}
     with Server(build, tmp_path, "--skip-tokenizer-init") as server:
-        before, broken, after = serve(server, [good, bad, good], at_once=1)
+        (before,) = serve(server, [good], at_once=1)
+        status, broken = server.request("/v1/completions", bad)
+        assert stream(server, "/v1/completions", bad) == [broken]
+        (after,) = serve(server, [good], at_once=1)
     assert before == after and before[0]["finish_reason"] == "length"
-    assert (broken[0]["finish_reason"], broken[0]["logprobs"]["tokens"]) == ("error", [])
+    assert (status, broken["error"]["type"]) == (500, "InternalServerError")
     assert "numbers are not finite" in server.log
