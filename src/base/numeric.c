@@ -16,6 +16,7 @@ double numeric_log(double x)
     /* log(m) = 2 atanh(z), with |z| < 0.172. */
     double z = (mantissa - 1) / (mantissa + 1);
     double series = 0;
+#pragma GCC unroll 11
     for (int n = 21; n >= 1; n -= 2)
         series = series * (z * z) + 1.0 / n;
     return 2 * z * series + exponent * M_LN2;

@@ -11,6 +11,10 @@
 #include "base/numeric.h"
 #include "base/random.h"
 
+enum {
+    LARGEST_HEAP = 1024 /* for a larger top_k, bisection is quicker */
+};
+
 static double exponential(uint64_t bits)
 {
     return -numeric_log(1 - ((double)(bits >> 12) + 0.5) * 0x1p-52);
@@ -37,25 +41,42 @@ static double score_of(const struct race *race, float logit)
                                  : -INFINITY;
 }
 
+static uint64_t bits_of_block(const struct race *race, int block)
+{
+    return random_at(race->key, ~(uint64_t)block);
+}
+
+/* No token of the block does better. */
+static double bound_of_block(const struct race *race, int block)
+{
+    return score_of(race, race->logits->maxima[block]) + noise_bound(bits_of_block(race, block)) +
+           __builtin_ctz(LOGITS_BLOCK) * M_LN2;
+}
+
+/* No lower logit takes the lead with that much noise. */
+static float logit_to_lead(const struct race *race, double noise)
+{
+    double logit = race->logits->maximum + (race->best - noise) / race->coldness;
+    return logit > race->lowest ? (float)logit : race->lowest;
+}
+
 /* The least of n exponential times is an exponential time over n, and any token is as likely to
  * have it. The others come an exponential time later. So one number settles most blocks. */
 static void run_block(struct race *race, int block)
 {
-    double top_score = score_of(race, race->logits->maxima[block]);
-    uint64_t block_bits = random_at(race->key, ~(uint64_t)block);
-    if (top_score + noise_bound(block_bits) + __builtin_ctz(LOGITS_BLOCK) * M_LN2 <= race->best)
-        return;
-    double least_time = exponential(block_bits) / LOGITS_BLOCK;
-    double most_noise = -numeric_log(least_time);
-    if (top_score + most_noise <= race->best)
-        return;
+    const struct logits *logits = race->logits;
+    const uint64_t block_bits = bits_of_block(race, block);
+    const double least_time = exponential(block_bits) / LOGITS_BLOCK;
+    const double most_noise = -numeric_log(least_time);
+    const int first = block * LOGITS_BLOCK;
 
-    int first = block * LOGITS_BLOCK;
-    for (int token = first; token < logits_block_end(race->logits, block); token++) {
-        double score = score_of(race, race->logits->values[token]);
-        if (score + most_noise <= race->best)
-            continue;
+    float needed = logit_to_lead(race, most_noise);
+    for (int token = first; logits->maxima[block] >= needed; token++) {
+        token = logits_next(logits, block, token, needed);
+        if (token == logits_block_end(logits, block))
+            break;
 
+        double score = score_of(race, logits->values[token]);
         double time = least_time;
         if (token != first + (int)(block_bits % LOGITS_BLOCK)) {
             uint64_t bits = random_at(race->key, token);
@@ -67,64 +88,35 @@ static void run_block(struct race *race, int block)
         if (score > race->best) {
             race->best = score;
             race->winner = token;
+            needed = logit_to_lead(race, most_noise);
         }
     }
 }
 
+/* The most promising block goes first, so that it rules out as many as can be. */
 static int run_race(struct race race)
 {
-    race.best = -INFINITY;
-    for (int block = 0; block < logits_blocks(race.logits); block++)
-        run_block(&race, block);
-    return race.winner;
-}
+    int promising = 0;
+    double highest = -INFINITY;
+    for (int block = 0; block < logits_blocks(race.logits); block++) {
+        double bound = bound_of_block(&race, block);
+        promising = bound > highest ? block : promising;
+        highest = MAX_OF(highest, bound);
+    }
 
-/* The lowest logit that min_p and top_k let through. */
-static float lowest_before_top_p(const struct logits *logits, const struct sampling *sampling)
-{
-    float lowest = -FLT_MAX;
-    if (sampling->min_p > 0) {
-        double gap = sampling->temperature * numeric_log(sampling->min_p);
-        lowest = (float)fmax(logits->maximum + fmin(gap, 0), lowest);
+    race.best = -INFINITY;
+    run_block(&race, promising);
+    for (int block = 0; block < logits_blocks(race.logits); block++) {
+        if (block != promising && bound_of_block(&race, block) > race.best)
+            run_block(&race, block);
     }
-    if (sampling->top_k > 0 && sampling->top_k < logits->count) {
-        struct token_value *top = (struct token_value *)logits->work;
-        logits_top(logits, sampling->top_k, top);
-        lowest = fmaxf(lowest, top[0].value);
-    }
-    return lowest;
+    return race.winner;
 }
 
 /* Denormals count as zero here. */
 static float just_above(float value)
 {
     return value == 0 ? FLT_MIN : nextafterf(value, INFINITY);
-}
-
-/* A token passes top_p if those above it have less than this mass. */
-static double nucleus_mass(const struct logits *logits, const struct sampling *sampling,
-                           float lowest)
-{
-    logits_weigh(logits, sampling->temperature, lowest);
-    return sampling->top_p * logits_mass(logits, lowest);
-}
-
-int draw_token(const struct logits *logits, const struct sampling *sampling, int index)
-{
-    struct race race = {logits, random_at(sampling->seed, index), 1.0 / sampling->temperature,
-                        lowest_before_top_p(logits, sampling)};
-    if (sampling->top_p >= 1)
-        return run_race(race);
-
-    /* A winner outside the nucleus rules out all that are no likelier, and the rest race again with
-     * the same times. That takes about 1 + log(1 / top_p) rounds. */
-    double nucleus = nucleus_mass(logits, sampling, race.lowest);
-    for (;;) {
-        int winner = run_race(race);
-        race.lowest = just_above(logits->values[winner]);
-        if (logits_mass(logits, race.lowest) < nucleus)
-            return winner;
-    }
 }
 
 /* Maps floats to numbers of the same order, and back. */
@@ -139,20 +131,81 @@ static float value_of(int64_t key)
     return key < 0 ? -float_from_bits((uint32_t)-key) : float_from_bits((uint32_t)key);
 }
 
-float draw_lowest(const struct logits *logits, const struct sampling *sampling)
-{
-    float lowest = lowest_before_top_p(logits, sampling);
-    if (sampling->top_p >= 1)
-        return lowest;
+/* A token passes a filter if those above it weigh less than the limit. */
+struct filter {
+    const struct logits *logits;
+    float temperature; /* at which they are weighed; at 0, each counts as 1 */
+    double limit;
+};
 
-    double nucleus = nucleus_mass(logits, sampling, lowest);
-    int64_t inside = key_of(logits->maximum);
+static bool passes(struct filter filter, float logit)
+{
+    if (filter.temperature == 0)
+        return logits_count_above(filter.logits, logit) < filter.limit;
+    float above = just_above(logit);
+    return logits_masses(filter.logits, filter.temperature, above, INFINITY).from_lowest <
+           filter.limit;
+}
+
+/* The lowest logit from `lowest` up that passes. */
+static float bisect(struct filter filter, float lowest)
+{
+    int64_t inside = key_of(filter.logits->maximum);
     for (int64_t outside = key_of(lowest) - 1; inside - outside > 1;) {
         int64_t middle = outside + (inside - outside) / 2;
-        if (logits_mass(logits, just_above(value_of(middle))) < nucleus)
+        if (passes(filter, value_of(middle)))
             inside = middle;
         else
             outside = middle;
     }
     return value_of(inside);
+}
+
+/* The lowest logit that min_p and top_k let through. */
+static float lowest_before_top_p(const struct logits *logits, const struct sampling *sampling)
+{
+    float lowest = -FLT_MAX;
+    if (sampling->min_p > 0) {
+        double gap = sampling->temperature * numeric_log(sampling->min_p);
+        lowest = (float)fmax(logits->maximum + fmin(gap, 0), lowest);
+    }
+    if (sampling->top_k == 0 || sampling->top_k >= logits->count)
+        return lowest;
+    if (sampling->top_k > LARGEST_HEAP)
+        return bisect((struct filter){logits, .limit = sampling->top_k}, lowest);
+
+    struct token_value top[LARGEST_HEAP];
+    logits_top(logits, sampling->top_k, top);
+    return fmaxf(lowest, top[0].value);
+}
+
+int draw_token(const struct logits *logits, const struct sampling *sampling, int index)
+{
+    const float temperature = sampling->temperature;
+    struct race race = {logits, random_at(sampling->seed, index), 1.0 / temperature,
+                        lowest_before_top_p(logits, sampling)};
+    int winner = run_race(race);
+    if (sampling->top_p >= 1)
+        return winner;
+
+    /* A winner outside the nucleus rules out all that are no likelier, and the rest race again with
+     * the same times. That takes about 1 + log(1 / top_p) rounds. */
+    struct masses masses =
+        logits_masses(logits, temperature, race.lowest, just_above(logits->values[winner]));
+    struct filter nucleus = {logits, temperature, sampling->top_p * masses.from_lowest};
+    for (bool inside = masses.from_higher < nucleus.limit; !inside;) {
+        race.lowest = just_above(logits->values[winner]);
+        winner = run_race(race);
+        inside = passes(nucleus, logits->values[winner]);
+    }
+    return winner;
+}
+
+float draw_lowest(const struct logits *logits, const struct sampling *sampling)
+{
+    const float lowest = lowest_before_top_p(logits, sampling);
+    if (sampling->top_p >= 1)
+        return lowest;
+    const double mass = logits_masses(logits, sampling->temperature, lowest, INFINITY).from_lowest;
+    return bisect((struct filter){logits, sampling->temperature, sampling->top_p * mass}, lowest);
 }

@@ -1,7 +1,18 @@
 /* Searches and sums over a row of logits. Every sum has one order, so every CPU gives its bits. */
 #include "backend/cpu/logits.h"
 
+#include <float.h>
 #include <math.h>
+
+/* The vector that every CPU has. A comparison gives -1 in the lanes where it holds. */
+typedef float quad __attribute__((vector_size(16), aligned(4)));
+typedef int32_t quad_bits __attribute__((vector_size(16)));
+typedef int64_t quad_halves __attribute__((vector_size(16)));
+
+static quad quad_at(const float *values)
+{
+    return *(const quad *)values;
+}
 
 static int padded_size(const struct logits *logits, int block)
 {
@@ -31,6 +42,22 @@ int logits_favorite(const struct logits *logits)
             return token;
     }
     return 0;
+}
+
+static bool cell_reaches(const float *cell, float lowest)
+{
+    quad_halves found =
+        (quad_halves)((quad_at(cell) >= lowest) | (quad_at(cell + 4) >= lowest) |
+                      (quad_at(cell + 8) >= lowest) | (quad_at(cell + 12) >= lowest));
+    return (found[0] | found[1]) != 0;
+}
+
+int logits_next(const struct logits *logits, int block, int token, float lowest)
+{
+    const int end = logits_block_end(logits, block);
+    while (token < end && !(logits->values[token] >= lowest))
+        token += token % CELL == 0 && !cell_reaches(logits->values + token, lowest) ? CELL : 1;
+    return MIN_OF(token, end);
 }
 
 static bool is_behind(struct token_value a, struct token_value b)
@@ -65,11 +92,14 @@ int logits_top(const struct logits *logits, int wanted, struct token_value *top)
     for (int block = 0; wanted > 0 && block < logits_blocks(logits); block++) {
         if (count == wanted && logits->maxima[block] <= top[0].value)
             continue;
-        for (int token = block * LOGITS_BLOCK; token < logits_block_end(logits, block); token++) {
+        for (int token = block * LOGITS_BLOCK;; token++) {
+            token = logits_next(logits, block, token, count < wanted ? -INFINITY : top[0].value);
+            if (token == logits_block_end(logits, block))
+                break;
             struct token_value entry = {token, logits->values[token]};
-            if (count < wanted && !isnan(entry.value))
+            if (count < wanted)
                 heap_add(top, count++, entry);
-            else if (count == wanted && entry.value > top[0].value)
+            else if (entry.value > top[0].value)
                 heap_replace_root(top, count, entry);
         }
     }
@@ -87,51 +117,48 @@ void logits_sort_top(struct token_value *top, int count)
 
 int logits_count_above(const struct logits *logits, float value)
 {
-    int count = 0;
+    quad_bits counts = {0};
     for (int block = 0; block < logits_blocks(logits); block++) {
         int end = logits->maxima[block] > value ? logits_block_end(logits, block) : 0;
-        for (int token = block * LOGITS_BLOCK; token < end; token++)
-            count += logits->values[token] > value;
+        for (int token = block * LOGITS_BLOCK; token < end; token += 4)
+            counts -= quad_at(logits->values + token) > value;
     }
-    return count;
+    return counts[0] + counts[1] + counts[2] + counts[3];
 }
 
-double logits_weigh(const struct logits *logits, float temperature, float lowest)
+static quad weights_from(const float *values, const float *weights, int at, float lowest)
 {
-    float scale = (float)(M_LOG2E / temperature);
-    double sum = 0;
-    for (int block = 0; block < logits_blocks(logits); block++) {
-        int first = block * LOGITS_BLOCK;
-        if (logits->maxima[block] >= lowest)
-            sum +=
-                logits->kernels->exponentiate(logits->work + first, logits->values + first,
-                                              padded_size(logits, block), logits->maximum, scale);
-    }
-    return sum;
+    return (quad)((quad_bits)quad_at(weights + at) & (quad_at(values + at) >= lowest));
 }
 
-/* The vector that every CPU has. */
-typedef float quad __attribute__((vector_size(16), aligned(4)));
-typedef int32_t quad_bits __attribute__((vector_size(16)));
-
-static quad weights_from(const struct logits *logits, int token, float lowest)
+static float sum_from(const float *values, const float *weights, int size, float lowest)
 {
-    quad_bits counts = *(const quad *)(logits->values + token) >= lowest;
-    return (quad)((quad_bits)(*(const quad *)(logits->work + token)) & counts);
+    quad sums = {0};
+    for (int i = 0; i < size; i += CELL)
+        sums += (weights_from(values, weights, i, lowest) +
+                 weights_from(values, weights, i + 4, lowest)) +
+                (weights_from(values, weights, i + 8, lowest) +
+                 weights_from(values, weights, i + 12, lowest));
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
 }
 
-double logits_mass(const struct logits *logits, float lowest)
+struct masses logits_masses(const struct logits *logits, float temperature, float lowest,
+                            float higher)
 {
-    double mass = 0;
+    const float scale = (float)(M_LOG2E / temperature);
+    struct masses masses = {0};
     for (int block = 0; block < logits_blocks(logits); block++) {
         if (!(logits->maxima[block] >= lowest))
             continue;
-        quad sums = {0};
-        int end = logits_block_end(logits, block);
-        for (int i = block * LOGITS_BLOCK; i < end; i += CELL)
-            sums += (weights_from(logits, i, lowest) + weights_from(logits, i + 4, lowest)) +
-                    (weights_from(logits, i + 8, lowest) + weights_from(logits, i + 12, lowest));
-        mass += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        const float *values = logits->values + block * LOGITS_BLOCK;
+        const int size = padded_size(logits, block);
+        _Alignas(64) float weights[LOGITS_BLOCK];
+        float all = logits->kernels->exponentiate(weights, values, size, logits->maximum, scale);
+
+        bool takes_all = lowest <= -FLT_MAX && !isnan(all);
+        masses.from_lowest += takes_all ? all : sum_from(values, weights, size, lowest);
+        if (logits->maxima[block] >= higher)
+            masses.from_higher += sum_from(values, weights, size, higher);
     }
-    return mass;
+    return masses;
 }

@@ -7,8 +7,7 @@
 #include "base/memory.h"
 
 enum {
-    LOGITS_BLOCK = 256,
-    LOGITS_WORK_ROWS = 2,
+    LOGITS_BLOCK = 256
 };
 
 struct logits {
@@ -16,7 +15,6 @@ struct logits {
     int count;
     const struct kernels *kernels;
     float *maxima; /* room for one of each block */
-    float *work;   /* room for LOGITS_WORK_ROWS padded rows */
     float maximum;
 };
 
@@ -42,11 +40,15 @@ int logits_favorite(const struct logits *logits);
 int logits_top(const struct logits *logits, int wanted, struct token_value *top);
 void logits_sort_top(struct token_value *top, int count);
 
+/* The first token from `token` on whose logit is at least `lowest`, or else the block's end. */
+int logits_next(const struct logits *logits, int block, int token, float lowest);
+
 int logits_count_above(const struct logits *logits, float value);
 
-/* Leaves exp((logit - maximum) / temperature) in `work` for the logits from `lowest` up, and
- * returns the sum over all blocks that hold any of those. */
-double logits_weigh(const struct logits *logits, float temperature, float lowest);
+/* Sums of exp((logit - maximum) / temperature). */
+struct masses {
+    double from_lowest, from_higher;
+};
 
-/* The sum of those weights for the logits from `lowest` up. It never falls as `lowest` does. */
-double logits_mass(const struct logits *logits, float lowest);
+struct masses logits_masses(const struct logits *logits, float temperature, float lowest,
+                            float higher);

@@ -12,14 +12,15 @@ static float clamp(double value)
     return (float)fmin(fmax(value, -FLT_MAX), FLT_MAX);
 }
 
-static void keep_only(const struct logits *logits, const struct token_value *allowed, int count)
+static void keep_only(const struct logits *logits, const struct token_value *allowed, int count,
+                      float *spare_row)
 {
     for (int i = 0; i < count; i++)
-        logits->work[allowed[i].token] = logits->values[allowed[i].token];
+        spare_row[allowed[i].token] = logits->values[allowed[i].token];
     for (int token = 0; token < logits->count; token++)
         logits->values[token] = -INFINITY;
     for (int i = 0; i < count; i++)
-        logits->values[allowed[i].token] = logits->work[allowed[i].token];
+        logits->values[allowed[i].token] = spare_row[allowed[i].token];
 }
 
 /* `count` is how often the output holds the token. No penalty bans a token, or lifts a ban. */
@@ -36,11 +37,11 @@ static float penalize(float logit, float count, const struct sampling *sampling)
 }
 
 static void edit(struct logits *logits, const struct token_value *edits,
-                 const struct step_output *output)
+                 const struct step_output *output, float *spare_row)
 {
     const struct token_value *next = edits + output->edits.first;
     if (output->edits.allowed > 0)
-        keep_only(logits, next, output->edits.allowed);
+        keep_only(logits, next, output->edits.allowed, spare_row);
     next += output->edits.allowed;
 
     float *values = logits->values;
@@ -66,10 +67,9 @@ static void score(const struct logits *logits, const struct step_output *output,
                   struct scored_token *result)
 {
     double normalizer = 0;
-    if (!(output->sampling.logprobs_mode & LOGPROBS_AS_LOGITS)) {
-        double sum = logits_weigh(logits, 1, -INFINITY);
-        normalizer = sum >= 1 ? logits->maximum + numeric_log(sum) : NAN;
-    }
+    if (!(output->sampling.logprobs_mode & LOGPROBS_AS_LOGITS))
+        normalizer = logits->maximum +
+                     numeric_log(logits_masses(logits, 1, -INFINITY, INFINITY).from_lowest);
 
     float chosen = logits->values[result->token];
     result->logprob = clamp(chosen - normalizer);
@@ -85,8 +85,7 @@ void sampler_run(struct sampler sampler, const struct step_output *output,
 {
     const struct sampling *sampling = &output->sampling;
     const size_t row = ROUND_UP(sampler.count, CELL);
-    struct logits raw = {sampler.logits, sampler.count, sampler.kernels, .maxima = sampler.scratch,
-                         .work = sampler.scratch + 2 * row};
+    struct logits raw = {sampler.logits, sampler.count, sampler.kernels, .maxima = sampler.scratch};
     logits_survey(&raw);
     *result = (struct scored_token){MAX_OF(output->target, 0), .top = result->top};
     if (!isfinite(raw.maximum)) {
@@ -102,7 +101,7 @@ void sampler_run(struct sampler sampler, const struct step_output *output,
             edited.values = memcpy(sampler.scratch + row, raw.values, row * sizeof(float));
             edited.maxima += logits_blocks(&raw);
         }
-        edit(&edited, sampler.edits, output);
+        edit(&edited, sampler.edits, output, sampler.scratch + 2 * row);
     }
     if (!isfinite(edited.maximum)) {
         result->fault = FAULT_NO_TOKEN;

@@ -5,7 +5,7 @@
 #include "backend/step.h"
 
 enum {
-    SAMPLER_SCRATCH_ROWS = 2 + LOGITS_WORK_ROWS
+    SAMPLER_SCRATCH_ROWS = 3
 };
 
 struct sampler {

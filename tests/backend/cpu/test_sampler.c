@@ -10,11 +10,12 @@
 enum {
     TOKENS = 6,
     DRAWS = 20000,
-    VOCAB = 3 * LOGITS_BLOCK + 5,
+    VOCAB = 5 * LOGITS_BLOCK + 5,
     PADDED = ROUND_UP(VOCAB, CELL),
 };
 
-/* These are all the likely tokens. Some share a block, one block has none, and the last is short.
+/* These are all the likely tokens. Some share a block, some blocks have none, and the last is
+ * short.
  */
 static const int32_t IDS[TOKENS] = {0, 7, LOGITS_BLOCK - 1, LOGITS_BLOCK, VOCAB - 2, VOCAB - 1};
 static const float PROBABILITIES[TOKENS] = {0.1f, 0.4f, 0.05f, 0.25f, 0.1f, 0.1f};
@@ -166,6 +167,22 @@ TEST(a_flat_distribution_passes_the_chi_squared_test)
     assert_true(fabs(chi_squared - (VOCAB - 1)) < 4 * sqrt(2 * (VOCAB - 1)));
 }
 
+TEST(a_large_top_k_keeps_as_many_as_a_small_one_does)
+{
+    for (int k = 1; k < VOCAB; k += 107) {
+        float values[PADDED];
+        for (int token = 0; token < VOCAB; token++)
+            values[token] = (float)(token * 3 % VOCAB - 100) / 1024;
+        struct trial trial = {{.sampling = {1, 1, k, .logprobs_mode = LOGPROBS_PROCESSED}}};
+        run_on(values, &trial);
+
+        int kept = 0;
+        for (int token = 0; token < VOCAB; token++)
+            kept += isfinite(values[token]);
+        assert_int_equal(kept, k);
+    }
+}
+
 TEST(logprobs_come_before_any_edit_or_filter)
 {
     struct trial trial = {
@@ -213,6 +230,7 @@ int main(void)
         cmocka_unit_test(a_bias_cannot_lift_a_ban),
         cmocka_unit_test(repetition_scales_the_biased_logit_before_the_other_penalties),
         cmocka_unit_test(a_flat_distribution_passes_the_chi_squared_test),
+        cmocka_unit_test(a_large_top_k_keeps_as_many_as_a_small_one_does),
         cmocka_unit_test(logprobs_come_before_any_edit_or_filter),
         cmocka_unit_test(broken_logits_and_total_bans_are_faults),
     };
