@@ -3,6 +3,7 @@
 #include "api/generation.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <sys/queue.h>
 
 #include "api/errors.h"
@@ -236,7 +237,8 @@ static bool take_room(const struct api *api, int choices, struct error *error)
                           "The request has %d choices, and the server holds at most %d "
                           "(--max-num-queued-reqs).",
                           choices, limit);
-    if ((api->counters->open_choices += choices) <= limit || limit == 0)
+    const int before = atomic_fetch_add(&api->counters->open_choices, choices);
+    if (limit == 0 || before + choices <= limit)
         return true;
 
     api->counters->open_choices -= choices;

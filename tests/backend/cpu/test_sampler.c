@@ -133,7 +133,7 @@ TEST(repetition_scales_the_biased_logit_before_the_other_penalties)
                                 {{IDS[1], 1}, {IDS[1], 3}, {IDS[2], 1}, {IDS[3], 0}}};
     double logits[TOKENS], weights[TOKENS];
     for (int i = 0; i < TOKENS; i++)
-        logits[i] = log(PROBABILITIES[i]) + SHIFT;
+        logits[i] = logf(PROBABILITIES[i]) + SHIFT;
     logits[1] = (logits[1] + 1) / 2 - 0.75 + 1;
     logits[2] = logits[2] * 2 - 0.25 + 1;
     logits[3] = logits[3] / 2;
