@@ -53,6 +53,7 @@ static bool generate(struct call *call, const struct api *api, const struct call
 {
     if (request->priority && !read_priority(request->priority, &fields->priority, error))
         return false;
+    fields->seed_key = request->seed_key;
     struct task task;
     if (!task_prepare(&task, api, fields, error)) {
         task_free(&task);

@@ -16,7 +16,8 @@ struct call_request {
     const char *id;       /* ends the answer's id; NULL for a random one */
     bool id_is_default;   /* the body's request_id comes before it */
     const char *priority; /* the text of a header that overrides the body's; or NULL */
-    double arrived;       /* clock_seconds, or 0 for now */
+    uint64_t seed_key; /* with --seed, decides the seed if the body has none; 0 goes by arrival */
+    double arrived;    /* clock_seconds, or 0 for now */
     struct waker waker;
 };
 

@@ -36,6 +36,7 @@ struct fields {
     int64_t n, best_of;
     double temperature, top_p, min_p;
     int64_t top_k, seed;
+    uint64_t seed_key; /* not from the body: see call.h */
     double repetition_penalty, presence_penalty, frequency_penalty;
     json_t *logit_bias, *allowed_token_ids, *bad_words;
 

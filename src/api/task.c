@@ -12,12 +12,14 @@
 
 static const double LOWEST_TEMPERATURE = 0.01;
 
-static bool settle_seed(uint64_t *seed, const struct api *api, int64_t asked, struct error *error)
+static bool settle_seed(uint64_t *seed, const struct api *api, const struct fields *fields,
+                        struct error *error)
 {
-    if (asked != RANDOM_SEED)
-        *seed = (uint64_t)asked;
+    if (fields->seed != RANDOM_SEED)
+        *seed = (uint64_t)fields->seed;
     else if (api->settings.seed != RANDOM_SEED)
-        *seed = random_at(api->settings.seed, api->counters->unseeded_requests++);
+        *seed = random_at(api->settings.seed,
+                          fields->seed_key ? fields->seed_key : api->counters->unseeded_requests++);
     else if (getentropy(seed, sizeof *seed) != 0)
         return error_fail(error, ERROR_SYSTEM, "the system gave no random seed");
     return true;
@@ -38,7 +40,7 @@ static bool settle_sampling(struct sampling *sampling, const struct api *api,
         .logprobs_mode = (str_starts_with(mode, STR("processed")) ? LOGPROBS_PROCESSED : 0) |
                          (str_ends_with(mode, STR("logits")) ? LOGPROBS_AS_LOGITS : 0),
     };
-    return settle_seed(&sampling->seed, api, fields->seed, error);
+    return settle_seed(&sampling->seed, api, fields, error);
 }
 
 /* -1 stands for the whole vocabulary. */

@@ -150,9 +150,13 @@ static bool start_request(struct batch *batch, const struct batch_request *reque
 
     json_t *tag =
         json_pack("[OII]", request->custom_id, (json_int_t)line, (json_int_t)request->fingerprint);
+    /* A seed that went by the order of the calls would come again in a resumed run. */
     const bool started =
         fault->kind == ERROR_NONE &&
-        call_pool_start(batch->pool, request->endpoint, str_from(request->body), tag, fault);
+        call_pool_start(batch->pool,
+                        (struct call_request){request->endpoint, str_from(request->body),
+                                              .seed_key = id->key.words[0]},
+                        tag, fault);
     json_decref(tag);
     return started || write_failure(batch, request->custom_id, line, fault, error);
 }

@@ -38,6 +38,22 @@ static json_t *parse_line(struct str line, const struct api_limits *limits, stru
     return NULL;
 }
 
+/* Finds the id in a line that is not JSON as a whole, such as one that Python wrote with a NaN. */
+static json_t *salvage_id(struct str line)
+{
+    const struct str key = STR("\"custom_id\":");
+    const size_t at = str_find(line, key);
+    if (at == STR_NOT_FOUND)
+        return NULL;
+    struct str rest = str_slice(line, at + key.size, line.size);
+    while (str_starts_with(rest, STR(" ")))
+        rest = str_slice(rest, 1, rest.size);
+    if (!str_starts_with(rest, STR("\"")))
+        return NULL;
+    return json_loadb(rest.data, rest.size,
+                      JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL);
+}
+
 static bool read_fields(struct batch_request *request, const json_t *json, const char *model,
                         struct error *error)
 {
@@ -77,6 +93,8 @@ bool batch_read_request(struct batch_request *request, struct str line, const st
                         struct error *error)
 {
     json_t *json = parse_line(line, &api->settings.limits, error);
+    if (!json)
+        request->custom_id = salvage_id(line);
     const bool ok = json && read_fields(request, json, api->names[0], error);
     json_decref(json);
     return ok;

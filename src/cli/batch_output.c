@@ -100,11 +100,20 @@ static bool is_same_file(int a, int b)
            first.st_dev == second.st_dev && first.st_ino == second.st_ino;
 }
 
+/* By whatever name: it is the shell's to open, and must not be moved or cut. */
+static bool is_standard_output(const char *path)
+{
+    struct stat named, standard;
+    return strcmp(path, "-") == 0 ||
+           (stat(path, &named) == 0 && fstat(STDOUT_FILENO, &standard) == 0 &&
+            named.st_dev == standard.st_dev && named.st_ino == standard.st_ino);
+}
+
 bool batch_output_open(struct batch_output *output, int input, struct batch_ids *ids,
                        struct error *error)
 {
     output->file = -1;
-    if (strcmp(output->path, "-") == 0 || strcmp(output->path, "/dev/stdout") == 0) {
+    if (is_standard_output(output->path)) {
         output->file = dup(STDOUT_FILENO);
         if (output->file < 0)
             return fail_system(output, error);

@@ -34,7 +34,8 @@ static bool start_request(struct bench_engine *bench, json_t *prefix, struct err
     json_t *body = json_pack("{s:o, s:i, s:i, s:b}", "prompt", prompt, "n", options->samples,
                              "max_tokens", output, "ignore_eos", true);
     char *text = json_dumps(body, JSON_COMPACT);
-    const bool ok = call_pool_start(bench->pool, ENDPOINT_COMPLETIONS, str_from(text), NULL, error);
+    const bool ok = call_pool_start(
+        bench->pool, (struct call_request){ENDPOINT_COMPLETIONS, str_from(text)}, NULL, error);
     free(text);
     json_decref(body);
     return ok;

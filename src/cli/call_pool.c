@@ -116,13 +116,13 @@ static struct slot *next_woken(struct call_pool *pool)
     return slot;
 }
 
-bool call_pool_start(struct call_pool *pool, enum endpoint endpoint, struct str body, json_t *tag,
+bool call_pool_start(struct call_pool *pool, struct call_request request, json_t *tag,
                      struct error *error)
 {
     assert(call_pool_has_room(pool));
     struct slot *slot = array_last(&pool->spare);
-    struct call *call =
-        call_start(pool->api, &(struct call_request){endpoint, body, .waker = {wake, slot}}, error);
+    request.waker = (struct waker){wake, slot};
+    struct call *call = call_start(pool->api, &request, error);
     if (!call)
         return false;
     if (call_streams(call)) {

@@ -15,9 +15,9 @@ void call_pool_free(struct call_pool *pool);
 bool call_pool_has_room(const struct call_pool *pool);
 bool call_pool_is_empty(const struct call_pool *pool);
 
-/* Needs room. A body that asks for a stream is refused. `tag` is any JSON, or NULL; the pool keeps
- * a reference to it, and gives it back with the result. */
-bool call_pool_start(struct call_pool *pool, enum endpoint endpoint, struct str body, json_t *tag,
+/* Needs room, and sets the waker. A body that asks for a stream is refused. `tag` is any JSON, or
+ * NULL; the pool keeps a reference to it, and gives it back with the result. */
+bool call_pool_start(struct call_pool *pool, struct call_request request, json_t *tag,
                      struct error *error);
 
 /* Valid until the next take. */

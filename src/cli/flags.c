@@ -63,6 +63,8 @@ static bool take_values(struct parser *parser, const char *attached, struct ment
                               FLAG_LIST_CAPACITY);
         values->items[values->count++] = text;
     }
+    if (values->count == 0 && flag->may_be_bare)
+        values->items[values->count++] = "";
     return values->count > 0 ||
            error_fail(error, ERROR_MALFORMED, "--%s needs a value", flag->name);
 }
@@ -190,8 +192,11 @@ static bool parse(struct parser *parser, struct flag_storage *storage, struct er
 
 static void add_group(known_flags *known, const struct flag *flags, void *values)
 {
-    for (const struct flag *flag = flags; flag->name; flag++)
-        flags_add(known, (struct known_flag){flag, (char *)values + flag->offset});
+    for (const struct flag *flag = flags; flag->name; flag++) {
+        void *field = (char *)values + flag->offset;
+        flags_add(known,
+                  (struct known_flag){flag, field, !flag->guards && flags_is_unset(flag, field)});
+    }
 }
 
 bool flags_parse(const struct command_line *command, int argc, char **argv,

@@ -57,6 +57,8 @@ struct flag {
     double min, max;          /* numbers: the range, ends included; a `max` of 0 is no limit */
     bool allows_auto;         /* FLAG_INT: "auto" and -1 store 0 */
     bool inverted;            /* FLAG_BOOL: the field is true for --no-flag */
+    bool guards;              /* leaving it out opens the server, so a blank value is an error */
+    bool may_be_bare;         /* given with no value, it is as if it were not given */
     bool secret;              /* messages repeat neither its value nor a stray word after it */
 };
 

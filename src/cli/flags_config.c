@@ -36,7 +36,10 @@ static bool read_entry(const known_flags *known, const char *key, json_t *value,
         return error_fail(error, ERROR_UNSUPPORTED, "one file cannot include another");
 
     const bool is_empty = json_is_null(value) || (json_is_array(value) && !json_array_size(value));
-    if (is_empty && mention->keys.size == 0) {
+    if (is_empty && flag->guards)
+        return error_fail(error, ERROR_MALFORMED, "--%s is blank; to do without it, leave it out",
+                          flag->name);
+    if ((is_empty && mention->keys.size == 0) || (flag->may_be_bare && json_is_true(value))) {
         mention->known = NULL;
         return true;
     }

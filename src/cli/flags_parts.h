@@ -15,6 +15,7 @@ extern const struct flag general_flags[];
 struct known_flag {
     const struct flag *flag;
     void *field;
+    bool optional;  /* its default is NULL or zero, for which "" and "None" stand */
     json_t *dotted; /* what its dotted keys add up to so far, or NULL */
 
     const struct vllm_rule *rule; /* in place of a field, if the flag is not implemented */
@@ -45,6 +46,9 @@ bool flags_look_up(const known_flags *known, struct str typed, struct mention *m
 
 /* Whether `text` is among `choices`, which read "auto|dummy". */
 bool flags_is_choice(const char *choices, const char *text);
+
+/* Whether the field is one text, object or whole number, and holds none. */
+bool flags_is_unset(const struct flag *flag, const void *field);
 
 bool flags_store(const struct mention *mention, struct flag_storage *storage, struct error *error);
 

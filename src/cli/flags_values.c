@@ -192,11 +192,30 @@ static bool store_dotted(const struct mention *mention, struct flag_storage *sto
     return true;
 }
 
+static size_t scalar_size(const struct flag *flag)
+{
+    static const size_t sizes[] = {[FLAG_INT] = sizeof(int),
+                                   [FLAG_SIZE] = sizeof(size_t),
+                                   [FLAG_TEXT] = sizeof(char *),
+                                   [FLAG_JSON] = sizeof(json_t *)};
+    return sizes[flag->kind];
+}
+
+bool flags_is_unset(const struct flag *flag, const void *field)
+{
+    return scalar_size(flag) > 0 && memcmp(field, &(uint64_t){0}, scalar_size(flag)) == 0;
+}
+
 bool flags_store(const struct mention *mention, struct flag_storage *storage, struct error *error)
 {
     const struct flag *flag = mention->known->flag;
     void *field = mention->known->field;
     const char *text = mention->values.items[0];
+    if (mention->known->optional && mention->keys.size == 0 && flags_is_choice("|None", text)) {
+        memset(field, 0, scalar_size(flag));
+        return true;
+    }
+
     switch (flag->kind) {
     case FLAG_BOOL:
         *(bool *)field = mention->negated == flag->inverted;

@@ -46,14 +46,14 @@ static const struct flag serve_flags[] = {
 
 static const struct flag access_flags[] = {
     {"api-key", OPTION(keys), .value_name = "KEY", .default_text = "$VLLM_API_KEY", .secret = true,
-     .help = "Bearer keys for every route but /health, /ping and /metrics"},
-    {"ssl-certfile", OPTION(server.tls.certificate_file), .value_name = "FILE",
+     .guards = true, .help = "Bearer keys for every route but /health, /ping and /metrics"},
+    {"ssl-certfile", OPTION(server.tls.certificate_file), .guards = true, .value_name = "FILE",
      .help = "Serve HTTPS with this PEM certificate and its chain"},
     {"ssl-keyfile", OPTION(server.tls.key_file), .value_name = "FILE",
      .help = "The certificate's key, unless it is in the same file"},
     {"ssl-ca-certs", OPTION(server.tls.authorities_file), .value_name = "FILE",
      .help = "Authorities that sign clients' certificates"},
-    {"ssl-cert-reqs", OPTION(server.tls.client_certificates), .max = 2,
+    {"ssl-cert-reqs", OPTION(server.tls.client_certificates), .max = 2, .guards = true,
      .help = "A client's certificate is 0: not asked for, 1: optional, 2: required"},
     {"ssl-ciphers", OPTION(server.tls.ciphers), .value_name = "LIST",
      .help = "Ciphers for TLS 1.2, in OpenSSL's syntax"},

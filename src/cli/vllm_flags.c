@@ -148,9 +148,14 @@ static const struct vllm_rule {
      "fingerprint-value"},
     {REFUSED, FLAG_JSON, "custom-histogram-buckets"},
 
-    /* run-batch and bench */
-    {IGNORED, FLAG_BOOL, "async-engine prequeue-requests disable-log-stats enable-log-requests"},
-    {IGNORED, FLAG_TEXT, "output-tmp-dir"},
+    /* run-batch and bench, which have no use for what `serve` takes from a shared --config */
+    {IGNORED, FLAG_BOOL,
+     "async-engine prequeue-requests no-oversample disable-log-stats enable-log-requests "
+     "enable-request-id-headers enable-tokenizer-info-endpoint"},
+    {IGNORED, FLAG_TEXT,
+     "output-tmp-dir hf-split hf-subset host port uds url root-path shutdown-timeout "
+     "max-num-queued-reqs"},
+    {IGNORED, FLAG_LIST, "served-model-name"},
     {REFUSED, FLAG_BOOL, "enable-metrics use-beam-search profile"},
     {REFUSED, FLAG_TEXT, "dataset-path lora-path"},
 };

@@ -75,6 +75,8 @@ static bool submit_step(struct engine *engine)
 static void complete_step(struct engine *engine)
 {
     pthread_mutex_lock(&engine->scheduler_lock);
+    if (engine->runner.interrupted)
+        scheduler_abort(engine->scheduler, EVERY_ID);
     scheduler_complete(engine->scheduler, &engine->batches[engine->oldest]);
     pthread_mutex_unlock(&engine->scheduler_lock);
     engine->oldest = (engine->oldest + 1) % engine->batch_count;
@@ -143,6 +145,7 @@ struct engine *engine_create(const struct engine_options *options, struct error 
 
 void engine_free(struct engine *engine)
 {
+    engine->runner.interrupted = true;
     pthread_mutex_lock(&engine->inbox_lock);
     engine->stopping = true;
     pthread_cond_signal(&engine->inbox_filled);

@@ -131,6 +131,8 @@ void runner_run(const struct runner *runner, const struct step *step, struct sco
     struct backend *backend = runner->backend;
     backend->table->begin(backend, step);
     for (size_t i = 0; i < runner->plan.ops.count; i++) {
+        if (runner->interrupted)
+            return;
         const struct op *op = &runner->plan.ops.items[i];
         backend->table->ops[op->kind](backend, op);
         for (int j = 0; runner->trace && j < MAX_OP_VALUES; j++) {

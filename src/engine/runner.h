@@ -10,6 +10,9 @@ struct runner {
     struct backend *backend;
     struct step_limits limits;
     FILE *trace; /* or NULL */
+
+    /* Any thread may set this. Steps then end after their current op, and have no results. */
+    _Atomic bool interrupted;
 };
 
 /* Loads the model into a zeroed runner, which must be freed even on failure. */

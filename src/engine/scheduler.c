@@ -123,13 +123,7 @@ static void finish(struct scheduler *scheduler, struct sequence *sequence,
 
 void scheduler_free(struct scheduler *scheduler)
 {
-    for (int state = 0; state < SEQUENCE_FINISHED; state++) {
-        for (struct sequence *left = TAILQ_FIRST(&scheduler->lists[state]), *next; left;
-             left = next) {
-            next = TAILQ_NEXT(left, in_list);
-            finish(scheduler, left, FINISH_ABORT);
-        }
-    }
+    scheduler_abort(scheduler, EVERY_ID);
     assert(scheduler->counts[SEQUENCE_FINISHED] == 0);
     paging_free(&scheduler->paging);
     free(scheduler->free_slots);
@@ -158,7 +152,7 @@ void scheduler_abort(struct scheduler *scheduler, uint64_t id)
         for (struct sequence *sequence = TAILQ_FIRST(&scheduler->lists[state]), *next; sequence;
              sequence = next) {
             next = TAILQ_NEXT(sequence, in_list);
-            if (sequence->id == id)
+            if (sequence->id == id || id == EVERY_ID)
                 finish(scheduler, sequence, FINISH_ABORT);
         }
     }

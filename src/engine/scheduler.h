@@ -42,6 +42,8 @@ void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
 void scheduler_add_held(struct scheduler *scheduler, struct sequence *sequence);
 void scheduler_resume(struct scheduler *scheduler, struct sequence *sequence);
 
+#define EVERY_ID UINT64_MAX
+
 /* Ends the unfinished sequences that have that id, if there are any. */
 void scheduler_abort(struct scheduler *scheduler, uint64_t id);
 

@@ -2,6 +2,7 @@
  * leave. */
 #include <event2/buffer.h>
 #include <event2/bufferevent_ssl.h>
+#include <poll.h>
 
 #include "base/memory.h"
 #include "server/connection_state.h"
@@ -15,6 +16,8 @@ enum {
 
     HTTP_REQUEST_TIMEOUT = 408,
 };
+
+static const double HANGUP_CHECK_SECONDS = 0.25;
 
 static struct timeval to_timeval(double seconds)
 {
@@ -153,10 +156,23 @@ static bool check_size(struct connection *connection, struct error *error)
                       options->limits.buffered_size);
 }
 
+/* Some clients send a line break after a body. Returns the bytes that are left. */
+static size_t drop_empty_lines(struct evbuffer *input)
+{
+    for (char byte; evbuffer_copyout(input, &byte, 1) == 1 && (byte == '\r' || byte == '\n');)
+        evbuffer_drain(input, 1);
+    return evbuffer_get_length(input);
+}
+
 /* The input ends with `added` bytes that evhttp has yet to see. */
 static void receive(struct connection *connection, size_t added)
 {
     const size_t before = connection->received;
+    if (before == 0)
+        added = drop_empty_lines(bufferevent_get_input(connection->channel));
+    if (added == 0)
+        return;
+
     connection->received += added;
     connection->all->buffered += added;
     if (before == 0 || before / PROGRESS_SIZE != connection->received / PROGRESS_SIZE)
@@ -171,6 +187,20 @@ static void receive(struct connection *connection, size_t added)
         connection_refuse(connection, &error);
 }
 
+/* Reading is how a client is seen to leave, so until it resumes, the socket is asked now and then.
+ */
+static void pause_reading(struct connection *connection)
+{
+    bufferevent_disable(connection->channel, EV_READ);
+    if (!evtimer_pending(connection->deadline, NULL))
+        set_deadline(connection, HANGUP_CHECK_SECONDS);
+}
+
+static bool has_hung_up(const struct connection *connection)
+{
+    return poll(&(struct pollfd){bufferevent_getfd(connection->channel), POLLRDHUP}, 1, 0) == 1;
+}
+
 static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *change, void *context)
 {
     struct connection *connection = context;
@@ -179,12 +209,16 @@ static void on_input(struct evbuffer *input, const struct evbuffer_cb_info *chan
     if (connection->phase != PHASE_ANSWERING)
         receive(connection, change->n_added);
     else if (evbuffer_get_length(input) > SMALL_REQUEST_SIZE)
-        bufferevent_disable(connection->channel, EV_READ);
+        pause_reading(connection);
 }
 
 static void on_deadline(evutil_socket_t unused, short what, void *context)
 {
     struct connection *connection = context;
+    if (connection->phase == PHASE_ANSWERING && !has_hung_up(connection)) {
+        set_deadline(connection, HANGUP_CHECK_SECONDS);
+        return;
+    }
     if (connection->phase != PHASE_RECEIVING) {
         evhttp_connection_free(connection->http);
         return;
@@ -222,7 +256,7 @@ void connection_sent(struct connection *connection)
     struct bufferevent *channel = connection->channel;
     bufferevent_setcb(channel, NULL, on_written, on_failed, connection);
     if (evbuffer_get_length(bufferevent_get_input(channel)) > SMALL_REQUEST_SIZE)
-        bufferevent_disable(channel, EV_READ);
+        pause_reading(connection);
     else
         bufferevent_enable(channel, EV_READ);
 }
@@ -231,6 +265,7 @@ void connection_sent_last(struct connection *connection)
 {
     bufferevent_setcb(connection->channel, NULL, on_written, on_failed, connection);
     bufferevent_disable(connection->channel, EV_READ);
+    evtimer_del(connection->deadline);
     connection->answer_size = connection_unsent_size(connection);
     connection->all->buffered += connection->answer_size;
 }

@@ -102,7 +102,7 @@ void reply_start_stream(struct request *request)
     /* HTTP/1.0 can only end a stream by closing, and HTTP/1.1 keeps alive without being asked. */
     struct evkeyvalq *asked = evhttp_request_get_input_headers(request->whole);
     const char *connection = evhttp_find_header(asked, "Connection");
-    if (connection && strcasecmp(connection, "keep-alive") == 0)
+    if (connection && strncasecmp(connection, "keep-alive", strlen("keep-alive")) == 0)
         evhttp_remove_header(asked, "Connection");
 
     request->status = HTTP_OK;

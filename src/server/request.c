@@ -64,7 +64,10 @@ static bool read_first_line(struct request *request, struct str line, struct err
         return error_fail(error, ERROR_MALFORMED, "The first line must be METHOD PATH HTTP/1.1.");
 
     request->method = method;
-    request->path = evhttp_uri_get_path(request->target);
+    target[strcspn(target, "?#")] = '\0';
+
+    /* The parser would take the start of "//a/b" for a host, where a proxy sees a path. */
+    request->path = target[0] == '/' ? target : evhttp_uri_get_path(request->target);
     return true;
 }
 
@@ -83,7 +86,7 @@ static bool read_header(struct request *request, char *line, const struct limits
         return error_fail(error, ERROR_MALFORMED, "A header must be NAME: VALUE, on one line.");
     line[name_size] = '\0';
     char *value = line + name_size + 1;
-    value += strspn(value, " ");
+    value += strspn(value, " \t");
     for (size_t size = strlen(value); size > 0 && strchr(" \t", value[size - 1]); size--)
         value[size - 1] = '\0';
     evhttp_add_header(&request->headers, line, value);

@@ -1,5 +1,6 @@
 """What reaches the model: chat templates and their options, and truncation."""
 
+import json
 import subprocess
 
 import pytest
@@ -129,8 +130,19 @@ def test_a_template_file_as_people_save_it(build, chat_model, tokenizer, tmp_pat
         assert chat(server)["prompt_token_ids"] == rendered(tokenizer)
 
 
+def test_a_template_may_come_wrapped_in_json(build, chat_model, tokenizer, tmp_path):
+    (tmp_path / "own.json").write_text(json.dumps({"chat_template": TEMPLATE}))
+    with Server(build, chat_model, "--chat-template", tmp_path / "own.json") as server:
+        assert chat(server)["prompt_token_ids"] == rendered(tokenizer)
+
+
 @pytest.mark.parametrize(
-    ("option", "cause"), [("gone.jinja", "No such file"), ("{% if %}", "line 1")]
+    ("option", "cause"),
+    [
+        ("gone.jinja", "No such file"),
+        ("{% if %}", "line 1"),
+        ("${UNSET}", "never reads `messages`"),
+    ],
 )
 def test_a_bad_template_option_stops_the_start(build, chat_model, option, cause):
     command = [build / "samewise", "serve", chat_model, "--port=0", "--chat-template", option]

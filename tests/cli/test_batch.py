@@ -82,7 +82,8 @@ def test_results_have_vllms_form_and_the_servers_answers(batch, server):
 
 def test_a_bad_line_gets_an_error_and_the_rest_go_on(batch):
     cases = [
-        ('{"custom_id": "a", ', None, 400, "not valid JSON at column"),
+        ('{"custom_id": "a', None, 400, "not valid JSON at column"),
+        (request("a", top_p=float("nan")), "a", 400, "not valid JSON at column"),
         ("[]", None, 400, "one JSON object"),
         ('{"url": "/v1/completions", "body": {}}', None, 400, "`custom_id` is missing"),
         (request(7), None, 400, "`custom_id` must be a string"),
@@ -114,6 +115,17 @@ def test_a_request_that_fails_while_it_runs_gets_an_error_too(batch):
     (error,) = (result["error"]["error"] for result in results if result["error"])
     assert error["message"].startswith("line 1: No token is left")
     assert len(choices(results)["twins"]) == 2
+
+
+def test_a_resumed_run_draws_what_an_unbroken_one_does(batch):
+    lines = [request(f"r{i}", prompt="the", temperature=1, max_tokens=12) for i in range(20)]
+    batch.run(lines, "--seed=0")
+    unbroken = choices(read(batch.output))
+    assert len({answer[0]["text"] for answer in unbroken.values()}) == len(lines)
+
+    batch.output.write_bytes(b"".join(batch.output.read_bytes().splitlines(keepends=True)[:7]))
+    batch.run(lines, "--seed=0", "--resume", "--port=8000")
+    assert choices(read(batch.output)) == unbroken
 
 
 def test_a_file_from_notepad_with_more_lines_than_run_at_once(batch):

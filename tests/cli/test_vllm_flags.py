@@ -3,6 +3,8 @@
 import os
 import subprocess
 
+import pytest
+
 from serving import Server
 
 GAUDI_FLAGS = """
@@ -30,6 +32,30 @@ def test_a_config_file_sets_up_the_server(build, chat_model, tmp_path):
     with Server(build, chat_model, "--config", config, "--max-model-len", "64") as server:
         _, models = server.request("/v1/models")
     assert [(m["id"], m["max_model_len"]) for m in models["data"]] == [("a", 64), ("b", 64)]
+
+
+def test_unset_variables_in_a_script_leave_flags_out(build, chat_model):
+    flags = ["--chat-template", "", "--uds", "None", "--max-model-len", "", "--hf-token"]
+    flags += ["--default-chat-template-kwargs=None", "--tokenizer="]
+    with Server(build, chat_model, *flags) as server:
+        assert server.url.startswith("http://127.0.0.1")
+        server.post("/tokenize", {"messages": [{"role": "user", "content": "the"}]})
+
+
+@pytest.mark.parametrize("line", ["api-key: ", "api-key: []", "ssl-certfile:", "ssl-cert-reqs:"])
+def test_a_blank_in_the_file_never_opens_the_server(build, chat_model, tmp_path, line):
+    (tmp_path / "serve.yaml").write_text(line)
+    command = [
+        build / "samewise",
+        "serve",
+        chat_model,
+        "--port=0",
+        "--config",
+        tmp_path / "serve.yaml",
+    ]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert result.returncode == 2
+    assert "is blank" in result.stderr
 
 
 def test_the_environment_sizes_the_cache_unless_the_flag_does(build, chat_model):
