@@ -33,7 +33,7 @@ def rate(server: Server, fields: dict[str, float]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.sampling", description=__doc__)
     parser.add_argument("--samewise", default="build/samewise", help="the program to measure")
-    parser.add_argument("--rounds", type=int, default=50)
+    parser.add_argument("--rounds", type=int, default=100)
     arguments = parser.parse_args()
     folder = CACHE / "benchmark-model"
     model.prepare(folder)

@@ -1,15 +1,13 @@
 /* Takes a request through the api layer: fields, task, generation, response. */
 #include "api/call.h"
 
-#include <errno.h>
-
 #include "api/body.h"
 #include "api/errors.h"
 #include "api/response.h"
 #include "api/tokenize.h"
 
 enum {
-    SLOW_READ = 2048 /* tokens and logprobs; writing so many takes about a millisecond */
+    SLOW_READ = 64 << 10 /* bytes; writing so many takes about a millisecond */
 };
 
 struct call {
@@ -39,20 +37,20 @@ enum endpoint call_find_endpoint(const char *path)
     return ENDPOINT_NONE;
 }
 
-static bool read_priority(const char *text, int64_t *priority, struct error *error)
+/* As in vLLM, a header that is no integer leaves the body's priority, and so changes no answer. */
+static void read_priority(const char *text, int64_t *priority)
 {
     char *end;
-    errno = 0;
-    *priority = strtoll(text, &end, 10);
-    return (end != text && *end == '\0' && errno == 0) ||
-           error_fail(error, ERROR_MALFORMED, "X-Vllm-Priority must be a 64-bit integer.");
+    const int64_t number = strtoll(text, &end, 10);
+    if (end != text && *end == '\0')
+        *priority = number;
 }
 
 static bool generate(struct call *call, const struct api *api, const struct call_request *request,
                      struct fields *fields, struct error *error)
 {
-    if (request->priority && !read_priority(request->priority, &fields->priority, error))
-        return false;
+    if (request->priority)
+        read_priority(request->priority, &fields->priority);
     fields->seed_key = request->seed_key;
     struct task task;
     if (!task_prepare(&task, api, fields, error)) {
@@ -108,10 +106,10 @@ bool call_streams(const struct call *call)
 
 enum call_state call_state(const struct call *call)
 {
-    size_t entries = 0;
-    if (call->generation && !generation_peek(call->generation, &entries))
+    size_t size = 0;
+    if (call->generation && !generation_peek(call->generation, &size))
         return CALL_WAITING;
-    return entries > SLOW_READ ? CALL_READY_SLOW : CALL_READY;
+    return size > SLOW_READ ? CALL_READY_SLOW : CALL_READY;
 }
 
 bool call_read(struct call *call, struct buffer *out, struct error *error)

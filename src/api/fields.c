@@ -1,6 +1,7 @@
 /* The tables of request fields, and their reader. */
 #include "api/fields.h"
 
+#include <ctype.h>
 #include <math.h>
 
 #include "api/errors.h"
@@ -188,14 +189,18 @@ static bool read_bool(const struct field *field, const json_t *value, bool *memb
            field_fail(error, ERROR_MALFORMED, field->name, "must be true or false");
 }
 
-/* vLLM takes "0.7" and "true" for what they spell, and clients that read their settings from text
+/* vLLM takes "0.7" and "True" for what they spell, and clients that read their settings from text
  * have come to rely on that. */
 static bool read_scalar(const struct field *field, json_t *given, void *member, struct error *error)
 {
     json_t *spelled = NULL;
-    if (json_is_string(given) && json_string_length(given) <= MAX_SCALAR_SIZE)
-        spelled =
-            json_loadb(json_string_value(given), json_string_length(given), JSON_DECODE_ANY, NULL);
+    char lowered[MAX_SCALAR_SIZE];
+    const struct str text = fields_text(given);
+    for (size_t i = 0; i < MIN_OF(text.size, sizeof lowered); i++)
+        lowered[i] = (char)tolower((unsigned char)text.data[i]);
+
+    if (text.size > 0 && text.size <= sizeof lowered)
+        spelled = json_loadb(lowered, text.size, JSON_DECODE_ANY, NULL);
     else if (json_is_boolean(given) && field->type == JSON_TRUE)
         spelled = json_integer(json_is_true(given));
 

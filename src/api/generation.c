@@ -15,7 +15,7 @@ struct choice {
     struct transcriber transcriber;
     struct timeline timeline;
     struct progress news;
-    size_t entries; /* the size of the news */
+    size_t size; /* of the news, once it is written */
     bool finished, is_ready;
     STAILQ_ENTRY(choice) in_ready;
 };
@@ -38,7 +38,7 @@ struct generation {
     struct group *groups;
     struct choice *choices;
     STAILQ_HEAD(, choice) ready; /* those whose news may be taken */
-    size_t entries;              /* in all news */
+    size_t size;                 /* in all news */
     int unfinished;
     bool over; /* it has failed, or the owner has left */
     struct error failure;
@@ -107,11 +107,11 @@ static void add_news(struct group *group, struct choice *choice, const struct en
     struct generation *generation = group->generation;
     const struct task *task = &generation->task;
     const int index = (int)(choice - generation->choices);
-    size_t entries = task->logprobs + 2;
+    size_t size = TOKEN_SIZE + (size_t)(task->logprobs + 1) * LOGPROB_SIZE;
     if (choice->timeline.output_tokens == 0)
-        entries += task_prompt_entries(task, task_prompt(task, index));
-    choice->entries += entries;
-    generation->entries += entries;
+        size += task_prompt_size(task, task_prompt(task, index));
+    choice->size += size;
+    generation->size += size;
 
     struct progress *news = &choice->news;
     news->choice = index;
@@ -205,7 +205,7 @@ static bool submit(struct generation *generation, size_t index, struct error *er
     const struct task *task = &generation->task;
     const struct prompt *prompt = &task->prompts.items[index];
     struct group *group = &generation->groups[index];
-    const struct engine_request request = {
+    struct engine_request request = {
         .prompt = prompt->ids.items,
         .prompt_length = (int)prompt->ids.count,
         .max_tokens = prompt->max_tokens,
@@ -221,6 +221,7 @@ static bool submit(struct generation *generation, size_t index, struct error *er
         .listener = listen_to_engine,
         .context = group,
     };
+    request.sampling.seed = prompt->seed;
     add_holders(generation, task->samples);
     group->id = engine_submit(generation->api->engine, &request, error);
     if (group->id == 0)
@@ -279,8 +280,8 @@ bool generation_take(struct generation *generation, struct progress *progress)
     if (choice) {
         STAILQ_REMOVE_HEAD(&generation->ready, in_ready);
         choice->is_ready = false;
-        generation->entries -= choice->entries;
-        choice->entries = 0;
+        generation->size -= choice->size;
+        choice->size = 0;
 
         const struct progress news = choice->news;
         choice->news = *progress;
@@ -301,10 +302,10 @@ bool generation_ended(struct generation *generation, struct error *error)
     return ended;
 }
 
-bool generation_peek(struct generation *generation, size_t *entries)
+bool generation_peek(struct generation *generation, size_t *size)
 {
     pthread_mutex_lock(&generation->lock);
-    *entries = generation->entries;
+    *size = generation->size;
     const bool news = has_news(generation);
     pthread_mutex_unlock(&generation->lock);
     return news;

@@ -30,8 +30,8 @@ bool generation_take(struct generation *generation, struct progress *progress);
  * ends the others too, `error` gets the cause. */
 bool generation_ended(struct generation *generation, struct error *error);
 
-/* Whether there is news or an end, and about how many tokens and logprobs the news holds. */
-bool generation_peek(struct generation *generation, size_t *entries);
+/* Whether there is news or an end, and about how many bytes the news will take as JSON. */
+bool generation_peek(struct generation *generation, size_t *size);
 
 /* Cancels the generation if it is still going. The waker is not called after this returns. */
 void generation_free(struct generation *generation);

@@ -7,7 +7,10 @@
 struct prompt {
     int_array ids;
     struct buffer echo; /* what `echo` puts before the answer */
-    int max_tokens;     /* for the task to settle */
+
+    /* For the task to settle. */
+    int max_tokens;
+    uint64_t seed;
 };
 
 void prompt_free(struct prompt *prompt);

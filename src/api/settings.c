@@ -17,5 +17,6 @@ const struct api_settings api_default_settings = {
             .max_json_depth = 128,
             .max_json_values = 1 << 21,
             .max_template_steps = 200000000,
+            .max_repeated_size = 32 << 20,
         },
 };

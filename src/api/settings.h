@@ -16,6 +16,7 @@ struct api_limits {
      * written. So a sixteenth as many may be objects and lists. */
     int max_json_values;
     size_t max_template_steps;
+    size_t max_repeated_size; /* of the prompt's parts that further samples copy into an answer */
 };
 
 struct api_settings {

@@ -122,6 +122,8 @@ static bool settle_prompts(struct task *task, const struct api *api, const struc
     for (size_t i = 0; i < count; i++) {
         array_push(&task->prompts, (struct prompt){0});
         struct prompt *prompt = &array_last(&task->prompts);
+        const uint64_t seed = task->sampling.seed;
+        prompt->seed = fields->seed == RANDOM_SEED ? random_at(seed, i) : seed;
         if (prompt_read(prompt, api, fields, i, error) && settle_length(prompt, api, fields, error))
             continue;
         if (count > 1)
@@ -137,26 +139,28 @@ int task_prompt_scores(const struct task *task)
     return MAX_OF(task->prompt_logprobs, echoes ? task->logprobs : NO_LOGPROBS);
 }
 
-size_t task_prompt_entries(const struct task *task, const struct prompt *prompt)
+size_t task_prompt_size(const struct task *task, const struct prompt *prompt)
 {
-    const size_t each = task->return_token_ids + (size_t)(task_prompt_scores(task) + 1);
-    return prompt->ids.count * each + prompt->echo.size / 4;
+    size_t entries = task->prompt_logprobs == NO_LOGPROBS ? 0 : task->prompt_logprobs + 1;
+    if (task->echo && !task->is_chat && task->logprobs != NO_LOGPROBS)
+        entries += task->logprobs + 1;
+    const size_t each = entries * LOGPROB_SIZE + (task->return_token_ids ? TOKEN_SIZE : 0);
+    return prompt->ids.count * each + prompt->echo.size;
 }
 
-/* Every other part of an answer takes the model time to make; these copies would take only memory.
- */
+/* All else in an answer takes the model time to make. These copies would take only memory. */
 static bool check_copies(const struct task *task, const struct api *api, struct error *error)
 {
-    size_t entries = 0;
+    size_t size = 0;
     for (size_t i = 0; i < task->prompts.count; i++) {
         const struct prompt *prompt = &task->prompts.items[i];
-        entries += task->is_chat ? prompt->echo.size / 4 : task_prompt_entries(task, prompt);
+        size += task->is_chat ? prompt->echo.size : task_prompt_size(task, prompt);
     }
-    const int limit = api->settings.limits.max_json_values;
-    return entries * (task->samples - 1) <= (size_t)limit ||
+    const size_t limit = api->settings.limits.max_repeated_size;
+    return size * (task->samples - 1) <= limit ||
            field_fail(error, ERROR_INVALID, "n",
-                      "would repeat the prompt's text, ids or logprobs in over %d values of the "
-                      "answer (--max-json-values)",
+                      "would repeat the prompt's text, ids or logprobs in over %zu bytes of the "
+                      "answer (--max-repeated-size)",
                       limit);
 }
 

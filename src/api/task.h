@@ -5,12 +5,18 @@
 #include "api/prompt.h"
 #include "api/rules.h"
 
+/* About how many bytes of an answer each takes. */
+enum {
+    TOKEN_SIZE = 8,
+    LOGPROB_SIZE = 80,
+};
+
 struct task {
     /* Choice i is sample i % samples of prompt i / samples. */
     ARRAY(struct prompt) prompts;
     int samples;
 
-    struct sampling sampling;
+    struct sampling sampling; /* but for the seed, which is the prompt's */
     struct rules rules;
     int64_t priority;
     struct buffer cache_salt;
@@ -45,5 +51,5 @@ static inline const struct prompt *task_prompt(const struct task *task, int choi
 /* How many top logprobs the prompt's tokens need, be it for `prompt_logprobs` or for an echo. */
 int task_prompt_scores(const struct task *task);
 
-/* About how many tokens and logprobs an answer holds about a prompt. */
-size_t task_prompt_entries(const struct task *task, const struct prompt *prompt);
+/* About how many bytes a choice holds about its prompt. */
+size_t task_prompt_size(const struct task *task, const struct prompt *prompt);

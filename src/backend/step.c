@@ -30,3 +30,11 @@ struct step *step_reserve_edits(struct step *step, size_t count)
     return memory_resize(step, step->edits_at + step->edit_capacity * sizeof(struct token_value),
                          1);
 }
+
+struct step *step_release_edits(struct step *step)
+{
+    if (step->edit_capacity == 0)
+        return step;
+    step->edit_capacity = 0;
+    return memory_resize(step, step->edits_at, 1);
+}

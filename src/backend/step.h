@@ -70,6 +70,9 @@ void step_clear(struct step *step);
  * size this part, because the most that a step could need is gigabytes, and few need any. */
 struct step *step_reserve_edits(struct step *step, size_t count);
 
+/* Gives that room back. The step must hold no edits, and may move. */
+struct step *step_release_edits(struct step *step);
+
 static inline struct step_output *step_outputs(const struct step *step)
 {
     return (struct step_output *)((char *)step + step->outputs_at);

@@ -90,5 +90,7 @@ const struct flag request_limit_flags[] = {
      .help = "Most keys and values in a body"},
     {"max-template-steps", LIMIT(max_template_steps), .min = 1, .value_name = "N",
      .help = "Most steps in rendering a conversation"},
+    {"max-repeated-size", LIMIT(max_repeated_size), .default_text = "32M",
+     .help = "Most bytes of echo, prompt ids and prompt logprobs that n repeats in an answer"},
     {0},
 };

@@ -232,8 +232,7 @@ uint64_t engine_submit(struct engine *engine, const struct engine_request *reque
     const uint64_t id = ++engine->last_id;
     struct sequence_list samples = TAILQ_HEAD_INITIALIZER(samples);
     for (int sample = 0; sample < MAX_OF(request->samples, 1); sample++) {
-        struct sequence *sequence =
-            sequence_create(&settled, id, sample, &engine->scheduler->paging);
+        struct sequence *sequence = sequence_create(&settled, id, sample);
         TAILQ_INSERT_TAIL(&samples, sequence, in_list);
     }
 

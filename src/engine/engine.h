@@ -83,7 +83,7 @@ struct token_rules {
     int_array too_early; /* banned until the output has `min_tokens` */
 };
 
-/* The prompt and the salt are copied. All else must last until every sample has finished. */
+/* What it points to must last until every sample has finished. */
 struct engine_request {
     const int32_t *prompt;
     int prompt_length;

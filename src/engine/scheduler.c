@@ -199,19 +199,19 @@ static bool should_wait(struct scheduler *scheduler, struct sequence *sequence)
     return false;
 }
 
-/* Starts the first queued sequence, if all of its known tokens fit: one that is preempted halfway
+/* Starts a queued sequence, if all of its known tokens fit: one that is preempted halfway
  * through its prompt has only wasted time. */
-static struct sequence *admit(struct scheduler *scheduler)
+static bool admit(struct scheduler *scheduler, struct sequence *sequence)
 {
-    struct sequence *sequence = TAILQ_FIRST(&scheduler->lists[SEQUENCE_QUEUED]);
-    if (!sequence || scheduler->free_slot_count == 0)
-        return NULL;
+    if (scheduler->free_slot_count == 0)
+        return false;
     struct paging *paging = &scheduler->paging;
+    sequence_prepare(sequence, paging);
     int cached = paging_reuse(paging, &sequence->pages, sequence_reusable_tokens(sequence));
     if (!paging_has_room(paging, &sequence->pages, sequence->known) ||
         should_wait(scheduler, sequence)) {
         paging_release(paging, &sequence->pages);
-        return NULL;
+        return false;
     }
 
     sequence->slot = scheduler->free_slots[--scheduler->free_slot_count];
@@ -225,15 +225,16 @@ static struct sequence *admit(struct scheduler *scheduler)
         scheduler->totals.prefix_cache_hits += paging->prefix_caching ? cached : 0;
         sequence_report_start(sequence);
     }
-    return sequence;
+    return true;
 }
 
 /* The state of one call of scheduler_schedule. */
 struct filling {
     struct batch *batch;
     int paced_tokens;
-    int budget;  /* the most tokens that this step may hold */
-    int to_come; /* running sequences that have not had their turn */
+    int budget;           /* the most tokens that this step may hold */
+    int to_come;          /* running sequences that have not had their turn */
+    uint64_t preemptions; /* before this step; after one more, nobody is admitted */
 };
 
 /* Returns whether the sequence got all that it was ready for. */
@@ -261,27 +262,69 @@ static bool take_turn(struct scheduler *scheduler, struct sequence *sequence, st
     return count >= ready;
 }
 
+/* Returns the sequence that was cut short, after which none got a turn; or NULL. */
+static const struct sequence *serve_decoders(struct scheduler *scheduler, struct filling *fill)
+{
+    struct sequence *sequence;
+    TAILQ_FOREACH (sequence, &scheduler->lists[SEQUENCE_RUNNING], in_list) {
+        if (!is_decoding(sequence))
+            continue;
+        fill->to_come--;
+        if (!take_turn(scheduler, sequence, fill))
+            return sequence;
+    }
+    return NULL;
+}
+
+/* Admits the sequences that come before `next`, or any if that is NULL, while there is room.
+ * Returns false if one was cut short. */
+static bool serve_arrivals(struct scheduler *scheduler, const struct sequence *next,
+                           struct filling *fill)
+{
+    while (fill->preemptions == scheduler->totals.preemptions &&
+           fill->batch->step->token_count < fill->budget) {
+        struct sequence *first = TAILQ_FIRST(&scheduler->lists[SEQUENCE_QUEUED]);
+        if (!first || (next && !precedes(first, next, SEQUENCE_RUNNING)) ||
+            !admit(scheduler, first))
+            return true;
+        if (!take_turn(scheduler, first, fill))
+            return false;
+    }
+    return true;
+}
+
+/* No prompt gets a turn after a sequence that was cut short. So of each priority at most one is
+ * partly read. */
+static void serve_prompts(struct scheduler *scheduler, const struct sequence *cut_short,
+                          struct filling *fill)
+{
+    struct sequence *sequence = TAILQ_FIRST(&scheduler->lists[SEQUENCE_RUNNING]);
+    for (; sequence && sequence != cut_short; sequence = TAILQ_NEXT(sequence, in_list)) {
+        if (is_decoding(sequence))
+            continue;
+        if ((!cut_short && !serve_arrivals(scheduler, sequence, fill)) ||
+            !take_turn(scheduler, sequence, fill))
+            return;
+    }
+    if (!cut_short)
+        serve_arrivals(scheduler, NULL, fill);
+}
+
 bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int paced_tokens)
 {
     step_clear(batch->step);
     batch->prefill_tokens = 0;
     struct filling fill = {batch, paced_tokens, .budget = scheduler->paging.limits.tokens,
-                           .to_come = scheduler->counts[SEQUENCE_RUNNING]};
-    uint64_t preemptions = scheduler->totals.preemptions;
+                           .to_come = scheduler->counts[SEQUENCE_RUNNING],
+                           .preemptions = scheduler->totals.preemptions};
 
-    /* Nobody gets a turn after one who was cut short. So at most one prompt is partly read, and it
-     * comes after all the sequences that decode, but for those of a later priority. */
-    bool satisfied = true;
-    struct sequence *sequence = TAILQ_FIRST(&scheduler->lists[SEQUENCE_RUNNING]);
-    for (; sequence && satisfied; sequence = TAILQ_NEXT(sequence, in_list)) {
-        fill.to_come--;
-        satisfied = take_turn(scheduler, sequence, &fill);
-    }
+    /* Streams go first whatever their priority, so that no prompt stalls them. */
+    const struct sequence *cut_short = serve_decoders(scheduler, &fill);
+    serve_prompts(scheduler, cut_short, &fill);
 
-    satisfied &= scheduler->totals.preemptions == preemptions;
-    while (satisfied && batch->step->token_count < fill.budget && (sequence = admit(scheduler)))
-        satisfied = take_turn(scheduler, sequence, &fill);
     make_room_for_tops(batch);
+    if (batch->step->token_count == 0)
+        batch->step = step_release_edits(batch->step);
     return batch->step->token_count > 0;
 }
 

@@ -2,8 +2,8 @@
  * seed replays any run of it.
  *
  * Sequences are served in the order of their priority, and then of their arrival. When blocks run
- * out, the last gives up its own and is computed again later, so the first always moves on. Several
- * steps may be in flight; they must run, and be completed, in the order of their scheduling. */
+ * out, the last gives up its own and is computed again later, so some sequence always moves on.
+ * Several steps may be in flight; they must run, and be completed, in the order of scheduling. */
 #pragma once
 
 #include "engine/sequence.h"

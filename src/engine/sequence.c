@@ -1,28 +1,33 @@
 /* Writes a sequence's tokens into steps, and reads their results back. */
 #include "engine/sequence.h"
 
-struct sequence *sequence_create(const struct engine_request *request, uint64_t id, int sample,
-                                 const struct paging *paging)
+struct sequence *sequence_create(const struct engine_request *request, uint64_t id, int sample)
 {
     struct sequence *sequence = memory_alloc(1, sizeof *sequence);
-    *sequence = (struct sequence){id, sample, *request, steering_create(request)};
+    *sequence = (struct sequence){id, sample, *request, .known = request->prompt_length};
+    sequence->request.sampling.seed += sample;
+
+    bool scores_prompt = request->prompt_logprobs != NO_LOGPROBS && sample == 0;
+    sequence->scored = scores_prompt ? 0 : request->prompt_length - 1;
+    return sequence;
+}
+
+void sequence_prepare(struct sequence *sequence, const struct paging *paging)
+{
+    if (sequence->tokens)
+        return;
+    const struct engine_request *request = &sequence->request;
     sequence->tokens = memory_resize(NULL, sequence_limit(sequence), sizeof(int32_t));
     memcpy(sequence->tokens, request->prompt, request->prompt_length * sizeof(int32_t));
-    sequence->request.prompt = sequence->tokens;
-    sequence->request.cache_salt = (struct str){0};
-    sequence->request.sampling.seed += sample;
+    sequence->steering = steering_create(request);
 
     /* Samples share through the prefix cache. If that is off, they get a corner of their own. */
     sequence->pages = pages_create(paging, sequence->tokens, sequence_limit(sequence));
     if (paging->prefix_caching && request->cache_salt.size > 0)
         pages_salt(&sequence->pages, request->cache_salt);
     if (!paging->prefix_caching && request->samples > 1)
-        pages_salt(&sequence->pages, (struct str){(const char *)&id, sizeof id});
-
-    bool scores_prompt = request->prompt_logprobs != NO_LOGPROBS && sample == 0;
-    sequence->known = request->prompt_length;
-    sequence->scored = scores_prompt ? 0 : request->prompt_length - 1;
-    return sequence;
+        pages_salt(&sequence->pages,
+                   (struct str){(const char *)&sequence->id, sizeof sequence->id});
 }
 
 void sequence_free(struct sequence *sequence)

@@ -43,9 +43,12 @@ struct sequence {
 TAILQ_HEAD(sequence_list, sequence);
 
 /* The request must be valid. */
-struct sequence *sequence_create(const struct engine_request *request, uint64_t id, int sample,
-                                 const struct paging *paging);
+struct sequence *sequence_create(const struct engine_request *request, uint64_t id, int sample);
 void sequence_free(struct sequence *sequence);
+
+/* Gives the sequence its tokens, pages and steering, unless it has them. Until then it takes a few
+ * bytes, so that waiting samples do not each hold a copy of their prompt. */
+void sequence_prepare(struct sequence *sequence, const struct paging *paging);
 
 /* The prompt and the longest output. */
 static inline int sequence_limit(const struct sequence *sequence)

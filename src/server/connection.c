@@ -18,6 +18,7 @@ enum {
 };
 
 static const double HANGUP_CHECK_SECONDS = 0.25;
+static const double SHORT_STALL_SECONDS = 2;
 
 static struct timeval to_timeval(double seconds)
 {
@@ -29,6 +30,16 @@ static void set_deadline(struct connection *connection, double seconds)
 {
     const struct timeval wait = to_timeval(seconds);
     evtimer_add(connection->deadline, &wait);
+}
+
+/* How long the client may leave its answer unread. */
+static void allow_stall(struct connection *connection, double seconds)
+{
+    if (seconds == connection->stall_seconds)
+        return;
+    const struct timeval stall = to_timeval(seconds);
+    bufferevent_set_timeouts(connection->channel, NULL, &stall);
+    connection->stall_seconds = seconds;
 }
 
 static void stop_counting(struct connection *connection)
@@ -261,13 +272,28 @@ void connection_sent(struct connection *connection)
         bufferevent_enable(channel, EV_READ);
 }
 
+/* An answer cannot be refused, so room is made by dropping those that nobody reads. */
+static void hurry_readers(struct connections *all)
+{
+    struct connection *connection;
+    TAILQ_FOREACH (connection, &all->placed.members, link) {
+        if (connection->answer_size > SMALL_REQUEST_SIZE)
+            allow_stall(connection, MIN_OF(connection->stall_seconds, SHORT_STALL_SECONDS));
+    }
+}
+
 void connection_sent_last(struct connection *connection)
 {
     bufferevent_setcb(connection->channel, NULL, on_written, on_failed, connection);
     bufferevent_disable(connection->channel, EV_READ);
     evtimer_del(connection->deadline);
     connection->answer_size = connection_unsent_size(connection);
-    connection->all->buffered += connection->answer_size;
+
+    struct connections *all = connection->all;
+    all->buffered += connection->answer_size;
+    if (connection->answer_size > SMALL_REQUEST_SIZE &&
+        all->buffered > all->options.limits.buffered_size)
+        hurry_readers(all);
 }
 
 size_t connection_unsent_size(const struct connection *connection)
@@ -303,6 +329,7 @@ static void on_next_turn(evutil_socket_t unused, short what, void *context)
 {
     struct connection *connection = context;
     connection->phase = PHASE_WAITING;
+    allow_stall(connection, connection->all->options.limits.idle_seconds);
     set_deadline(connection, connection->all->options.limits.idle_seconds);
     const size_t waiting = evbuffer_get_length(bufferevent_get_input(connection->channel));
     if (waiting > 0)
@@ -321,8 +348,7 @@ void connection_start(struct connection *connection)
         abort(); /* out of memory, which is fatal everywhere */
 
     const struct limits *limits = &connection->all->options.limits;
-    const struct timeval stall = to_timeval(limits->idle_seconds);
-    bufferevent_set_timeouts(connection->channel, NULL, &stall);
+    allow_stall(connection, limits->idle_seconds);
 
     /* The bytes of a TLS handshake are not input, so they do not put this off. */
     set_deadline(connection, limits->receive_seconds);

@@ -35,6 +35,7 @@ struct connection {
     enum phase phase;
     struct request *request;      /* NULL while waiting, and once a refusal has left */
     size_t received, answer_size; /* while it arrives, and leaves; its parts of `buffered` */
+    double stall_seconds;
     bool screened;
 };
 

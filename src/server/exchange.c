@@ -11,6 +11,7 @@
 
 enum {
     WORKERS = 4,
+    READERS = 2, /* write large answers, which must not hold up the start of requests */
 
     /* Larger bodies take turns on a worker of their own, so that they hold up no usual request, and
      * so that only one at a time takes the memory to be parsed and tokenized. */
@@ -43,7 +44,7 @@ struct exchanges {
     struct event_base *loop;
     const struct api *api;
     struct connections *connections;
-    struct workers *workers, *large_body_worker;
+    struct workers *workers, *large_body_worker, *readers;
     LIST_HEAD(, exchange) open;
     int open_count, max_open;
 };
@@ -124,17 +125,16 @@ static void start_call(void *context)
 static void read_call(void *context)
 {
     struct exchange *exchange = context;
-    exchange->complete = call_read(exchange->call, &exchange->answer, &exchange->error);
+    if (exchange->request)
+        exchange->complete = call_read(exchange->call, &exchange->answer, &exchange->error);
     event_active(exchange->returned, 0, 0);
 }
 
-static void hand_to_worker(struct exchange *exchange, void (*run)(void *context))
+static void hand_to(struct workers *workers, struct exchange *exchange, void (*run)(void *context))
 {
     exchange->with_worker = true;
     exchange->job = (struct job){.run = run, .context = exchange};
-    const bool large = exchange->queued_size > LARGE_BODY_SIZE;
-    workers_submit(large ? exchange->all->large_body_worker : exchange->all->workers,
-                   &exchange->job);
+    workers_submit(workers, &exchange->job);
 }
 
 static void on_drained(struct evhttp_connection *connection, void *context);
@@ -166,7 +166,7 @@ static void advance(struct exchange *exchange)
 
     const enum call_state state = call_state(exchange->call);
     if (state == CALL_READY_SLOW) {
-        hand_to_worker(exchange, read_call);
+        hand_to(exchange->all->readers, exchange, read_call);
     } else if (state == CALL_READY) {
         exchange->complete = call_read(exchange->call, &exchange->answer, &exchange->error);
         deliver(exchange);
@@ -252,7 +252,8 @@ void exchanges_open(struct exchanges *exchanges, struct request *request, enum e
     evbuffer_add_buffer(exchange->body, body);
     request->on_closed = let_go;
     request->context = exchange;
-    hand_to_worker(exchange, start_call);
+    const bool large = exchange->queued_size > LARGE_BODY_SIZE;
+    hand_to(large ? exchanges->large_body_worker : exchanges->workers, exchange, start_call);
 }
 
 void exchanges_fail(struct exchanges *exchanges, const struct error *error)
@@ -274,7 +275,8 @@ struct exchanges *exchanges_create(struct event_base *loop, const struct api *ap
         .loop = loop, .api = api, .connections = connections, .max_open = max_open};
     exchanges->workers = workers_create(WORKERS, error);
     exchanges->large_body_worker = workers_create(1, error);
-    if (!exchanges->workers || !exchanges->large_body_worker) {
+    exchanges->readers = workers_create(READERS, error);
+    if (!exchanges->workers || !exchanges->large_body_worker || !exchanges->readers) {
         exchanges_free(exchanges);
         return NULL;
     }
@@ -287,6 +289,8 @@ void exchanges_free(struct exchanges *exchanges)
         workers_free(exchanges->workers);
     if (exchanges->large_body_worker)
         workers_free(exchanges->large_body_worker);
+    if (exchanges->readers)
+        workers_free(exchanges->readers);
 
     for (struct exchange *exchange = LIST_FIRST(&exchanges->open), *next; exchange;
          exchange = next) {

@@ -34,6 +34,14 @@ def test_a_choice_is_what_its_prompt_and_seed_give_alone(server):
     )
 
 
+def test_prompts_draw_apart_unless_they_are_given_a_seed(server):
+    def texts(**fields):
+        request = {"prompt": ["the"] * 4, "n": 2, "ignore_eos": True, **fields}
+        return {choice["text"] for choice in server.post(COMPLETIONS, request)["choices"]}
+
+    assert (len(texts()), len(texts(seed=1))) == (8, 2)
+
+
 @pytest.mark.parametrize("caching", ["--enable-prefix-caching", "--no-enable-prefix-caching"])
 def test_samples_compute_their_prompt_once(build, chat_model, caching):
     request = {"prompt": LONG, "n": 8, "max_tokens": 1}
@@ -155,7 +163,7 @@ def test_only_the_same_salt_shares_a_cached_prefix(server):
     ("policy", "field", "header", "passes"),
     [
         ("fcfs", -1, {}, False),
-        ("priority", -1, {}, True),
+        ("priority", -1, {"X-Vllm-Priority": "high"}, True),
         ("priority", 1, {"X-Vllm-Priority": "-1"}, True),
     ],
 )

@@ -121,6 +121,7 @@ LIMITS = {
     "--max-bad-words": (1, COMPLETIONS, {"bad_words": ["a", "b"]}),
     "--max-json-depth": (5, COMPLETIONS, {"unknown": nested(5)}),
     "--max-json-values": (1024, COMPLETIONS, {"unknown": [0] * 1024}),
+    "--max-repeated-size": (100, COMPLETIONS, {"n": 2, "prompt_logprobs": 1}),
     "--max-template-steps": (5, CHAT, {}),
 }
 
@@ -186,7 +187,7 @@ def test_what_changes_nothing_is_accepted(server):
 
 def test_values_may_be_spelled_as_loosely_as_vllm_takes_them(server):
     strict = {"prompt": "the", "temperature": 0.5, "seed": 3, "echo": True, "logprobs": 1}
-    loose = {"prompt": "the", "temperature": "0.5", "seed": "3", "echo": "true", "logprobs": True}
+    loose = {"prompt": "the", "temperature": "0.5", "seed": "3", "echo": "True", "logprobs": True}
     answer = server.post(COMPLETIONS, {**loose, "stream": 0})
     assert answer["choices"] == server.post(COMPLETIONS, strict)["choices"]
 

@@ -18,7 +18,7 @@ static void write_logits(const struct runner *runner, const int_array *tokens)
     struct scheduler *scheduler = scheduler_create(paging);
     struct engine_request request = {tokens->items, (int)tokens->count, .max_tokens = 1,
                                      .listener = ignore};
-    scheduler_add(scheduler, sequence_create(&request, 1, 0, &paging));
+    scheduler_add(scheduler, sequence_create(&request, 1, 0));
 
     const struct cpu *cpu = cpu_of(runner->backend);
     struct batch batch = batch_create(&runner->limits);

@@ -49,6 +49,7 @@ static struct engine *start(const char *config, struct engine_options options)
 
 struct answer {
     sem_t *finished;
+    int32_t prompt[CONTEXT];
     enum finish_reason finish;
     int count;
     struct token_value tokens[OUTPUTS][1 + TOP]; /* the drawn one, and the most likely */
@@ -71,7 +72,7 @@ static bool collect(void *context, const struct engine_event *event)
 
 static uint64_t submit(struct engine *engine, int index, struct answer *answer)
 {
-    int32_t prompt[CONTEXT];
+    int32_t *prompt = answer->prompt;
     for (int i = 0; i < CONTEXT; i++)
         prompt[i] = (int32_t)(random_at(index % 2, i) % VOCAB);
     struct engine_request request = {

@@ -133,8 +133,7 @@ static void arrive(struct simulation *simulation)
         .listener = hear,
         .context = client,
     };
-    client->sequence =
-        sequence_create(&request, ++simulation->arrived, 0, &simulation->scheduler->paging);
+    client->sequence = sequence_create(&request, ++simulation->arrived, 0);
     (client->held ? scheduler_add_held : scheduler_add)(simulation->scheduler, client->sequence);
 }
 
@@ -268,9 +267,13 @@ static void turn(struct simulation *simulation)
         run_chunk(simulation, batch, i);
     simulation->in_flight += filled;
 
-    /* Nobody starves: whoever is first moves on, and everybody comes to be first. */
-    if (drained && first)
-        assert_true(filled && batch->sequences[0] == first);
+    /* Nobody starves: whoever is first moves on, and everybody comes to be first. Only a stream of
+     * a later priority may go before it. */
+    if (drained && first) {
+        assert_true(filled);
+        const struct sequence *served = batch->sequences[0];
+        assert_true(served == first || served->request.priority != first->request.priority);
+    }
 
     if (simulation->in_flight > 0 && (!filled || simulation->in_flight == simulation->depth)) {
         scheduler_complete(scheduler, &simulation->batches[simulation->oldest]);
@@ -365,11 +368,12 @@ static bool ignore(void *context, const struct engine_event *event)
 static struct sequence *add(struct scheduler *scheduler, uint64_t id, int sample,
                             struct engine_request request)
 {
-    request.prompt = (int32_t[LENGTH]){0};
+    static const int32_t prompt[LENGTH];
+    request.prompt = prompt;
     request.max_tokens = 9;
     request.prompt_logprobs = NO_LOGPROBS;
     request.listener = ignore;
-    struct sequence *sequence = sequence_create(&request, id, sample, &scheduler->paging);
+    struct sequence *sequence = sequence_create(&request, id, sample);
     scheduler_add(scheduler, sequence);
     return sequence;
 }
@@ -433,6 +437,26 @@ TEST(the_lowest_priority_starts_first_and_is_preempted_last)
     scheduler_free(scheduler);
 }
 
+TEST(an_urgent_prompt_passes_another_but_stalls_no_stream)
+{
+    struct scheduler *scheduler = roomy_scheduler();
+    const struct sequence *stream =
+        add(scheduler, 1, 0, (struct engine_request){.prompt_length = 5});
+    const struct sequence *slow =
+        add(scheduler, 2, 0, (struct engine_request){.prompt_length = 150});
+    assert_int_equal(step_size(scheduler, 30), 100);
+
+    const struct sequence *urgent =
+        add(scheduler, 3, 0, (struct engine_request){.prompt_length = 70, .priority = -1});
+    for (int step = 1; step <= 2; step++) {
+        assert_int_equal(step_size(scheduler, 30), 30);
+        assert_int_equal(stream->computed, 5 + step);
+        assert_int_equal(urgent->computed, 29 * step);
+        assert_int_equal(slow->computed, 95);
+    }
+    scheduler_free(scheduler);
+}
+
 int main(int argc, char **argv)
 {
     uint64_t seed = 0;
@@ -445,6 +469,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(prompts_are_paced_only_beside_a_stream),
         cmocka_unit_test(samples_share_the_prompt_even_without_the_prefix_cache),
         cmocka_unit_test(the_lowest_priority_starts_first_and_is_preempted_last),
+        cmocka_unit_test(an_urgent_prompt_passes_another_but_stalls_no_stream),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     if (seed < SEEDS)

@@ -2,7 +2,7 @@
 
 import json
 
-from server.wire import LONG, PROMPT, await_load, head, read_response, read_to_end
+from server.wire import LONG, PROMPT, await_load, eventually, head, read_response, read_to_end
 
 
 def post(*headers, **fields):
@@ -37,3 +37,13 @@ def test_a_stream_to_an_old_client_ends_by_closing(server):
         answer = read_to_end(connection)
     assert b"Content-Length" not in answer
     assert answer.endswith(b"data: [DONE]\n\n")
+
+
+def test_unread_answers_are_dropped_when_they_fill_the_buffers(serve_either):
+    flags = ["--max-body-size=1M", "--max-buffered-size=1M", "--idle-timeout=1000"]
+    large = {**PROMPT, "user": "x" * 20_000}
+    with serve_either(*flags) as server, server.socket() as stalled:
+        stalled.sendall(post(prompt=[5] * 1000, n=18, max_tokens=1, prompt_logprobs=20))
+        assert stalled.recv(12) == b"HTTP/1.1 200"
+        eventually(lambda: server.request("/v1/completions", large)[0] == 200)
+        assert not read_to_end(stalled).endswith(b"null}")

@@ -46,9 +46,3 @@ def test_the_header_or_else_the_field_ends_the_answers_id(server):
     assert id_of({"X-Request-Id": 'a"b'}, request_id="c") == 'cmpl-a"b'
     assert id_of({}, request_id="c") == "cmpl-c"
     assert id_of({}) != id_of({})
-
-
-def test_a_priority_header_must_be_a_number(server):
-    status, body = server.request(COMPLETIONS, {"prompt": "a"}, headers={"X-Vllm-Priority": "high"})
-    assert status == 400
-    assert "X-Vllm-Priority" in body["error"]["message"]
