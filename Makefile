@@ -6,10 +6,11 @@
 #   make check      the quick tests
 #   make sanitize   the tests of the C code again, under AddressSanitizer and UBSan
 #   make lint       clang-format, clang-tidy, ruff and mypy; `make format` rewrites
-#   make bench      compare with the peers that FLAGS names; see docs/performance.md
+#   make bench      compare with the peers that FLAGS names, or run another BENCH; see docs/performance.md
 
 MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 FLAGS =
+BENCH = bench
 PYTEST_FLAGS =
 
 BUILD_PACKAGES = ca-certificates cmake gcc libc6-dev ninja-build pkg-config libcurl4-openssl-dev \
@@ -82,7 +83,7 @@ format: test-tools
 	$(VENV)/bin/ruff format
 
 bench: test-tools all
-	$(VENV)/bin/python -m bench $(FLAGS)
+	$(VENV)/bin/python -m $(BENCH) $(FLAGS)
 
 clean:
 	rm -rf build
