@@ -60,7 +60,7 @@ static bool read_first_line(struct request *request, struct str line, struct err
         *version = '\0';
         request->target = evhttp_uri_parse_with_flags(target, EVHTTP_URI_NONCONFORMANT);
     }
-    if (!request->target)
+    if (!version || !request->target)
         return error_fail(error, ERROR_MALFORMED, "The first line must be METHOD PATH HTTP/1.1.");
 
     request->method = method;
