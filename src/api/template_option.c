@@ -8,12 +8,8 @@
  */
 static struct str drop_outer_blank_lines(struct str source)
 {
-    size_t start = strspn(source.data, " \t\r\n");
-    size_t end = source.size;
-    while (end > start && strchr(" \t\r\n", source.data[end - 1]))
-        end--;
-
-    const struct str inner = str_slice(source, start, end);
+    const struct str inner = str_trim(source);
+    const size_t start = (size_t)(inner.data - source.data), end = start + inner.size;
     const bool opens_with_tag =
         inner.size > 1 && inner.data[0] == '{' && strchr("%#{", inner.data[1]);
     const bool closes_with_tag = str_ends_with(inner, STR("%}")) || str_ends_with(inner, STR("#}"));

@@ -1,6 +1,7 @@
 /* String views and growable buffers. */
 #include "base/str.h"
 
+#include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <utf8proc.h>
@@ -16,6 +17,20 @@ bool str_ends_with(struct str text, struct str suffix)
 {
     return text.size >= suffix.size &&
            str_equal(str_slice(text, text.size - suffix.size, text.size), suffix);
+}
+
+struct str str_trim_end(struct str text)
+{
+    while (text.size > 0 && isspace((unsigned char)text.data[text.size - 1]))
+        text.size--;
+    return text;
+}
+
+struct str str_trim(struct str text)
+{
+    while (text.size > 0 && isspace((unsigned char)text.data[0]))
+        text = str_slice(text, 1, text.size);
+    return str_trim_end(text);
 }
 
 size_t str_find(struct str text, struct str needle)

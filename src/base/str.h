@@ -41,6 +41,10 @@ static inline bool str_equal(struct str a, struct str b)
 bool str_starts_with(struct str text, struct str prefix);
 bool str_ends_with(struct str text, struct str suffix);
 
+/* Without ASCII white space at its end, or at both ends. */
+struct str str_trim_end(struct str text);
+struct str str_trim(struct str text);
+
 /* The offset of the first `needle` in `text`, or STR_NOT_FOUND. Linear time. */
 size_t str_find(struct str text, struct str needle);
 

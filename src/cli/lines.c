@@ -1,7 +1,6 @@
 /* Splits what is read into lines. */
 #include "cli/lines.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <poll.h>
 #include <unistd.h>
@@ -10,9 +9,7 @@ static struct str trim(struct str line)
 {
     if (str_starts_with(line, STR("\xEF\xBB\xBF")))
         line = str_slice(line, 3, line.size);
-    while (line.size > 0 && isspace((unsigned char)line.data[line.size - 1]))
-        line.size--;
-    return line;
+    return str_trim_end(line);
 }
 
 /* The next line among the bytes that have been read. */

@@ -1,7 +1,6 @@
 /* Compares hashes, so that neither a key's bytes nor its length show in the time taken. */
 #include "server/keys.h"
 
-#include <ctype.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <strings.h>
@@ -13,16 +12,6 @@ struct keys {
     unsigned char (*hashes)[SHA256_DIGEST_LENGTH];
     int count;
 };
-
-static struct str trim(const char *text)
-{
-    while (isspace((unsigned char)*text))
-        text++;
-    struct str rest = str_from(text);
-    while (rest.size > 0 && isspace((unsigned char)text[rest.size - 1]))
-        rest.size--;
-    return rest;
-}
 
 static bool hash(struct str key, unsigned char *out)
 {
@@ -45,7 +34,7 @@ struct keys *keys_create(struct texts texts, struct error *error)
     keys->hashes = memory_alloc(texts.count, sizeof *keys->hashes);
     for (int i = 0; i < texts.count; i++) {
         struct error fault = {0};
-        if (!add(keys, trim(texts.items[i]), &fault)) {
+        if (!add(keys, str_trim(str_from(texts.items[i])), &fault)) {
             error_set(error, fault.kind, "a key of --api-key or VLLM_API_KEY %s", fault.message);
             keys_free(keys);
             return NULL;
@@ -68,7 +57,7 @@ bool keys_accept(const struct keys *keys, const char *authorization)
     const struct str scheme = STR("Bearer ");
     unsigned char offered[SHA256_DIGEST_LENGTH];
     if (!authorization || strncasecmp(authorization, scheme.data, scheme.size) != 0 ||
-        !hash(trim(authorization + scheme.size), offered))
+        !hash(str_trim(str_from(authorization + scheme.size)), offered))
         return false;
 
     bool found = false;

@@ -1,7 +1,6 @@
 /* Reads the Hub's settings, with the precedence that huggingface_hub gives them. */
 #include "checkpoint/hub/settings.h"
 
-#include <ctype.h>
 #include <pwd.h>
 #include <strings.h>
 #include <unistd.h>
@@ -83,15 +82,6 @@ bool hub_settings_read(struct hub_settings *settings, struct hub_request request
            error_fail(error, ERROR_NOT_FOUND, "this user has no home folder: set HF_HOME");
 }
 
-static struct str trim(struct str text)
-{
-    while (text.size > 0 && isspace((unsigned char)text.data[0]))
-        text = str_slice(text, 1, text.size);
-    while (text.size > 0 && isspace((unsigned char)text.data[text.size - 1]))
-        text.size--;
-    return text;
-}
-
 bool hub_settings_load_token(struct hub_settings *settings, struct arena *arena,
                              struct error *error)
 {
@@ -105,7 +95,7 @@ bool hub_settings_load_token(struct hub_settings *settings, struct arena *arena,
         ok = file_read_text(source, &text, error);
     }
 
-    const struct str token = trim(buffer_str(&text));
+    const struct str token = str_trim(buffer_str(&text));
     for (size_t i = 0; ok && i < token.size; i++)
         if (token.data[i] <= ' ' || token.data[i] > '~')
             ok = error_fail(error, ERROR_MALFORMED, "%s: a token is one word of ASCII", source);
