@@ -9,6 +9,7 @@
 #include "base/histogram.h"
 #include "base/str.h"
 
+struct adapter;
 struct engine;
 
 /* Zero or NULL picks the default. */
@@ -28,6 +29,11 @@ struct engine_options {
     const char *trace_path; /* a file for the plan, and for a summary of every op's output */
     bool disable_fusion;    /* for tests: fusing must not change a bit */
     int steps_in_flight;    /* 1, since the CPU back end has nothing to overlap */
+
+    bool enable_lora;
+    int max_loras;          /* adapters in one step; by default as many as sequences */
+    int max_lora_rank;      /* by default MAX_LORA_RANK */
+    const char *lora_dtype; /* of adapters' weights; by default as `dtype` has the model's */
 };
 
 /* Loads the model. Errors name the file or the flag at fault. */
@@ -41,6 +47,10 @@ void engine_log_sizes(const struct engine *engine);
 
 int engine_vocab_size(const struct engine *engine);
 int engine_max_model_len(const struct engine *engine);
+
+/* The bytes that were free at the start, less the weights and all that steps and the KV cache may
+ * come to take. */
+size_t engine_spare_memory(const struct engine *engine);
 
 enum finish_reason {
     FINISH_NONE,
@@ -93,10 +103,11 @@ struct engine_request {
     const struct token_rules *rules; /* or NULL */
     const int32_t *stop_tokens;      /* a stop token is reported like any other */
     int stop_token_count;
-    int logprobs;          /* how many top logprobs an output token carries, or NO_LOGPROBS */
-    int prompt_logprobs;   /* the same for prompt tokens */
-    int64_t priority;      /* the lowest comes first */
-    struct str cache_salt; /* only requests with the same one share cached prefixes */
+    int logprobs;            /* how many top logprobs an output token carries, or NO_LOGPROBS */
+    int prompt_logprobs;     /* the same for prompt tokens */
+    int64_t priority;        /* the lowest comes first */
+    struct str cache_salt;   /* only requests with the same one share cached prefixes */
+    struct adapter *adapter; /* a loaded one, or NULL; ids must be within its vocabulary */
     engine_listener *listener;
     void *context;
 };
