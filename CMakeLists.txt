@@ -42,7 +42,7 @@ add_module(base PkgConfig::jansson PkgConfig::libutf8proc PkgConfig::hwloc Threa
 add_module(text/tokenizer base PkgConfig::libpcre2-8)
 add_module(text/template base)
 add_module(checkpoint/hub base PkgConfig::libcurl PkgConfig::libcrypto)
-add_module(checkpoint base)
+add_module(checkpoint base PkgConfig::libpcre2-8)
 add_module(plan checkpoint)
 add_module(models plan)
 add_module(backend plan)

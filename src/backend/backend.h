@@ -1,12 +1,17 @@
 /* What a back end gives the engine: a table of ops, and the memory that they work on. Nothing
- * else touches weights, values or the KV cache. One thread at a time. */
+ * else touches weights, values or the KV cache. One thread at a time, unless a call says otherwise.
+ */
 #pragma once
 
 #include "backend/step.h"
+#include "plan/adapt.h"
+
+struct backend_adapter;
 
 struct backend_options {
     enum dtype dtype; /* DTYPE_OTHER keeps each weight as it is stored */
     int threads;
+    enum dtype adapter_dtype; /* DTYPE_OTHER treats adapters' weights like the model's */
 };
 
 struct backend {
@@ -24,9 +29,18 @@ struct backend_table {
     /* Reads the weights, and reserves all the memory that steps will need. */
     bool (*load)(struct backend *backend, const struct step_limits *limits, struct error *error);
 
+    /* Any thread may call these three once the model is loaded, also while steps run. */
+    size_t (*adapter_bytes)(const struct backend *backend, const struct adaptation *adaptation);
+    struct backend_adapter *(*load_adapter)(const struct backend *backend,
+                                            const struct adaptation *adaptation,
+                                            struct error *error);
+    void (*free_adapter)(struct backend_adapter *adapter);
+
     /* A step is `begin`, then each of the plan's ops in order, then `sample`. That runs the head,
-     * and fills one result for each of the step's outputs, whose `top` is set. */
-    void (*begin)(struct backend *backend, const struct step *step);
+     * and fills one result for each of the step's outputs, whose `top` is set. The first of the
+     * `adapters` is NULL. */
+    void (*begin)(struct backend *backend, const struct step *step,
+                  const struct backend_adapter *const *adapters);
     void (*ops[OP_KINDS])(struct backend *backend, const struct op *op);
     void (*sample)(struct backend *backend, struct scored_token *results);
 

@@ -14,6 +14,7 @@ enum {
 /* What a step and the KV cache can hold. */
 struct step_limits {
     int tokens, sequences;
+    int adapters; /* in one step; 0 if there never are any */
     int sequence_length;
     int block_size; /* tokens; a multiple of 16 */
     int cache_groups;
@@ -28,7 +29,8 @@ struct step_token {
 
 /* Consecutive tokens of one sequence. */
 struct step_chunk {
-    int32_t slot; /* names the sequence while it runs; below the limit of sequences */
+    int32_t slot;    /* names the sequence while it runs; below the limit of sequences */
+    int32_t adapter; /* among those that come with the step; 0 is none */
     int32_t first_token, token_count;
     int32_t first_output, output_count;
     int32_t past; /* the sequence's tokens before these, whose keys and values are in the cache */

@@ -66,7 +66,7 @@ static bool submit_step(struct engine *engine)
         return false;
 
     double start = clock_seconds();
-    runner_run(&engine->runner, batch->step, batch->results);
+    runner_run(&engine->runner, batch->step, batch->adapters, batch->results);
     pacing_record(&engine->pacing, batch, clock_seconds() - start);
     engine->in_flight++;
     return true;
@@ -169,31 +169,41 @@ int engine_max_model_len(const struct engine *engine)
     return engine->runner.limits.sequence_length;
 }
 
-static bool check_ids(const struct engine *engine, const int32_t *ids, size_t count,
-                      const char *field, struct error *error)
+size_t engine_spare_memory(const struct engine *engine)
+{
+    return engine->runner.spare_memory;
+}
+
+struct adapter *adapter_open(const struct engine *engine, const char *folder, struct error *error)
+{
+    return runner_open_adapter(&engine->runner, folder, error);
+}
+
+static bool check_ids(int vocab_size, const int32_t *ids, size_t count, const char *field,
+                      struct error *error)
 {
     for (size_t i = 0; i < count; i++) {
-        if (ids[i] >= 0 && ids[i] < engine_vocab_size(engine))
+        if (ids[i] >= 0 && ids[i] < vocab_size)
             continue;
         error_set(error, ERROR_INVALID, "%s: token id %d is out of vocabulary, which is 0 to %d",
-                  field, ids[i], engine_vocab_size(engine) - 1);
+                  field, ids[i], vocab_size - 1);
         error_name_field(error, field);
         return false;
     }
     return true;
 }
 
-static bool check_rules(const struct engine *engine, const struct token_rules *rules,
-                        struct error *error)
+static bool check_rules(int vocab_size, const struct token_rules *rules, struct error *error)
 {
-    bool ok =
-        check_ids(engine, rules->allowed.items, rules->allowed.count, "allowed_token_ids", error) &&
-        check_ids(engine, rules->too_early.items, rules->too_early.count, "stop_token_ids", error);
+    bool ok = check_ids(vocab_size, rules->allowed.items, rules->allowed.count, "allowed_token_ids",
+                        error) &&
+              check_ids(vocab_size, rules->too_early.items, rules->too_early.count,
+                        "stop_token_ids", error);
     for (size_t i = 0; ok && i < rules->biases.count; i++)
-        ok = check_ids(engine, &rules->biases.items[i].token, 1, "logit_bias", error);
+        ok = check_ids(vocab_size, &rules->biases.items[i].token, 1, "logit_bias", error);
     for (size_t i = 0; ok && i < rules->bad_words.count; i++) {
         const int_array *word = &rules->bad_words.items[i];
-        ok = check_ids(engine, word->items, word->count, "bad_words", error);
+        ok = check_ids(vocab_size, word->items, word->count, "bad_words", error);
     }
     return ok;
 }
@@ -215,10 +225,12 @@ static bool check_request(const struct engine *engine, const struct engine_reque
         error_name_field(error, request->prompt_length >= context ? "prompt" : "max_tokens");
         return false;
     }
-    return check_ids(engine, request->prompt, request->prompt_length, "prompt", error) &&
-           check_ids(engine, request->stop_tokens, request->stop_token_count, "stop_token_ids",
+
+    int vocab_size = request->adapter ? request->adapter->vocab_size : engine_vocab_size(engine);
+    return check_ids(vocab_size, request->prompt, request->prompt_length, "prompt", error) &&
+           check_ids(vocab_size, request->stop_tokens, request->stop_token_count, "stop_token_ids",
                      error) &&
-           (!request->rules || check_rules(engine, request->rules, error));
+           (!request->rules || check_rules(vocab_size, request->rules, error));
 }
 
 uint64_t engine_submit(struct engine *engine, const struct engine_request *request,

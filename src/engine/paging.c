@@ -70,6 +70,12 @@ void pages_salt(struct pages *pages, struct str salt)
     pages->uses_cache = true;
 }
 
+void pages_bind(struct pages *pages, struct str digest)
+{
+    /* A block's tokens take more bytes than a digest, so neither can pose as the other. */
+    pages->root = chain(&pages->root, digest.data, digest.size);
+}
+
 static const struct block_hash *hash_of(const struct paging *paging, struct pages *pages, int entry)
 {
     int size = paging->limits.block_size;

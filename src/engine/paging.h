@@ -43,6 +43,9 @@ void pages_free(struct pages *pages);
 /* New pages then use the cache, but share only with those that were given the same salt. */
 void pages_salt(struct pages *pages, struct str salt);
 
+/* After any salt: new pages then share only with those whose adapter has the same digest. */
+void pages_bind(struct pages *pages, struct str digest);
+
 /* Whether two sequences would share their blocks up to and with `entry`, which both have filled. */
 bool paging_shares(const struct paging *paging, struct pages *a, struct pages *b, int entry);
 

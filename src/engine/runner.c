@@ -73,21 +73,36 @@ void runner_log_sizes(const struct runner *runner)
              (long long)limits->blocks[0] * limits->block_size);
 }
 
+static enum dtype dtype_or_auto(const char *name)
+{
+    return name ? dtype_from_name(name) : DTYPE_OTHER;
+}
+
 bool runner_load(struct runner *runner, const struct engine_options *options, struct error *error)
 {
     struct engine_options settled = *options;
     if (settled.threads == 0)
         settled.threads = machine_cores();
+    runner->max_rank = options->max_lora_rank ? options->max_lora_rank : MAX_LORA_RANK;
+    if (runner->max_rank > MAX_LORA_RANK)
+        return error_fail(error, ERROR_INVALID, "--max-lora-rank must be at most %d, not %d",
+                          MAX_LORA_RANK, runner->max_rank);
     if (!make_plan(runner, options, error) ||
         (options->trace_path && !open_trace(runner, options->trace_path, error)))
         return false;
 
-    enum dtype dtype = options->dtype ? dtype_from_name(options->dtype) : DTYPE_OTHER;
-    struct backend *backend = runner->backend =
-        cpu_create(&runner->plan, (struct backend_options){dtype, settled.threads}, error);
-    return backend &&
-           sizing_choose(backend, &settled, machine_free_memory(), &runner->limits, error) &&
-           backend->table->load(backend, &runner->limits, error);
+    struct backend_options wanted = {dtype_or_auto(options->dtype), settled.threads,
+                                     dtype_or_auto(options->lora_dtype)};
+    struct backend *backend = runner->backend = cpu_create(&runner->plan, wanted, error);
+    const size_t free_memory = machine_free_memory();
+    if (!backend || !sizing_choose(backend, &settled, free_memory, &runner->limits, error) ||
+        !backend->table->load(backend, &runner->limits, error))
+        return false;
+
+    const size_t taken = backend->weight_bytes + backend->buffer_bytes +
+                         sizing_cache_bytes(backend, &runner->limits);
+    runner->spare_memory = free_memory - MIN_OF(taken, free_memory);
+    return true;
 }
 
 void runner_free(struct runner *runner)
@@ -126,10 +141,11 @@ static void trace_value(const struct runner *runner, const struct step *step, co
     free(row);
 }
 
-void runner_run(const struct runner *runner, const struct step *step, struct scored_token *results)
+void runner_run(const struct runner *runner, const struct step *step,
+                const struct backend_adapter *const *adapters, struct scored_token *results)
 {
     struct backend *backend = runner->backend;
-    backend->table->begin(backend, step);
+    backend->table->begin(backend, step, adapters);
     for (size_t i = 0; i < runner->plan.ops.count; i++) {
         if (runner->interrupted)
             return;

@@ -9,6 +9,8 @@ struct runner {
     struct plan plan;
     struct backend *backend;
     struct step_limits limits;
+    int max_rank;
+    size_t spare_memory;
     FILE *trace; /* or NULL */
 
     /* Any thread may set this. Steps then end after their current op, and have no results. */
@@ -21,5 +23,10 @@ void runner_free(struct runner *runner);
 
 void runner_log_sizes(const struct runner *runner);
 
-/* Gives one result for each of the step's outputs. */
-void runner_run(const struct runner *runner, const struct step *step, struct scored_token *results);
+/* As adapter_open. Any thread may call. */
+struct adapter *runner_open_adapter(const struct runner *runner, const char *folder,
+                                    struct error *error);
+
+/* Gives one result for each of the step's outputs. Its chunks name their adapters by index. */
+void runner_run(const struct runner *runner, const struct step *step,
+                const struct backend_adapter *const *adapters, struct scored_token *results);

@@ -54,6 +54,7 @@ struct scheduler *scheduler_create(struct paging paging)
     for (int state = 0; state < SEQUENCE_STATES; state++)
         TAILQ_INIT(&scheduler->lists[state]);
 
+    scheduler->seats = seats_create(paging.limits.adapters);
     scheduler->free_slots = memory_alloc(paging.limits.sequences, sizeof(int));
     for (int slot = paging.limits.sequences - 1; slot >= 0; slot--)
         scheduler->free_slots[scheduler->free_slot_count++] = slot;
@@ -82,6 +83,7 @@ static void enter(struct scheduler *scheduler, struct sequence *sequence, enum s
     }
     sequence->state = state;
     scheduler->counts[state]++;
+    scheduler->newest_id = MAX_OF(scheduler->newest_id, sequence->id);
 }
 
 static void leave(struct scheduler *scheduler, struct sequence *sequence)
@@ -100,6 +102,7 @@ static void vacate(struct scheduler *scheduler, struct sequence *sequence)
 {
     paging_release(&scheduler->paging, &sequence->pages);
     scheduler->free_slots[scheduler->free_slot_count++] = sequence->slot;
+    seats_leave(&scheduler->seats, sequence->seat);
     sequence->scheduled = sequence->computed = sequence->drafts = 0;
 }
 
@@ -126,6 +129,7 @@ void scheduler_free(struct scheduler *scheduler)
     scheduler_abort(scheduler, EVERY_ID);
     assert(scheduler->counts[SEQUENCE_FINISHED] == 0);
     paging_free(&scheduler->paging);
+    seats_free(&scheduler->seats);
     free(scheduler->free_slots);
     free(scheduler);
 }
@@ -199,12 +203,26 @@ static bool should_wait(struct scheduler *scheduler, struct sequence *sequence)
     return false;
 }
 
-/* Starts a queued sequence, if all of its known tokens fit: one that is preempted halfway
- * through its prompt has only wasted time. */
+/* The first queued sequence that may have a seat for its adapter, or NULL. */
+static struct sequence *next_in_line(struct scheduler *scheduler)
+{
+    const struct seats *seats = &scheduler->seats;
+    bool passing = false;
+    struct sequence *sequence;
+    TAILQ_FOREACH (sequence, &scheduler->lists[SEQUENCE_QUEUED], in_list) {
+        const int seat = sequence->seat = seats_find(seats, sequence->request.adapter);
+        if (seat == NO_SEAT)
+            passing = true;
+        else if (!passing || seat == BASE_SEAT || sequence->id <= seats->items[seat].horizon)
+            return sequence;
+    }
+    return NULL;
+}
+
+/* Starts the sequence that is next in line, if all of its known tokens fit: one that is preempted
+ * halfway through its prompt has only wasted time. */
 static bool admit(struct scheduler *scheduler, struct sequence *sequence)
 {
-    if (scheduler->free_slot_count == 0)
-        return false;
     struct paging *paging = &scheduler->paging;
     sequence_prepare(sequence, paging);
     int cached = paging_reuse(paging, &sequence->pages, sequence_reusable_tokens(sequence));
@@ -215,6 +233,7 @@ static bool admit(struct scheduler *scheduler, struct sequence *sequence)
     }
 
     sequence->slot = scheduler->free_slots[--scheduler->free_slot_count];
+    seats_take(&scheduler->seats, sequence->seat, sequence->request.adapter, scheduler->newest_id);
     sequence->scheduled = sequence->computed = cached;
     move(scheduler, sequence, SEQUENCE_RUNNING);
     if (!sequence->admitted_before) {
@@ -281,9 +300,9 @@ static const struct sequence *serve_decoders(struct scheduler *scheduler, struct
 static bool serve_arrivals(struct scheduler *scheduler, const struct sequence *next,
                            struct filling *fill)
 {
-    while (fill->preemptions == scheduler->totals.preemptions &&
+    while (fill->preemptions == scheduler->totals.preemptions && scheduler->free_slot_count > 0 &&
            fill->batch->step->token_count < fill->budget) {
-        struct sequence *first = TAILQ_FIRST(&scheduler->lists[SEQUENCE_QUEUED]);
+        struct sequence *first = next_in_line(scheduler);
         if (!first || (next && !precedes(first, next, SEQUENCE_RUNNING)) ||
             !admit(scheduler, first))
             return true;
@@ -313,6 +332,7 @@ static void serve_prompts(struct scheduler *scheduler, const struct sequence *cu
 bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int paced_tokens)
 {
     step_clear(batch->step);
+    batch->adapters = scheduler->seats.weights;
     batch->prefill_tokens = 0;
     struct filling fill = {batch, paced_tokens, .budget = scheduler->paging.limits.tokens,
                            .to_come = scheduler->counts[SEQUENCE_RUNNING],

@@ -3,9 +3,12 @@
  *
  * Sequences are served in the order of their priority, and then of their arrival. When blocks run
  * out, the last gives up its own and is computed again later, so some sequence always moves on.
+ * A sequence whose adapter finds no seat is passed by those with no adapter, and by those that were
+ * already waiting when theirs sat down; so steps stay full, and yet every seat comes free.
  * Several steps may be in flight; they must run, and be completed, in the order of scheduling. */
 #pragma once
 
+#include "engine/seats.h"
 #include "engine/sequence.h"
 
 struct scheduler {
@@ -13,15 +16,18 @@ struct scheduler {
     struct sequence_list lists[SEQUENCE_STATES];
     int counts[SEQUENCE_STATES];
     int *free_slots, free_slot_count;
+    struct seats seats;
+    uint64_t newest_id;
     struct engine_stats totals;
 };
 
 /* A step, with what is needed to complete it. */
 struct batch {
     struct step *step;
-    struct sequence **sequences;    /* for each chunk */
-    struct scored_token *results;   /* for each output; the back end fills them */
-    ARRAY(struct token_value) tops; /* what the results point to */
+    const struct backend_adapter *const *adapters; /* those in use stay until it is completed */
+    struct sequence **sequences;                   /* for each chunk */
+    struct scored_token *results;                  /* for each output; the back end fills them */
+    ARRAY(struct token_value) tops;                /* what the results point to */
     int prefill_tokens;
 };
 

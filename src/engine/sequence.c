@@ -6,6 +6,8 @@ struct sequence *sequence_create(const struct engine_request *request, uint64_t 
     struct sequence *sequence = memory_alloc(1, sizeof *sequence);
     *sequence = (struct sequence){id, sample, *request, .known = request->prompt_length};
     sequence->request.sampling.seed += sample;
+    if (request->adapter)
+        adapter_hold(request->adapter);
 
     bool scores_prompt = request->prompt_logprobs != NO_LOGPROBS && sample == 0;
     sequence->scored = scores_prompt ? 0 : request->prompt_length - 1;
@@ -28,10 +30,15 @@ void sequence_prepare(struct sequence *sequence, const struct paging *paging)
     if (!paging->prefix_caching && request->samples > 1)
         pages_salt(&sequence->pages,
                    (struct str){(const char *)&sequence->id, sizeof sequence->id});
+    if (request->adapter)
+        pages_bind(&sequence->pages,
+                   (struct str){(const char *)request->adapter->digest, ADAPTER_DIGEST_SIZE});
 }
 
 void sequence_free(struct sequence *sequence)
 {
+    if (sequence->request.adapter)
+        adapter_release(sequence->request.adapter);
     pages_free(&sequence->pages);
     steering_free(&sequence->steering);
     free(sequence->tokens);
@@ -98,6 +105,7 @@ struct step *sequence_add_chunk(struct sequence *sequence, struct step *step, in
     const struct engine_request *request = &sequence->request;
     struct step_chunk chunk = {
         .slot = sequence->slot,
+        .adapter = sequence->seat,
         .first_token = step->token_count,
         .token_count = count,
         .first_output = step->output_count,

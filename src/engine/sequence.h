@@ -3,6 +3,7 @@
 
 #include <sys/queue.h>
 
+#include "engine/adapter.h"
 #include "engine/paging.h"
 #include "engine/steering.h"
 
@@ -21,7 +22,7 @@ struct sequence {
     struct steering steering;
     enum sequence_state state;
     TAILQ_ENTRY(sequence) in_list;
-    int slot;
+    int slot, seat;
     struct pages pages;
 
     /* The prompt, then the output, then any drafts. */

@@ -100,6 +100,9 @@ bool sizing_choose(const struct backend *backend, const struct engine_options *o
         .block_size = options->block_size ? options->block_size : DEFAULT_BLOCK_SIZE,
         .cache_groups = backend->plan->cache_group_count,
     };
+    if (options->enable_lora)
+        limits->adapters =
+            options->max_loras ? MIN_OF(options->max_loras, limits->sequences) : limits->sequences;
 
     if (limits->block_size % BLOCK_SIZE_UNIT != 0)
         return error_fail(error, ERROR_INVALID, "--block-size must be a multiple of %d, not %d",

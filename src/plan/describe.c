@@ -53,7 +53,9 @@ void ignore_tensors(scope s, const char *suffix)
 
 void ignore_module(scope s, const char *name)
 {
-    checkpoint_ignore(s.recorder->checkpoint, join(s, join(s, s.path, name), ""), "");
+    const char *prefix = join(s, join(s, s.path, name), "");
+    checkpoint_ignore(s.recorder->checkpoint, prefix, "");
+    array_push(&s.recorder->plan->ignored, prefix);
 }
 
 struct axis axis_hidden(int size)
@@ -111,7 +113,7 @@ static value record(scope s, struct op op, struct axis axis)
 static struct weight take_table(scope module, int rows, int columns)
 {
     return (struct weight){take(module, "weight", rows, columns), .inputs = columns,
-                           .columns = rows};
+                           .columns = rows, .module = module.path};
 }
 
 value embed_tokens(scope s, const char *name, struct axis vocab, struct axis hidden)
@@ -134,7 +136,10 @@ value embed_positions(scope s, const char *name, int positions, struct axis hidd
 static struct weight take_linear(scope module, value x, int outputs)
 {
     int inputs = width_of(module, axis_of(module, x));
-    struct weight weight = {.transposed = module.transposed, .inputs = inputs, .columns = outputs};
+    struct weight weight = {.transposed = module.transposed,
+                            .inputs = inputs,
+                            .columns = outputs,
+                            .module = module.path};
     weight.matrix = module.transposed ? take(module, "weight", inputs, outputs)
                                       : take(module, "weight", outputs, inputs);
     if (module.biased)
@@ -295,6 +300,16 @@ value silu_gate(scope s, value gate, value up)
     return record_gate(s, gate, up, ACTIVATION_SILU);
 }
 
+/* A tied matrix may be stored under the head's name alone, but adapters tell the two apart. */
+static void name_embedding(struct plan *plan)
+{
+    for (size_t i = 0; i < plan->ops.count; i++) {
+        struct op *op = &plan->ops.items[i];
+        if (op->kind == OP_EMBED_TOKENS && strcmp(op->weights[0].module, plan->head.module) == 0)
+            op->weights[0].module = "embed_tokens";
+    }
+}
+
 void output_logits(scope s, const char *name, value x, struct head settings)
 {
     struct recorder *recorder = s.recorder;
@@ -308,10 +323,12 @@ void output_logits(scope s, const char *name, value x, struct head settings)
     if (settings.tied && !failed(s) && head.matrix != embedding.matrix && !head.bias &&
         tensor_equal(head.matrix, embedding.matrix, recorder->config.error))
         head = embedding;
+    head.module = s.path;
     recorder->plan->head = head;
     recorder->plan->head_input = x.index;
     recorder->plan->logit_scale = settings.scale == 0 ? 1 : settings.scale;
     recorder->plan->logit_cap = settings.cap;
+    name_embedding(recorder->plan);
 }
 
 bool plan_describe(struct plan *plan, const struct model_family *family,

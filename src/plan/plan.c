@@ -62,5 +62,6 @@ void plan_free(struct plan *plan)
 {
     array_free(&plan->ops);
     array_free(&plan->values);
+    array_free(&plan->ignored);
     arena_free(&plan->arena);
 }

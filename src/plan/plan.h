@@ -30,6 +30,7 @@ struct axis {
 enum row_space {
     ROWS_TOKENS,  /* all the tokens of a step */
     ROWS_OUTPUTS, /* those that need logits */
+    ROW_SPACES,
 };
 
 struct plan_value {
@@ -44,6 +45,7 @@ struct weight {
     const struct tensor *matrix, *bias; /* the bias may be NULL */
     bool transposed;                    /* stored [inputs][outputs] */
     int inputs, first, columns;
+    const char *module; /* by which adapters name it */
 };
 
 enum activation {
@@ -124,6 +126,8 @@ struct plan {
     struct weight head;
     int head_input;
     float logit_scale, logit_cap; /* the cap is 0 for none */
+
+    ARRAY(const char *) ignored; /* modules that no text passes through, each with a final dot */
 
     int context; /* the longest sequence that the model was built for */
     struct cache_group cache_groups[MAX_CACHE_GROUPS];

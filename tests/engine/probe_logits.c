@@ -1,6 +1,7 @@
 /* probe_logits FOLDER OPTIONS TOKEN... writes every position's logits as float32. The server shows
  * only the top twenty, which are too few for a KL divergence. OPTIONS is a JSON object that may
- * have the engine's dtype, max_model_len, hf_overrides and disable_fusion. */
+ * have the engine's dtype, max_model_len, hf_overrides, disable_fusion, max_lora_rank and
+ * lora_dtype, and the folder of an adapter. */
 #include "backend/cpu/state.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
@@ -10,23 +11,24 @@ static bool ignore(void *context, const struct engine_event *event)
     return true;
 }
 
-static void write_logits(const struct runner *runner, const int_array *tokens)
+static void write_logits(const struct runner *runner, struct adapter *adapter,
+                         const int_array *tokens)
 {
     struct paging paging = {runner->limits};
     for (int group = 0; group < paging.limits.cache_groups; group++)
         paging.windows[group] = runner->plan.cache_groups[group].window;
     struct scheduler *scheduler = scheduler_create(paging);
     struct engine_request request = {tokens->items, (int)tokens->count, .max_tokens = 1,
-                                     .listener = ignore};
+                                     .adapter = adapter, .listener = ignore};
     scheduler_add(scheduler, sequence_create(&request, 1, 0));
 
     const struct cpu *cpu = cpu_of(runner->backend);
     struct batch batch = batch_create(&runner->limits);
     while (scheduler_schedule(scheduler, &batch, 0)) {
-        runner_run(runner, batch.step, batch.results);
+        runner_run(runner, batch.step, batch.adapters, batch.results);
         for (size_t row = 0; row < (size_t)batch.step->output_count; row++)
-            fwrite(cpu->logits + row * cpu->head.panels * PANEL, sizeof(float),
-                   runner->plan.head.columns, stdout);
+            fwrite(cpu->logits + row * cpu->logits_stride, sizeof(float),
+                   adapter ? adapter->vocab_size : runner->plan.head.columns, stdout);
         scheduler_complete(scheduler, &batch);
     }
     batch_free(&batch);
@@ -42,6 +44,7 @@ int main(int argc, char **argv)
     struct runner runner = {0};
     struct error error = {0};
     json_t *json = json_loads(argv[2], 0, NULL);
+    const char *adapter_folder = json_string_value(json_object_get(json, "adapter"));
     struct engine_options options = {
         .folder = argv[1],
         .dtype = json_string_value(json_object_get(json, "dtype")),
@@ -49,12 +52,22 @@ int main(int argc, char **argv)
         .hf_overrides = json_object_get(json, "hf_overrides"),
         .disable_fusion = json_is_true(json_object_get(json, "disable_fusion")),
         .max_num_batched_tokens = HEAD_ROWS,
+        .enable_lora = adapter_folder != NULL,
+        .max_lora_rank = (int)json_integer_value(json_object_get(json, "max_lora_rank")),
+        .lora_dtype = json_string_value(json_object_get(json, "lora_dtype")),
     };
     bool ok = runner_load(&runner, &options, &error);
+    struct adapter *adapter = NULL;
+    if (ok && adapter_folder) {
+        adapter = runner_open_adapter(&runner, adapter_folder, &error);
+        ok = adapter && adapter_load(adapter, &error);
+    }
     if (ok)
-        write_logits(&runner, &tokens);
+        write_logits(&runner, adapter, &tokens);
     else
         fprintf(stderr, "%s\n", error.message);
+    if (adapter)
+        adapter_release(adapter);
     runner_free(&runner);
     json_decref(json);
     array_free(&tokens);

@@ -1,8 +1,9 @@
 /* The CPU back end's op table, and the memory behind it. */
 #include "backend/cpu/cpu.h"
 
+#include "backend/cpu/adapting.h"
+#include "backend/cpu/delta.h"
 #include "backend/cpu/select.h"
-#include "backend/cpu/state.h"
 
 static size_t block_bytes(const struct backend *backend, int cache_group, int block_size)
 {
@@ -18,10 +19,14 @@ static void lay_out_buffers(struct cpu *cpu, struct region *region)
 
     /* Small buffers first: a huge page is committed whole. */
     cpu->last_drawn = region_take(region, cpu->limits.sequences, sizeof(int32_t));
+    for (int space = 0; space < ROW_SPACES; space++)
+        cpu->row_adapters[space] = region_take(region, cpu->limits.tokens, sizeof(int32_t));
     attention_lay_out(cpu, region);
     cpu->values = region_take(region, plan->floats_per_token * cpu->limits.tokens, sizeof(float));
     cpu->tiles = region_take(region, widest * cpu->limits.tokens, sizeof(float));
     head_lay_out(cpu, region);
+    if (cpu->limits.adapters > 0)
+        adapting_lay_out(cpu, region);
 }
 
 static bool map(struct region *region, size_t size, const char *purpose, struct error *error)
@@ -53,9 +58,21 @@ static bool load(struct backend *backend, const struct step_limits *limits, stru
     return weights_load(cpu, error);
 }
 
-static void begin(struct backend *backend, const struct step *step)
+static void begin(struct backend *backend, const struct step *step,
+                  const struct backend_adapter *const *adapters)
 {
-    cpu_of(backend)->step = step;
+    struct cpu *cpu = cpu_of(backend);
+    cpu->step = step;
+    cpu->adapters = NULL;
+    for (int i = 0; i < step->chunk_count; i++) {
+        const struct step_chunk *chunk = &step_chunks(step)[i];
+        if (chunk->adapter != 0)
+            cpu->adapters = adapters;
+        for (int row = 0; row < chunk->token_count; row++)
+            cpu->row_adapters[ROWS_TOKENS][chunk->first_token + row] = chunk->adapter;
+        for (int row = 0; row < chunk->output_count; row++)
+            cpu->row_adapters[ROWS_OUTPUTS][chunk->first_output + row] = chunk->adapter;
+    }
 }
 
 static void read_row(struct backend *backend, int value, int row, float *to)
@@ -79,6 +96,9 @@ static void cpu_free(struct backend *backend)
 static const struct backend_table table = {
     .block_bytes = block_bytes,
     .load = load,
+    .adapter_bytes = adapter_weight_bytes,
+    .load_adapter = adapter_pack,
+    .free_adapter = adapter_discard,
     .begin = begin,
     .ops =
         {
@@ -126,6 +146,7 @@ struct backend *cpu_create(const struct plan *plan, struct backend_options optio
     cpu->kernels = kernels;
     cpu->pool = pool;
     cpu->dtype = options.dtype;
+    cpu->adapter_dtype = options.adapter_dtype;
     cpu->weights = memory_alloc(plan->ops.count, sizeof *cpu->weights);
     snprintf(cpu->base.description, sizeof cpu->base.description, "CPU, %d thread%s, %s kernels",
              options.threads, options.threads == 1 ? "" : "s", kernels->name);

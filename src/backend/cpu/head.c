@@ -1,6 +1,6 @@
 /* Runs the head on a few rows at a time, and samples from their logits. */
+#include "backend/cpu/delta.h"
 #include "backend/cpu/sampler.h"
-#include "backend/cpu/state.h"
 
 struct head_tile {
     const struct cpu *cpu;
@@ -9,35 +9,34 @@ struct head_tile {
     struct scored_token *results;
 };
 
-static size_t padded_vocabulary(const struct cpu *cpu)
-{
-    return (size_t)cpu->head.panels * PANEL;
-}
-
 void head_lay_out(struct cpu *cpu, struct region *region)
 {
-    size_t row_bytes = padded_vocabulary(cpu) * sizeof(float);
+    cpu->logits_stride =
+        (size_t)cpu->head.panels * PANEL + (cpu->limits.adapters > 0 ? MAX_ADDED_TOKENS : 0);
+    size_t row_bytes = cpu->logits_stride * sizeof(float);
     cpu->logits = region_take(region, HEAD_ROWS, row_bytes);
     cpu->sampler_scratch =
         region_take(region, SAMPLER_SCRATCH_ROWS * pool_threads(cpu->pool), row_bytes);
 }
 
-static void finish_logits(const struct cpu *cpu, float *logits)
+static void finish_logits(const struct cpu *cpu, float *logits, int count)
 {
     const struct plan *plan = cpu->base.plan;
     if (plan->logit_scale != 1)
-        cpu->kernels->scale(logits, plan->logit_scale, (int)padded_vocabulary(cpu));
+        cpu->kernels->scale(logits, plan->logit_scale, ROUND_UP(count, CELL));
     if (plan->logit_cap > 0)
-        cpu->kernels->soft_cap(logits, plan->logit_cap, (int)padded_vocabulary(cpu));
+        cpu->kernels->soft_cap(logits, plan->logit_cap, ROUND_UP(count, CELL));
 }
 
 static void sample_row(void *context, int row, int thread)
 {
     const struct head_tile *tile = context;
-    finish_logits(tile->cpu, row_at(tile->logits, row));
+    const struct backend_adapter *adapter = adapter_of(tile->cpu, tile->logits, row);
+    int count = adapter ? adapter->vocab_size : tile->logits.width;
+    finish_logits(tile->cpu, row_at(tile->logits, row), count);
     struct sampler sampler = {
         .logits = row_at(tile->logits, row),
-        .count = tile->logits.width,
+        .count = count,
         .scratch = tile->cpu->sampler_scratch + tile->logits.stride * SAMPLER_SCRATCH_ROWS * thread,
         .kernels = tile->cpu->kernels,
         .edits = step_edits(tile->cpu->step),
@@ -54,9 +53,10 @@ void head_sample(struct backend *backend, struct scored_token *results)
 
     for (int done = 0; done < hidden.count; done += HEAD_ROWS) {
         int count = MIN_OF(hidden.count - done, HEAD_ROWS);
-        struct rows input = {row_at(hidden, done), count, hidden.width, hidden.stride};
-        struct rows logits = {cpu->logits, count, backend->plan->head.columns,
-                              padded_vocabulary(cpu)};
+        const int32_t *adapters = hidden.adapters ? hidden.adapters + done : NULL;
+        struct rows input = {row_at(hidden, done), count, hidden.width, hidden.stride, adapters};
+        struct rows logits = {cpu->logits, count, backend->plan->head.columns, cpu->logits_stride,
+                              adapters};
         linear_run(cpu, &cpu->head, input, &logits, NULL);
         pool_run(cpu->pool, count, sample_row,
                  &(struct head_tile){cpu, logits, outputs + done, results + done});

@@ -1,5 +1,5 @@
 /* The ops that compute each row from the same row of their inputs. */
-#include "backend/cpu/state.h"
+#include "backend/cpu/delta.h"
 #include "base/numeric.h"
 
 enum {
@@ -13,15 +13,19 @@ struct row_op {
     int task_rows;
 };
 
+static const struct op_deltas *row_deltas(const struct row_op *r, int row)
+{
+    return deltas_of(r->cpu, r->out, row, (int)(r->op - r->cpu->base.plan->ops.items));
+}
+
 static void look_up(const struct row_op *r, int row, int index)
 {
-    const struct matrix *table = &cpu_weights(r->cpu, r->op)->matrix;
+    const struct op_deltas *deltas = row_deltas(r, row);
     float *out = row_at(r->out, row);
-    for (int done = 0; done < table->inputs; done += CELL) {
-        const char *cell = matrix_cell(table, index / CELL, done / CELL);
-        for (int i = 0; i < CELL; i++)
-            out[done + i] = cell_get(cell, table->format.dtype, i, index % CELL);
-    }
+    lookup_column(&cpu_weights(r->cpu, r->op)->matrix, 0, deltas ? deltas->parts : NULL, index,
+                  out);
+    if (deltas)
+        lookup_adapt(r->cpu->kernels, deltas->parts, index, out);
 }
 
 static void embed_token(const struct row_op *r, int row)
@@ -54,7 +58,9 @@ static void angles(const struct row_op *r, int row)
 static void norm(const struct row_op *r, int row)
 {
     const struct kernels *kernels = r->cpu->kernels;
-    const struct normalization *settings = &cpu_weights(r->cpu, r->op)->norm;
+    const struct op_deltas *deltas = row_deltas(r, row);
+    const struct normalization *settings =
+        deltas ? &deltas->norm : &cpu_weights(r->cpu, r->op)->norm;
     const float *x = row_at(r->x, row);
     if (r->op->inputs[1]) {
         float *sum = row_at(cpu_rows(r->cpu, r->op->outputs[1]), row);

@@ -13,11 +13,12 @@ enum {
  * from a fresh panel. In a gated linear a panel is one cell of the gate and one of its factor. */
 struct matrix {
     struct format format;
-    int inputs, chunks, panels;
+    int op; /* its index in the plan; the count of ops for the head */
+    int inputs, chunks, panels, parts;
     int first_panels[MAX_OP_VALUES + 1]; /* of each sibling, and then the end */
     bool gated;
     char *cells;
-    float *bias; /* [panels][PANEL], or NULL */
+    float *biases[MAX_OP_VALUES]; /* of each sibling, padded to its panels; or NULL */
 };
 
 struct op_weights {
@@ -42,7 +43,7 @@ struct cpu {
     struct backend base;
     const struct kernels *kernels;
     struct pool *pool;
-    enum dtype dtype;
+    enum dtype dtype, adapter_dtype;
     struct step_limits limits;
 
     struct region weight_memory;
@@ -53,15 +54,19 @@ struct cpu {
     struct region buffer_memory;
     float *values;                              /* all the plan's values */
     float *tiles;                               /* the packed input of the running linear */
-    float *logits;                              /* [HEAD_ROWS][the padded vocabulary] */
+    float *logits;                              /* [HEAD_ROWS][logits_stride] */
+    size_t logits_stride;                       /* has room for the tokens that adapters may add */
     float *sampler_scratch, *attention_scratch; /* a share for each thread */
     size_t attention_floats;                    /* in one share */
     float *partials;                            /* of attention that is split by spans */
     size_t partial_floats;
     int32_t *first_tasks; /* of each chunk, in the running attention op */
     int32_t *last_drawn;  /* for each slot */
+    struct adapting *adapting;
 
     const struct step *step;
+    const struct backend_adapter *const *adapters; /* the step's, or NULL if it uses none */
+    int32_t *row_adapters[ROW_SPACES];
 };
 
 static inline struct cpu *cpu_of(struct backend *backend)
@@ -79,6 +84,7 @@ struct rows {
     float *data;
     int count, width;
     size_t stride;
+    const int32_t *adapters; /* of each row, among the step's; NULL if it uses none */
 };
 
 static inline struct rows cpu_rows(const struct cpu *cpu, int index)
@@ -87,7 +93,8 @@ static inline struct rows cpu_rows(const struct cpu *cpu, int index)
     const struct step *step = cpu->step;
     return (struct rows){cpu->values + value->place * step->token_count,
                          value->rows == ROWS_TOKENS ? step->token_count : step->output_count,
-                         value->width, value->stride};
+                         value->width, value->stride,
+                         cpu->adapters ? cpu->row_adapters[value->rows] : NULL};
 }
 
 static inline float *row_at(struct rows rows, int row)
@@ -110,6 +117,19 @@ static inline char *matrix_cell(const struct matrix *matrix, int index, int chun
 {
     return matrix->cells + index / 2 * matrix_panel_bytes(matrix) +
            (2 * chunk + index % 2) * cell_bytes(matrix->format.dtype);
+}
+
+/* The index of a sibling's `cell`th column of cells. */
+static inline int matrix_place(const struct matrix *matrix, int part, int cell)
+{
+    return matrix->gated ? 2 * cell + part : 2 * matrix->first_panels[part] + cell;
+}
+
+/* How many columns of cells a sibling has, with its padding. */
+static inline int matrix_cells(const struct matrix *matrix, int part)
+{
+    return matrix->gated ? matrix->panels
+                         : 2 * (matrix->first_panels[part + 1] - matrix->first_panels[part]);
 }
 
 /* Hands out aligned pieces of a region; over a region that is not mapped yet, it only counts. */

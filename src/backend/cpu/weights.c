@@ -11,18 +11,17 @@ static struct matrix lay_out_matrix(const struct cpu *cpu, struct region *region
         .format = {dtype, .round = dtype == DTYPE_BF16 && cpu->dtype != DTYPE_F32},
         .inputs = weights->inputs,
         .chunks = DIVIDE_UP(weights->inputs, CELL),
+        .parts = count,
         .gated = gated,
     };
 
-    bool has_bias = false;
     for (int i = 0; i < count; i++) {
-        has_bias |= weights[i].bias != NULL;
         matrix.panels = gated ? DIVIDE_UP(weights[i].columns, CELL)
                               : matrix.panels + DIVIDE_UP(weights[i].columns, PANEL);
         matrix.first_panels[i + 1] = matrix.panels;
+        if (weights[i].bias)
+            matrix.biases[i] = region_take(region, matrix_cells(&matrix, i), CELL * sizeof(float));
     }
-    if (has_bias)
-        matrix.bias = region_take(region, (size_t)matrix.panels * PANEL, sizeof(float));
     matrix.cells = region_take(region, matrix.panels, matrix_panel_bytes(&matrix));
     return matrix;
 }
@@ -36,6 +35,7 @@ void weights_lay_out(struct cpu *cpu, struct region *region)
 {
     const struct plan *plan = cpu->base.plan;
     cpu->head = lay_out_matrix(cpu, region, &plan->head, 1, false);
+    cpu->head.op = (int)plan->ops.count;
     for (size_t i = 0; i < plan->ops.count; i++) {
         const struct op *op = &plan->ops.items[i];
         struct op_weights *weights = &cpu->weights[i];
@@ -44,6 +44,7 @@ void weights_lay_out(struct cpu *cpu, struct region *region)
         else if (op->weight_count > 0)
             weights->matrix = lay_out_matrix(cpu, region, op->weights, op->weight_count,
                                              op->kind == OP_GATED_LINEAR);
+        weights->matrix.op = (int)i;
         if (op->kind != OP_NORM)
             continue;
 
@@ -120,20 +121,13 @@ static const char *read_as(struct loader_thread *thread, const struct tensor *te
     return (const char *)thread->stored.items;
 }
 
-/* Where the part's `index`th column of cells lies in the matrix. */
-static int cell_column(const struct loader *loader, int index)
-{
-    const struct matrix *matrix = loader->matrix;
-    return matrix->gated ? 2 * index + loader->part
-                         : 2 * matrix->first_panels[loader->part] + index;
-}
-
 /* A stripe is CELL rows of the stored matrix: a column of cells or, if transposed, a chunk. */
 static void load_stripe(void *context, int stripe, int thread)
 {
     const struct loader *loader = context;
     const struct weight *weight = loader->weight;
-    enum dtype dtype = loader->matrix->format.dtype;
+    const struct matrix *matrix = loader->matrix;
+    enum dtype dtype = matrix->format.dtype;
     bool transposed = weight->transposed;
 
     size_t length = (size_t)weight->matrix->shape[1];
@@ -148,10 +142,10 @@ static void load_stripe(void *context, int stripe, int thread)
         const char *first =
             data + (i * CELL + (transposed ? weight->first : 0)) * dtype_size(dtype);
         if (transposed)
-            fill_cell(matrix_cell(loader->matrix, cell_column(loader, i), stripe), dtype,
+            fill_cell(matrix_cell(matrix, matrix_place(matrix, loader->part, i), stripe), dtype,
                       (struct block){first, length, 1, .inputs = rows, .columns = across});
         else
-            fill_cell(matrix_cell(loader->matrix, cell_column(loader, stripe), i), dtype,
+            fill_cell(matrix_cell(matrix, matrix_place(matrix, loader->part, stripe), i), dtype,
                       (struct block){first, 1, length, .inputs = across, .columns = rows});
     }
 }
@@ -183,9 +177,9 @@ static void load_matrix(struct loader *loader, const struct matrix *matrix,
         int stripes = DIVIDE_UP(weight->transposed ? weight->inputs : weight->columns, CELL);
         pool_run(loader->cpu->pool, stripes, load_stripe, loader);
 
-        for (int done = 0; weight->bias && done < weight->columns; done += CELL)
-            load_floats(loader, matrix->bias + CELL * cell_column(loader, done / CELL),
-                        weight->bias, weight->first + done, MIN_OF(weight->columns - done, CELL));
+        if (weight->bias)
+            load_floats(loader, matrix->biases[loader->part], weight->bias, weight->first,
+                        weight->columns);
     }
 }
 

@@ -9,6 +9,7 @@
 
 enum {
     MAX_TILE_ROWS = 12,
+    MAX_SHRINK_ROWS = 16,
 
     /* After the outputs of a partial attention result come its largest score and its sum. */
     PARTIAL_MAXIMUM = 0,
@@ -36,7 +37,7 @@ struct product {
     size_t chunk_stride;
     const size_t *chunk_offsets;
 
-    const float *bias; /* [PANEL], or NULL */
+    const float *biases[2]; /* [CELL] for each of the columns, or NULL */
     float *out;
     size_t out_stride;
 
@@ -48,6 +49,35 @@ struct product {
      * lies ahead of it instead. */
     bool streams;
 };
+
+/* out[row][j] = scale * (x[row] . weights[j]). Each sum is kept in 16 lanes, by the input's index,
+ * and then the upper half of them is added to the lower until one is left. */
+struct shrinking {
+    enum dtype dtype;
+    const char *weights; /* [count][inputs], each row padded with zeros to a multiple of CELL */
+    int count, inputs;
+    float scale;
+    int rows;
+    const float *x[MAX_SHRINK_ROWS];
+    float *out[MAX_SHRINK_ROWS];
+};
+
+/* What becomes of one row's sums y: (y + thin[rank] x up) * gain + bias. The even ranks and the odd
+ * ones are each summed in order from zero, and then added. */
+struct term {
+    const float *thin;
+    const char *up;           /* [cells] cells that have `rank` inputs each */
+    const float *gain, *bias; /* [cells][CELL]; either may be NULL */
+    enum dtype dtype;
+    int rank;  /* even, and may be 0 */
+    int cells; /* the sums of later cells stay as they are */
+    int run;   /* so many rows, from this one on, differ only in `thin` */
+};
+
+static inline size_t term_cell_bytes(const struct term *term)
+{
+    return dtype_size(term->dtype) * term->rank * CELL;
+}
 
 struct normalization {
     const float *gain, *bias; /* the bias may be NULL */
@@ -68,6 +98,11 @@ struct kernels {
      * tile takes at most rows * chunks * CELL floats, in a layout that only `multiply` knows. */
     void (*pack)(float *tile, int row, int rows, const float *values, int count, struct format);
     void (*multiply)(const struct product *product);
+
+    /* An adapter's A and B. The second works in place on out[rows][CELL], which holds the sums of
+     * one cell, with a term for each row. */
+    void (*shrink)(const struct shrinking *shrinking);
+    void (*expand)(const struct term *terms, int rows, int cell, float *out, size_t out_stride);
 
     /* x + y * factor, with the product rounded first. */
     void (*add)(float *out, const float *x, const float *y, float factor, int count);

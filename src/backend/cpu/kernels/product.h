@@ -100,16 +100,18 @@ INLINE void multiply_turn(vector sums[][2 * CELL_VECTORS], struct shape shape, c
 
 INLINE void store_sums(const struct product *p, vector sums[][2 * CELL_VECTORS], struct shape shape)
 {
-    const float *bias = p->bias;
-    float *out = p->out;
+    const float *biases[2] = {p->biases[shape.first_cell], p->biases[1]};
+    float *out = p->out + shape.first_cell * CELL;
     size_t stride = p->out_stride;
     UNROLL
     for (int row = 0; row < shape.rows; row++) {
         UNROLL
         for (int v = 0; v < shape.cells * CELL_VECTORS; v++) {
-            int column = shape.first_cell * CELL + v * LANES;
-            vector sum = bias ? sums[row][v] + vector_load(bias + column) : sums[row][v];
-            vector_store(out + row * stride + column, sum);
+            const float *bias = biases[v / CELL_VECTORS];
+            vector sum = sums[row][v];
+            if (bias)
+                sum += vector_load(bias + v % CELL_VECTORS * LANES);
+            vector_store(out + row * stride + v * LANES, sum);
         }
     }
 }

@@ -1,5 +1,6 @@
 /* One tier's kernel table. The build compiles this file for each, and defines KERNELS and
  * KERNELS_NAME. */
+#include "backend/cpu/kernels/low_rank.h"
 #include "backend/cpu/kernels/probes.h"
 #include "backend/cpu/kernels/product.h"
 #include "backend/cpu/kernels/rowwise.h"
@@ -9,6 +10,8 @@ const struct kernels KERNELS = {
     .tile_rows = TILE_ROWS,
     .pack = pack,
     .multiply = multiply,
+    .shrink = shrink,
+    .expand = expand,
     .add = add,
     .scale = scale_by,
     .soft_cap = soft_cap,

@@ -88,6 +88,20 @@ INLINE vector vector_even(vector pairs)
     return (vector)((bit_vector)pairs << 16);
 }
 
+/* LANES values in their order. Compilers split the generic widening in two on x86. */
+INLINE vector vector_load_bf16(const void *from)
+{
+#if !defined(EMULATED) && LANES == 16
+    return vector_even((vector)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)));
+#elif !defined(EMULATED) && LANES == 8
+    return vector_even((vector)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)));
+#else
+    half_vector halves;
+    memcpy(&halves, from, sizeof halves);
+    return vector_even((vector) __builtin_convertvector(halves, bit_vector));
+#endif
+}
+
 INLINE vector vector_round_to_bf16(vector x)
 {
     bit_vector bits = (bit_vector)x;
@@ -116,7 +130,8 @@ static __attribute__((noinline)) vector vector_load_f16(const void *from)
 
 #elif defined(TIER_neon)
 #define vector_fma(a, b, c) (vector) vfmaq_f32(c, a, b)
-#define vector_load_f16(from) vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16((const void *)(from))))
+#define vector_load_f16(from)                                                                      \
+    (vector) vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16((const void *)(from))))
 #elif defined(TIER_avx2)
 #define vector_fma (vector) _mm256_fmadd_ps
 #define vector_load_f16(from) (vector) _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from)))

@@ -93,7 +93,7 @@ static void check_tile(struct trial *trial, const struct operands *operands, int
         .columns = {(const char *)operands->cells[0][0], (const char *)operands->cells[0][1]},
         .chunk_stride = paged ? 0 : sizeof operands->cells[0],
         .chunk_offsets = paged ? offsets : NULL,
-        .bias = paged ? NULL : operands->bias,
+        .biases = {paged ? NULL : operands->bias, paged ? NULL : operands->bias + CELL},
         .out = out,
         .out_stride = OUT_STRIDE,
         .prefetch_lines = 2,

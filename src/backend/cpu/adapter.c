@@ -1,0 +1,297 @@
+/* Reads an adapter's tensors into one region of its own, on the calling thread. They lie in the
+ * order in which a step uses them. */
+#include "backend/cpu/delta.h"
+#include "base/denormals.h"
+
+static enum dtype held_as(const struct cpu *cpu, enum dtype stored)
+{
+    if (cpu->adapter_dtype != DTYPE_OTHER)
+        return cpu->adapter_dtype;
+    return cpu->dtype == DTYPE_BF16 || cpu->dtype == DTYPE_F16 ? cpu->dtype : stored;
+}
+
+static int outputs_of(const struct change *change)
+{
+    return change->is_table ? change->weight->inputs : change->columns;
+}
+
+static struct weight_rows take_rows(struct region *region, enum dtype dtype, int count, int stride)
+{
+    return (struct weight_rows){dtype, count, stride,
+                                region_take(region, (size_t)count * stride, dtype_size(dtype))};
+}
+
+static void lay_out_down(const struct cpu *cpu, struct region *region, const struct change *change,
+                         struct op_deltas *deltas)
+{
+    struct delta *delta = &deltas->parts[change->part];
+    const enum dtype dtype = held_as(cpu, change->a->dtype);
+    const int rank = ROUND_UP(change->rank, 2);
+    if (change->is_table) {
+        delta->down = take_rows(region, dtype, change->columns, rank);
+    } else if (change->part > 0 && change[-1].op == change->op && change[-1].a == change->a) {
+        delta->down.thin_at = delta[-1].down.thin_at;
+    } else {
+        delta->down = take_rows(region, dtype, rank, ROUND_UP(change->weight->inputs, CELL));
+        delta->down.thin_at = deltas->thin_width;
+        deltas->thin_width += ROUND_UP(rank, CELL);
+    }
+}
+
+static void lay_out_replaced(const struct cpu *cpu, struct region *region,
+                             const struct change *change, struct op_deltas *deltas)
+{
+    const replacement_array *list = &change->replacements;
+    enum dtype dtype = list->items[0].source->dtype;
+    for (size_t i = 0; i < list->count; i++)
+        dtype = list->items[i].source->dtype == dtype ? dtype : DTYPE_F32;
+
+    struct delta *delta = &deltas->parts[change->part];
+    delta->replaced = take_rows(region, held_as(cpu, dtype), (int)list->count,
+                                ROUND_UP(change->weight->inputs, CELL));
+    delta->replaced.thin_at = deltas->thin_width;
+    deltas->thin_width += ROUND_UP(delta->replaced.count, CELL);
+    delta->replaced_columns = region_take(region, list->count, sizeof(int32_t));
+    delta->replaced_starts =
+        region_take(region, DIVIDE_UP(change->columns, CELL) + 1, sizeof(int32_t));
+}
+
+static void lay_out_term(const struct cpu *cpu, struct region *region, const struct change *change,
+                         struct delta *delta)
+{
+    struct term *term = &delta->term;
+    delta->columns = change->columns;
+    delta->scale = change->scale;
+    term->cells = DIVIDE_UP(outputs_of(change), CELL);
+    if (change->magnitude)
+        term->gain = region_take(region, term->cells, CELL * sizeof(float));
+    if (change->weight->bias || change->b_bias)
+        term->bias = region_take(region, term->cells, CELL * sizeof(float));
+    if (change->rank > 0) {
+        term->dtype = held_as(cpu, change->b->dtype);
+        term->rank = ROUND_UP(change->rank, 2);
+        term->up = region_take(region, term->cells, term_cell_bytes(term));
+    }
+}
+
+static void lay_out_norm(const struct cpu *cpu, struct region *region, const struct change *change,
+                         struct normalization *norm)
+{
+    *norm = cpu->weights[change->op].norm;
+    if (change->gain)
+        norm->gain = region_take(region, norm->size, sizeof(float));
+    if (change->bias)
+        norm->bias = region_take(region, norm->size, sizeof(float));
+}
+
+/* Over a region that is not mapped it only counts, and returns NULL. */
+static struct op_deltas **lay_out(const struct cpu *cpu, const struct adaptation *adaptation,
+                                  struct region *region)
+{
+    struct op_deltas **ops =
+        region_take(region, cpu->base.plan->ops.count + 1, sizeof(struct op_deltas *));
+    const struct change *end = adaptation->changes.items + adaptation->changes.count;
+    for (const struct change *first = adaptation->changes.items, *next; first != end;
+         first = next) {
+        struct op_deltas *place = region_take(region, 1, sizeof *place);
+        struct op_deltas deltas = {0};
+        for (next = first; next != end && next->op == first->op; next++) {
+            if (next->rank > 0)
+                lay_out_down(cpu, region, next, &deltas);
+            if (next->replacements.count > 0)
+                lay_out_replaced(cpu, region, next, &deltas);
+        }
+        for (const struct change *change = first; change != next; change++) {
+            if (change->weight)
+                lay_out_term(cpu, region, change, &deltas.parts[change->part]);
+            else
+                lay_out_norm(cpu, region, change, &deltas.norm);
+        }
+        if (ops) {
+            *place = deltas;
+            ops[first->op] = place;
+        }
+    }
+    return ops;
+}
+
+struct packer {
+    const struct cpu *cpu;
+    ARRAY(float) floats;
+    struct error *error;
+};
+
+/* Valid until the next call. After an error the values mean nothing. */
+static const float *read_floats(struct packer *packer, const struct tensor *tensor, size_t first,
+                                size_t count)
+{
+    array_reserve(&packer->floats, count);
+    if (packer->error->kind ||
+        !tensor_read_floats(tensor, first, count, packer->floats.items, packer->error))
+        memset(packer->floats.items, 0, count * sizeof(float));
+    return packer->floats.items;
+}
+
+static void copy_floats(struct packer *packer, const float *to, const struct tensor *tensor,
+                        int first, int count)
+{
+    memcpy((float *)to, read_floats(packer, tensor, first, count), count * sizeof *to);
+}
+
+/* Fills a row from one of the tensor's. */
+static void fill_row(struct packer *packer, const struct weight_rows *rows, int index,
+                     const struct tensor *tensor, int source_index)
+{
+    const size_t length = tensor->shape[1];
+    char *row = weight_row(rows, index);
+    if (tensor->dtype == rows->dtype && !packer->error->kind)
+        tensor_read(tensor, source_index * length, length, row, packer->error);
+    else
+        dtype_narrow(row, read_floats(packer, tensor, source_index * length, length), rows->dtype,
+                     length);
+}
+
+/* Fills all rows from the tensor's columns, from `first` on. */
+static void fill_transposed(struct packer *packer, const struct weight_rows *rows,
+                            const struct tensor *tensor, int first)
+{
+    for (int64_t i = 0; i < tensor->shape[0]; i++) {
+        const float *floats =
+            read_floats(packer, tensor, i * tensor->shape[1] + first, rows->count);
+        for (int row = 0; row < rows->count; row++)
+            dtype_narrow(weight_row(rows, row) + i * dtype_size(rows->dtype), floats + row,
+                         rows->dtype, 1);
+    }
+}
+
+static void fill_replaced(struct packer *packer, const struct change *change, struct delta *delta)
+{
+    const struct replacement *list = change->replacements.items;
+    if (change->weight->transposed)
+        fill_transposed(packer, &delta->replaced, list->source, list->source_index);
+    for (int i = 0; i < delta->replaced.count; i++) {
+        if (!change->weight->transposed)
+            fill_row(packer, &delta->replaced, i, list[i].source, list[i].source_index);
+        delta->replaced_columns[i] = list[i].index;
+        delta->replaced_starts[list[i].index / CELL + 1]++;
+    }
+    for (int cell = 0; cell < DIVIDE_UP(delta->columns, CELL); cell++)
+        delta->replaced_starts[cell + 1] += delta->replaced_starts[cell];
+}
+
+static void fill_factors(struct packer *packer, const struct change *change, struct delta *delta)
+{
+    const int rank = change->rank;
+    if (change->is_table)
+        fill_transposed(packer, &delta->down, change->a, 0);
+    for (int i = 0; !change->is_table && delta->down.count > 0 && i < rank; i++)
+        fill_row(packer, &delta->down, i, change->a, i);
+
+    const struct term *term = &delta->term;
+    const int outputs = outputs_of(change);
+    const float *b = read_floats(packer, change->b, (size_t)change->weight->first * rank,
+                                 (size_t)outputs * rank);
+    for (int column = 0; column < outputs; column++, b += rank) {
+        char *cell = (char *)term->up + column / CELL * term_cell_bytes(term);
+        for (int i = 0; i < rank; i++)
+            cell_set(cell, term->dtype, i, column % CELL, b[i]);
+    }
+}
+
+static void fill_bias(struct packer *packer, const struct change *change, float *bias)
+{
+    const int first = change->weight->first;
+    const int outputs = outputs_of(change);
+    if (change->weight->bias)
+        copy_floats(packer, bias, change->bias ? change->bias : change->weight->bias, first,
+                    outputs);
+    const float *own = change->b_bias ? read_floats(packer, change->b_bias, first, outputs) : NULL;
+    for (int i = 0; own && i < outputs; i++)
+        bias[i] += change->scale * own[i];
+}
+
+static void fill_gain(struct packer *packer, const struct change *change, struct delta *delta)
+{
+    const struct cpu *cpu = packer->cpu;
+    const bool is_head = change->weight == &cpu->base.plan->head;
+    const struct delta *owner = delta;
+    while (owner->down.count == 0)
+        owner--;
+
+    float *gains = (float *)delta->term.gain;
+    copy_floats(packer, gains, change->magnitude, change->weight->first, outputs_of(change));
+    dora_normalize((struct dora){cpu->kernels,
+                                 is_head ? &cpu->head : &cpu->weights[change->op].matrix, change,
+                                 delta, &owner->down},
+                   gains);
+}
+
+static void fill_norm(struct packer *packer, const struct change *change,
+                      const struct normalization *norm)
+{
+    if (change->bias)
+        copy_floats(packer, norm->bias, change->bias, 0, norm->size);
+    if (!change->gain)
+        return;
+    copy_floats(packer, norm->gain, change->gain, 0, norm->size);
+    const bool plus_one = packer->cpu->base.plan->ops.items[change->op].norm.plus_one;
+    for (int i = 0; plus_one && i < norm->size; i++)
+        ((float *)norm->gain)[i] += 1;
+}
+
+static void fill(struct packer *packer, const struct change *change, struct op_deltas *deltas)
+{
+    struct delta *delta = &deltas->parts[change->part];
+    if (!change->weight)
+        fill_norm(packer, change, &deltas->norm);
+    if (delta->replaced.count > 0)
+        fill_replaced(packer, change, delta);
+    if (change->rank > 0)
+        fill_factors(packer, change, delta);
+    if (delta->term.bias)
+        fill_bias(packer, change, (float *)delta->term.bias);
+    if (delta->term.gain)
+        fill_gain(packer, change, delta);
+}
+
+size_t adapter_weight_bytes(const struct backend *backend, const struct adaptation *adaptation)
+{
+    struct region counted = {0};
+    lay_out((const struct cpu *)backend, adaptation, &counted);
+    return counted.size;
+}
+
+struct backend_adapter *adapter_pack(const struct backend *backend,
+                                     const struct adaptation *adaptation, struct error *error)
+{
+    const size_t size = adapter_weight_bytes(backend, adaptation);
+    char *start = memory_map(size);
+    if (!start) {
+        error_set(error, ERROR_SYSTEM, "cannot reserve %zu MiB for an adapter", size >> 20);
+        return NULL;
+    }
+
+    struct packer packer = {(const struct cpu *)backend, .error = error};
+    struct backend_adapter *adapter = memory_alloc(1, sizeof *adapter);
+    *adapter = (struct backend_adapter){{start, size},
+                                        lay_out(packer.cpu, adaptation, &(struct region){start}),
+                                        adaptation->vocab_size};
+    const uint64_t mode = denormals_flush();
+    for (size_t i = 0; i < adaptation->changes.count && !error->kind; i++) {
+        const struct change *change = &adaptation->changes.items[i];
+        fill(&packer, change, adapter->ops[change->op]);
+    }
+    denormals_restore(mode);
+    array_free(&packer.floats);
+
+    if (error->kind == ERROR_NONE)
+        return adapter;
+    adapter_discard(adapter);
+    return NULL;
+}
+
+void adapter_discard(struct backend_adapter *adapter)
+{
+    memory_unmap(adapter->memory.start, adapter->memory.size);
+    free(adapter);
+}

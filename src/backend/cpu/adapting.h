@@ -1,0 +1,28 @@
+/* The adapters' share of one linear. While the input is packed, each adapter's rows are gathered
+ * and shrunk by its A. Then each tile of the product is finished while it is still in cache, before
+ * any activation. So adapters add no pass over the outputs and no barrier. */
+#pragma once
+
+#include "backend/cpu/state.h"
+
+/* Reserves the memory in `region`, and sets `cpu->adapting` if that is mapped. */
+void adapting_lay_out(struct cpu *cpu, struct region *region);
+
+struct adapting_needs {
+    int tasks; /* for adapting_shrink */
+
+    /* Panels to finish, which new tokens may make more than the matrix has. The model's weights are
+     * needed only for the first `base_panels`; sums in the others start as zeros. */
+    int panels, base_panels;
+};
+
+/* False, with `needs` as it was, if no row's adapter changes the matrix. Otherwise the product must
+ * leave out the bias, and the calls below apply. */
+bool adapting_begin(const struct cpu *cpu, const struct matrix *matrix, struct rows input,
+                    struct adapting_needs *needs);
+
+/* These two are for the pool's tasks. */
+void adapting_shrink(const struct cpu *cpu, int task);
+
+/* `sums` holds one cell of a part's outputs, for the rows from `first_row` on. */
+void adapting_finish(const struct cpu *cpu, int part, int cell, int first_row, struct rows sums);

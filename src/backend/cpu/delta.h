@@ -1,0 +1,84 @@
+/* An adapter as the CPU holds it, and the parts that its files give one another. */
+#pragma once
+
+#include "backend/cpu/state.h"
+
+/* Weights as plain rows, each padded with zeros to `stride` values. */
+struct weight_rows {
+    enum dtype dtype;
+    int count;
+    size_t stride;
+    char *data;
+    int thin_at; /* of their products, among a row's `thin_width` floats */
+};
+
+static inline char *weight_row(const struct weight_rows *rows, int index)
+{
+    return rows->data + index * rows->stride * dtype_size(rows->dtype);
+}
+
+/* A change (plan/adapt.h) to one weight. */
+struct delta {
+    struct term term; /* all but what depends on the row. No cells means no change */
+    float scale;
+
+    /* A, as [rank][inputs] or, for a table, as [rows][rank]. A slice of a matrix has no rows here
+     * if it can use the products of the slice before it. */
+    struct weight_rows down;
+
+    /* Columns whose weights are these rows. Those of cell c are [starts[c], starts[c + 1]). */
+    struct weight_rows replaced;
+    int32_t *replaced_columns, *replaced_starts;
+    int columns;
+};
+
+struct op_deltas {
+    struct delta parts[MAX_OP_VALUES];
+    int thin_width;
+    struct normalization norm;
+};
+
+struct backend_adapter {
+    struct region memory;
+    struct op_deltas **ops; /* for each op and then the head; NULL where nothing changes */
+    int vocab_size;
+};
+
+/* NULL if the row has none. */
+static inline const struct backend_adapter *adapter_of(const struct cpu *cpu, struct rows rows,
+                                                       int row)
+{
+    return rows.adapters ? cpu->adapters[rows.adapters[row]] : NULL;
+}
+
+/* What a row's adapter changes in an op, or NULL. */
+static inline const struct op_deltas *deltas_of(const struct cpu *cpu, struct rows rows, int row,
+                                                int op)
+{
+    const struct backend_adapter *adapter = adapter_of(cpu, rows, row);
+    return adapter ? adapter->ops[op] : NULL;
+}
+
+/* adapter.c. These are the back end's calls. */
+size_t adapter_weight_bytes(const struct backend *backend, const struct adaptation *adaptation);
+struct backend_adapter *adapter_pack(const struct backend *backend,
+                                     const struct adaptation *adaptation, struct error *error);
+void adapter_discard(struct backend_adapter *adapter);
+
+/* lookup.c. The first gives the weights of one column of a matrix's part, padded to whole cells, as
+ * the replacements of `delta` (or NULL) leave them. The second adds the rest of a table's delta. */
+void lookup_column(const struct matrix *matrix, int part, const struct delta *delta, int column,
+                   float *out);
+void lookup_adapt(const struct kernels *kernels, const struct delta *delta, int column, float *out);
+
+/* dora.c. Divides each magnitude in `gains` by the length that the delta gives its weights. `down`
+ * holds A, whichever slice owns it. */
+struct dora {
+    const struct kernels *kernels;
+    const struct matrix *matrix;
+    const struct change *change;
+    const struct delta *delta;
+    const struct weight_rows *down;
+};
+
+void dora_normalize(struct dora dora, float *gains);

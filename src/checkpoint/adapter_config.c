@@ -1,0 +1,319 @@
+/* Checks an adapter's options, and matches modules against them by PEFT's rules. */
+#include "checkpoint/adapter_config.h"
+
+#include <math.h>
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "base/array.h"
+#include "base/file.h"
+
+enum {
+    /* EVA writes one for each linear, and the largest dense models have about a thousand. */
+    MAX_ENTRIES = 8192,
+    MAX_MATCH_STEPS = 100000, /* a module's name is matched in under a thousand */
+};
+
+struct rule {
+    pcre2_code *pattern;
+    const char *key;
+};
+
+/* The overrides of one setting, in the file's order. */
+struct rules {
+    struct config values;
+    ARRAY(struct rule) list;
+};
+
+struct adapter_config {
+    struct config file;
+    struct module_settings common;
+    double alpha;
+    bool rslora;
+    struct rules ranks, alphas;
+    pcre2_code *targets; /* if target_modules is a regular expression */
+    pcre2_match_data *match;
+    pcre2_match_context *limits;
+};
+
+static bool is_among(const char *word, const char *const *words, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (strcmp(word, words[i]) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool is_off(const json_t *value)
+{
+    if (json_is_object(value) || json_is_array(value))
+        return json_object_size(value) + json_array_size(value) == 0;
+    return json_is_null(value) || json_is_false(value);
+}
+
+/* PEFT writes every option that it has, and a new one is off unless the user turned it on. */
+static void check_options(struct config *file)
+{
+    static const char *const applied[] = {"peft_type",       "r",
+                                          "lora_alpha",      "use_rslora",
+                                          "rank_pattern",    "use_dora",
+                                          "alpha_pattern",   "lora_bias",
+                                          "target_modules",  "init_lora_weights",
+                                          "modules_to_save", "trainable_token_indices"};
+
+    /* These describe the training, or decided which tensors were saved. */
+    static const char *const without_effect[] = {"auto_mapping",
+                                                 "base_model_name_or_path",
+                                                 "bias",
+                                                 "corda_config",
+                                                 "enable_lora",
+                                                 "ensure_weight_tying",
+                                                 "eva_config",
+                                                 "exclude_modules",
+                                                 "fan_in_fan_out",
+                                                 "inference_mode",
+                                                 "layers_pattern",
+                                                 "layers_to_transform",
+                                                 "lora_dropout",
+                                                 "megatron_core",
+                                                 "merge_weights",
+                                                 "peft_version",
+                                                 "qalora_group_size",
+                                                 "revision",
+                                                 "runtime_config",
+                                                 "task_type",
+                                                 "astra_config",
+                                                 "lora_ga_config",
+                                                 "loftq_config"};
+
+    if (!config_has(file, "peft_type"))
+        config_refuse(file, "peft_type is missing, so PEFT did not write this file");
+    config_require(file, "peft_type", "LORA");
+
+    const char *key;
+    json_t *value;
+    json_object_foreach (file->json, key, value) {
+        if (!is_off(value) && !is_among(key, applied, COUNT_OF(applied)) &&
+            !is_among(key, without_effect, COUNT_OF(without_effect)))
+            config_refuse(file, "the option %.100s is not supported", key);
+    }
+}
+
+static void check_initialization(struct config *file)
+{
+    static const char *const keep_the_base[] = {"gaussian", "eva", "orthogonal", "mica", "nora"};
+    const char *method = json_string_value(json_object_get(file->json, "init_lora_weights"));
+    if (!method)
+        config_bool_or(file, "init_lora_weights", true);
+    else if (!is_among(method, keep_the_base, COUNT_OF(keep_the_base)))
+        config_refuse(file,
+                      "init_lora_weights: %.100s is not supported, as the adapter may be for "
+                      "altered base weights; PEFT's path_initial_model_for_weight_conversion "
+                      "saves it as a plain one",
+                      method);
+}
+
+static void check_names(struct config *file, const char *key)
+{
+    const json_t *list = json_object_get(file->json, key);
+    bool ok = !config_has(file, key) || json_is_array(list);
+    for (size_t i = 0; i < json_array_size(list); i++)
+        ok &= json_is_string(json_array_get(list, i));
+    if (!ok || json_array_size(list) > MAX_ENTRIES)
+        config_refuse(file, "%s must be a list of up to %d names", key, MAX_ENTRIES);
+}
+
+/* The pattern matches a whole name, of which `before` may take the start. */
+static pcre2_code *compile(struct config *file, const char *key, const char *before,
+                           const char *source)
+{
+    struct buffer whole = {0};
+    buffer_format(&whole, "%s(?:%s)", before, source);
+    int cause;
+    PCRE2_SIZE offset;
+    pcre2_code *pattern = pcre2_compile((PCRE2_SPTR)whole.data, whole.size,
+                                        PCRE2_ANCHORED | PCRE2_ENDANCHORED, &cause, &offset, NULL);
+    buffer_free(&whole);
+    if (!pattern) {
+        PCRE2_UCHAR text[128];
+        pcre2_get_error_message(cause, text, sizeof text);
+        config_refuse(file, "%s: %.200s is not a regular expression: %s", key, source, text);
+    }
+    return pattern;
+}
+
+static void read_rules(struct rules *rules, struct config *file, const char *option)
+{
+    rules->values = config_section(file, option);
+    if (json_object_size(rules->values.json) > MAX_ENTRIES)
+        config_refuse(file, "%s has over %d entries", option, MAX_ENTRIES);
+
+    const char *key;
+    json_t *value;
+    json_object_foreach (rules->values.json, key, value) {
+        if (!json_is_number(value))
+            config_refuse(file, "%s: %.200s must have a number", option, key);
+        if (file->error->kind == ERROR_NONE)
+            array_push(&rules->list, (struct rule){compile(file, option, "(?:.*\\.)?", key), key});
+    }
+}
+
+static void read_options(struct adapter_config *config)
+{
+    struct config *file = &config->file;
+    check_options(file);
+    check_initialization(file);
+    config->common.rank = config_size_or(file, "r", 8);
+    config->common.dora = config_bool_or(file, "use_dora", false);
+    config->common.lora_bias = config_bool_or(file, "lora_bias", false);
+    config->alpha = config_float_or(file, "lora_alpha", 8);
+    config->rslora = config_bool_or(file, "use_rslora", false);
+    if (config->common.dora && config->common.lora_bias)
+        config_refuse(file, "use_dora and lora_bias cannot be combined");
+
+    read_rules(&config->ranks, file, "rank_pattern");
+    read_rules(&config->alphas, file, "alpha_pattern");
+    check_names(file, "modules_to_save");
+    const char *targets = json_string_value(json_object_get(file->json, "target_modules"));
+    if (!targets)
+        check_names(file, "target_modules");
+    else if (strcmp(targets, "all-linear") != 0)
+        config->targets = compile(file, "target_modules", "", targets);
+}
+
+struct adapter_config *adapter_config_read(const char *path, struct error *error)
+{
+    json_t *json = file_read_json(path, error);
+    if (!json)
+        return NULL;
+
+    struct adapter_config *config = memory_alloc(1, sizeof *config);
+    config->file = (struct config){json, path, error};
+    config->match = pcre2_match_data_create(1, NULL);
+    config->limits = pcre2_match_context_create(NULL);
+    if (!config->match || !config->limits)
+        abort(); /* out of memory, which is fatal everywhere */
+    pcre2_set_match_limit(config->limits, MAX_MATCH_STEPS);
+    read_options(config);
+    if (error->kind == ERROR_NONE)
+        return config;
+    adapter_config_free(config);
+    return NULL;
+}
+
+static void free_rules(struct rules *rules)
+{
+    for (size_t i = 0; i < rules->list.count; i++)
+        pcre2_code_free(rules->list.items[i].pattern);
+    array_free(&rules->list);
+}
+
+void adapter_config_free(struct adapter_config *config)
+{
+    free_rules(&config->ranks);
+    free_rules(&config->alphas);
+    pcre2_code_free(config->targets);
+    pcre2_match_data_free(config->match);
+    pcre2_match_context_free(config->limits);
+    json_decref(config->file.json);
+    free(config);
+}
+
+static bool matches(struct adapter_config *config, const pcre2_code *pattern, const char *module)
+{
+    if (config->file.error->kind != ERROR_NONE)
+        return false;
+    int result = pcre2_match(pattern, (PCRE2_SPTR)module, PCRE2_ZERO_TERMINATED, 0, 0,
+                             config->match, config->limits);
+    if (result < 0 && result != PCRE2_ERROR_NOMATCH)
+        config_refuse(&config->file, "a regular expression takes too long to match %s", module);
+    return result >= 0;
+}
+
+static const char *first_match(struct adapter_config *config, const struct rules *rules,
+                               const char *module)
+{
+    for (size_t i = 0; i < rules->list.count; i++) {
+        if (matches(config, rules->list.items[i].pattern, module))
+            return rules->list.items[i].key;
+    }
+    return NULL;
+}
+
+static bool ends_with(const char *module, const char *end)
+{
+    return str_ends_with(str_from(module), str_from(end));
+}
+
+static const char *listed_target(const struct adapter_config *config, const char *module)
+{
+    const json_t *list = json_object_get(config->file.json, "target_modules");
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *entry = json_string_value(json_array_get(list, i));
+        const size_t lead = strlen(module) - strlen(entry);
+        if (ends_with(module, entry) && (lead == 0 || module[lead - 1] == '.'))
+            return entry;
+    }
+    return NULL;
+}
+
+static bool is_targeted(struct adapter_config *config, const char *module)
+{
+    if (json_is_array(json_object_get(config->file.json, "target_modules")))
+        return listed_target(config, module) != NULL;
+    return !config->targets || matches(config, config->targets, module);
+}
+
+static bool is_saved(const struct adapter_config *config, const char *module)
+{
+    const json_t *list = json_object_get(config->file.json, "modules_to_save");
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        if (ends_with(module, json_string_value(json_array_get(list, i))))
+            return true;
+    }
+    return false;
+}
+
+/* A plain list is for the embedding, and for a head that is tied to it. */
+static const json_t *tokens_of(const struct adapter_config *config, const char *module)
+{
+    json_t *indices = json_object_get(config->file.json, "trainable_token_indices");
+    const char *key;
+    json_t *list;
+    json_object_foreach (indices, key, list) {
+        if (ends_with(module, key))
+            return list;
+    }
+    return json_is_array(indices) ? indices : NULL;
+}
+
+struct module_settings adapter_config_settings(struct adapter_config *config, const char *module,
+                                               struct error *error)
+{
+    config->file.error = config->ranks.values.error = config->alphas.values.error = error;
+    struct module_settings settings = config->common;
+    const char *rank_key = first_match(config, &config->ranks, module);
+    if (rank_key)
+        settings.rank = config_size(&config->ranks.values, rank_key);
+    const char *alpha_key = first_match(config, &config->alphas, module);
+    const double alpha =
+        alpha_key ? config_float(&config->alphas.values, alpha_key) : config->alpha;
+
+    settings.scale = (float)(alpha / (config->rslora ? sqrt(settings.rank) : settings.rank));
+    settings.targeted = is_targeted(config, module);
+    settings.saved = is_saved(config, module);
+    settings.tokens = tokens_of(config, module);
+    return settings;
+}
+
+const char *adapter_config_blanket_target(const struct adapter_config *config, const char *module)
+{
+    static const char *const narrowing[] = {"layers_to_transform", "exclude_modules"};
+    for (size_t i = 0; i < COUNT_OF(narrowing); i++) {
+        const json_t *value = json_object_get(config->file.json, narrowing[i]);
+        if (value && !is_off(value))
+            return NULL;
+    }
+    return listed_target(config, module);
+}

@@ -1,0 +1,27 @@
+/* PEFT's adapter_config.json, and what it says about each module. One thread at a time. */
+#pragma once
+
+#include "checkpoint/config.h"
+
+struct adapter_config;
+
+/* Refuses every option that would change the answers and is not built. `path` must outlive it. */
+struct adapter_config *adapter_config_read(const char *path, struct error *error);
+void adapter_config_free(struct adapter_config *config);
+
+struct module_settings {
+    bool targeted; /* by target_modules */
+    int rank;
+    float scale; /* of B(Ax) */
+    bool dora, lora_bias;
+    bool saved;           /* modules_to_save gives it a copy of its own, to which nothing is tied */
+    const json_t *tokens; /* its list in trainable_token_indices, or NULL; lives with the config */
+};
+
+/* `module` is the path that PEFT knew it by, such as "model.layers.0.mlp.up_proj". */
+struct module_settings adapter_config_settings(struct adapter_config *config, const char *module,
+                                               struct error *error);
+
+/* The entry of target_modules that gives LoRA to every module that is named like this one. NULL if
+ * there is none, or if other options narrow the choice. */
+const char *adapter_config_blanket_target(const struct adapter_config *config, const char *module);

@@ -1,0 +1,65 @@
+/* Takes an adapter from its folder to the back end. */
+#include "engine/adapter.h"
+
+#include <stdatomic.h>
+
+#include "engine/adapter_digest.h"
+#include "engine/runner.h"
+
+struct adapter_source {
+    struct adapter_files files;
+    struct adaptation adaptation;
+};
+
+static void close_source(struct adapter *adapter)
+{
+    if (!adapter->source)
+        return;
+    adaptation_free(&adapter->source->adaptation);
+    adapter_files_free(&adapter->source->files);
+    free(adapter->source);
+    adapter->source = NULL;
+}
+
+struct adapter *runner_open_adapter(const struct runner *runner, const char *folder,
+                                    struct error *error)
+{
+    struct adapter_source *source = memory_alloc(1, sizeof *source);
+    struct adapter *adapter = memory_alloc(1, sizeof *adapter);
+    *adapter = (struct adapter){.source = source, .runner = runner, .holders = 1};
+    if (!adapter_files_open(&source->files, folder, error) ||
+        !plan_adapt(&source->adaptation, &runner->plan, &source->files, runner->max_rank, error)) {
+        adapter_release(adapter);
+        return NULL;
+    }
+    adapter->vocab_size = source->adaptation.vocab_size;
+    adapter->bytes = runner->backend->table->adapter_bytes(runner->backend, &source->adaptation);
+    return adapter;
+}
+
+bool adapter_load(struct adapter *adapter, struct error *error)
+{
+    const struct backend *backend = adapter->runner->backend;
+    const struct adapter_source *source = adapter->source;
+    if (adapter_digest(&source->adaptation, adapter->digest, error))
+        adapter->weights = backend->table->load_adapter(backend, &source->adaptation, error);
+    const bool ok = adapter->weights && adapter_files_check_unchanged(&source->files, error);
+    close_source(adapter);
+    return ok;
+}
+
+struct adapter *adapter_hold(struct adapter *adapter)
+{
+    adapter->holders++;
+    return adapter;
+}
+
+void adapter_release(struct adapter *adapter)
+{
+    if (atomic_fetch_sub(&adapter->holders, 1) > 1)
+        return;
+    close_source(adapter);
+    if (adapter->weights)
+        adapter->runner->backend->table->free_adapter(adapter->weights);
+    free(adapter);
+}

@@ -1,0 +1,268 @@
+/* Matches an adapter's modules with a plan's weights by name, and checks their shapes. */
+#include <inttypes.h>
+
+#include "plan/adapt_parts.h"
+
+static void append_shape(struct buffer *text, const struct tensor *tensor)
+{
+    for (int i = 0; i < tensor->rank; i++)
+        buffer_format(text, "%s%" PRId64, i ? ", " : "", tensor->shape[i]);
+}
+
+const struct tensor *fitting_take(const struct fitting *fitting, struct tensor *tensor, int rows,
+                                  int columns)
+{
+    if (!tensor || fitting->error->kind != ERROR_NONE)
+        return NULL;
+    const struct tensor wanted = rows ? (struct tensor){.rank = 2, .shape = {rows, columns}}
+                                      : (struct tensor){.rank = 1, .shape = {columns}};
+    if (tensor->dtype == DTYPE_OTHER) {
+        error_set(fitting->error, ERROR_UNSUPPORTED,
+                  "%s: tensor %s has type %s; only F32, F16 and BF16 are supported", tensor->path,
+                  tensor->name, tensor->dtype_text);
+        return NULL;
+    }
+    if (tensor->rank == wanted.rank &&
+        memcmp(tensor->shape, wanted.shape, sizeof wanted.shape) == 0) {
+        tensor->used = true;
+        return tensor;
+    }
+
+    struct buffer shapes = {0};
+    append_shape(&shapes, tensor);
+    buffer_append(&shapes, STR("], but the model needs ["));
+    append_shape(&shapes, &wanted);
+    error_set(fitting->error, ERROR_INVALID,
+              "%s: tensor %s has shape [%s]; is the adapter for another model?", tensor->path,
+              tensor->name, shapes.data);
+    buffer_free(&shapes);
+    return NULL;
+}
+
+static const char *weights_path(const struct fitting *fitting)
+{
+    return fitting->files->files.items[0].path;
+}
+
+static struct tensor *require(const struct fitting *fitting, const struct adapter_module *module,
+                              enum role role, const char *name)
+{
+    if (!module->tensors[role])
+        error_set(fitting->error, ERROR_MALFORMED, "%s: the %s of %s is missing",
+                  weights_path(fitting), name, module->path);
+    return module->tensors[role];
+}
+
+static void check_rank(const struct fitting *fitting, const struct adapter_module *module,
+                       const struct tensor *a)
+{
+    const int rank = module->settings.rank;
+    if (a->rank == 2 && a->shape[0] != rank)
+        error_set(fitting->error, ERROR_INVALID,
+                  "%s: tensor %s has rank %" PRId64 ", but adapter_config.json gives it rank %d",
+                  a->path, a->name, a->shape[0], rank);
+    if (rank > fitting->max_rank)
+        error_set(fitting->error, ERROR_INVALID,
+                  "%s: %s has rank %d, which is above --max-lora-rank %d", a->path, module->path,
+                  rank, fitting->max_rank);
+}
+
+/* Of the matrix that a change's weight may be a slice of. */
+static int whole_columns(const struct fitting *fitting, const struct change *change)
+{
+    const struct weight *weight = change->weight;
+    if (change->is_table || weight == &fitting->plan->head)
+        return change->columns;
+    return (int)weight->matrix->shape[weight->transposed ? 1 : 0];
+}
+
+static void take_factors(const struct fitting *fitting, const struct adapter_module *module,
+                         struct change *change)
+{
+    const enum role role_a = change->is_table ? ROLE_EMBEDDING_A : ROLE_A;
+    const enum role role_b = change->is_table ? ROLE_EMBEDDING_B : ROLE_B;
+    if (!module->tensors[role_a] && !module->tensors[role_b])
+        return;
+    struct tensor *a = require(fitting, module, role_a, "lora_A");
+    struct tensor *b = require(fitting, module, role_b, "lora_B");
+    if (!a || !b)
+        return;
+
+    /* PEFT takes a head off the list when it ties it to the embedding. */
+    const struct module_settings *settings = &module->settings;
+    if (!settings->targeted && change->weight != &fitting->plan->head)
+        error_set(fitting->error, ERROR_INVALID,
+                  "%s: tensor %s is for a module that target_modules does not name", a->path,
+                  a->name);
+    check_rank(fitting, module, a);
+
+    const int inputs = change->is_table ? change->columns : change->weight->inputs;
+    const int outputs = change->is_table ? change->weight->inputs : whole_columns(fitting, change);
+    change->rank = settings->rank;
+    change->scale = settings->scale;
+    change->a = fitting_take(fitting, a, change->rank, inputs);
+    change->b = fitting_take(fitting, b, outputs, change->rank);
+    if (settings->lora_bias)
+        change->b_bias =
+            fitting_take(fitting, require(fitting, module, ROLE_B_BIAS, "lora_B.bias"), 0, outputs);
+    if (settings->dora)
+        change->magnitude = fitting_take(
+            fitting, require(fitting, module, ROLE_MAGNITUDE, "lora_magnitude_vector"), 0, outputs);
+}
+
+static const struct tensor *take_weight(const struct fitting *fitting,
+                                        const struct adapter_module *module, int rows, int columns)
+{
+    const struct tensor *base =
+        fitting_take(fitting, module->tensors[ROLE_BASE_WEIGHT], rows, columns);
+    const struct tensor *own =
+        fitting_take(fitting, module->tensors[ROLE_OWN_WEIGHT], rows, columns);
+    return own ? own : base;
+}
+
+static void take_whole_matrix(const struct fitting *fitting, struct change *change)
+{
+    const struct weight *weight = change->weight;
+    const struct adapter_module module = adapter_files_find(fitting->files, weight->module);
+    const struct tensor *matrix =
+        take_weight(fitting, &module, (int)weight->matrix->shape[0], (int)weight->matrix->shape[1]);
+    for (int i = 0; matrix && i < weight->columns; i++)
+        array_push(&change->replacements, (struct replacement){i, weight->first + i, matrix});
+}
+
+/* The change's columns and replacements are settled. */
+static void add_change(struct adaptation *adaptation, const struct fitting *fitting,
+                       struct change change)
+{
+    const struct weight *weight = change.weight;
+    const struct adapter_module module = adapter_files_find(fitting->files, weight->module);
+    take_factors(fitting, &module, &change);
+    if (weight->bias && change.columns != weight->columns)
+        require(fitting, &module, ROLE_BIAS, "bias");
+    if (weight->bias)
+        change.bias =
+            fitting_take(fitting, module.tensors[ROLE_BIAS], 0, whole_columns(fitting, &change));
+
+    if (change.rank > 0 || change.bias || change.replacements.count > 0)
+        array_push(&adaptation->changes, change);
+    else
+        array_free(&change.replacements);
+}
+
+static void add_norm(struct adaptation *adaptation, const struct fitting *fitting, int index)
+{
+    const struct op *op = &fitting->plan->ops.items[index];
+    const struct adapter_module module = adapter_files_find(fitting->files, op->name);
+    struct change change = {index, .gain = take_weight(fitting, &module, 0, op->norm.size)};
+    if (op->norm.bias)
+        change.bias = fitting_take(fitting, module.tensors[ROLE_BIAS], 0, op->norm.size);
+    if (change.gain || change.bias)
+        array_push(&adaptation->changes, change);
+}
+
+static struct change no_change(const struct plan *plan, int index, int part)
+{
+    if (index == (int)plan->ops.count)
+        return (struct change){index, .weight = &plan->head, .columns = plan->head.columns};
+    const struct op *op = &plan->ops.items[index];
+    return (struct change){index, part, &op->weights[part],
+                           .is_table =
+                               op->kind == OP_EMBED_TOKENS || op->kind == OP_EMBED_POSITIONS,
+                           .columns = op->weights[part].columns};
+}
+
+static void add_changes(struct adaptation *adaptation, const struct fitting *fitting)
+{
+    const struct plan *plan = fitting->plan;
+    struct change head = no_change(plan, (int)plan->ops.count, 0);
+    for (int i = 0; i < (int)plan->ops.count; i++) {
+        const struct op *op = &plan->ops.items[i];
+        if (op->kind == OP_NORM)
+            add_norm(adaptation, fitting, i);
+        for (int part = 0; part < op->weight_count; part++) {
+            struct change change = no_change(plan, i, part);
+            if (op->kind == OP_EMBED_TOKENS)
+                fitting_take_vocabulary(fitting, &change, &head);
+            else
+                take_whole_matrix(fitting, &change);
+            add_change(adaptation, fitting, change);
+        }
+    }
+    adaptation->vocab_size = head.columns;
+    add_change(adaptation, fitting, head);
+}
+
+static bool is_ignored(const struct plan *plan, const struct tensor *tensor)
+{
+    const struct str name = str_from(adapter_short_name(tensor->name));
+    for (size_t i = 0; i < plan->ignored.count; i++) {
+        if (str_starts_with(name, str_from(adapter_short_name(plan->ignored.items[i]))))
+            return true;
+    }
+    return false;
+}
+
+static void check_all_used(const struct fitting *fitting)
+{
+    const tensor_array *tensors = &fitting->files->tensors;
+    for (size_t i = 0; i < tensors->count; i++) {
+        const struct tensor *tensor = tensors->items[i];
+        if (!tensor->used && !is_ignored(fitting->plan, tensor))
+            error_set(fitting->error, ERROR_INVALID,
+                      "%s: tensor %s matches nothing in this model and adapter_config.json",
+                      tensor->path, tensor->name);
+    }
+}
+
+/* An adapter for a model with fewer layers fits, but leaves some of its targets out. */
+static void check_all_targets(const struct fitting *fitting)
+{
+    const struct adapter_files *files = fitting->files;
+    json_t *met = json_object();
+    json_t *unmet = json_object();
+    for (size_t i = 0; i < fitting->plan->ops.count; i++) {
+        const struct op *op = &fitting->plan->ops.items[i];
+        for (int part = 0; part < op->weight_count; part++) {
+            const struct adapter_module module =
+                adapter_files_find(files, op->weights[part].module);
+            const char *target = adapter_config_blanket_target(files->config, module.path);
+            const bool replaced =
+                module.tensors[ROLE_OWN_WEIGHT] || module.tensors[ROLE_BASE_WEIGHT];
+            if (target && !replaced)
+                json_object_set_new(module.tensors[ROLE_A] ? met : unmet, target,
+                                    json_string(module.path));
+        }
+    }
+
+    const char *target;
+    json_t *module;
+    json_object_foreach (unmet, target, module) {
+        if (json_object_get(met, target))
+            error_set(fitting->error, ERROR_INVALID,
+                      "%s: the tensors of %s are missing, though target_modules names %s; is the "
+                      "adapter for another model?",
+                      weights_path(fitting), json_string_value(module), target);
+    }
+    json_decref(met);
+    json_decref(unmet);
+}
+
+bool plan_adapt(struct adaptation *adaptation, const struct plan *plan, struct adapter_files *files,
+                int max_rank, struct error *error)
+{
+    const struct fitting fitting = {plan, files, max_rank, error};
+    add_changes(adaptation, &fitting);
+    check_all_used(&fitting);
+    check_all_targets(&fitting);
+    if (adaptation->changes.count == 0 && adaptation->vocab_size == plan->head.columns)
+        error_set(error, ERROR_INVALID, "%s: changes nothing that text passes through",
+                  weights_path(&fitting));
+    return error->kind == ERROR_NONE;
+}
+
+void adaptation_free(struct adaptation *adaptation)
+{
+    for (size_t i = 0; i < adaptation->changes.count; i++)
+        array_free(&adaptation->changes.items[i].replacements);
+    array_free(&adaptation->changes);
+}

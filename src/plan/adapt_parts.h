@@ -1,0 +1,21 @@
+/* What the files that fit an adapter give one another. The first error sticks. */
+#pragma once
+
+#include "plan/adapt.h"
+
+struct fitting {
+    const struct plan *plan;
+    struct adapter_files *files;
+    int max_rank;
+    struct error *error;
+};
+
+/* adapt.c. Checks a tensor's type and its shape, [rows][columns] or else [columns] if `rows` is 0,
+ * and marks it as used. NULL gives NULL, and so does a tensor that does not fit. */
+const struct tensor *fitting_take(const struct fitting *fitting, struct tensor *tensor, int rows,
+                                  int columns);
+
+/* adapt_vocabulary.c. Sets the columns and the replacements of the two changes that have the
+ * vocabulary for their columns. */
+void fitting_take_vocabulary(const struct fitting *fitting, struct change *embedding,
+                             struct change *head);
