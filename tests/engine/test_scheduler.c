@@ -1,6 +1,6 @@
-/* Drives the scheduler with seeded arrivals, holds, drafts and aborts, over a model whose "keys"
- * are hashes of all the tokens so far. A block that is lost, shared wrongly or freed early shows as
- * a wrong hash when a later token reads it. `test_scheduler SEED` replays one run. */
+/* Drives the scheduler with seeded arrivals, holds, adapters, drafts and aborts, over a model whose
+ * "keys" are hashes of all the tokens so far. A block that is lost, shared wrongly or freed early
+ * shows as a wrong hash when a later token reads it. `test_scheduler SEED` replays one run. */
 #include "engine/scheduler.h"
 
 #include "base/random.h"
@@ -15,6 +15,7 @@ enum {
     MAX_BLOCKS = 64,
     MAX_SEQUENCES = 8,
     MAX_IN_FLIGHT = 3,
+    ADAPTERS = 4,
     SEEDS = 400,
 };
 
@@ -23,6 +24,7 @@ struct client {
     struct sequence *sequence; /* until it finishes */
     int32_t tokens[LENGTH];    /* the prompt, and the answer that the model must give */
     uint64_t hashes[LENGTH];
+    struct adapter *adapter;
     int prompt_length, max_tokens;
     int listener_stop; /* the output at which the listener stops, if it comes */
     bool scores_prompt, penalized, held, started, aborted;
@@ -33,6 +35,7 @@ struct simulation {
     struct random random;
     struct scheduler *scheduler;
     struct client clients[REQUESTS];
+    struct adapter adapters[ADAPTERS];
     bool prioritizes;
     int arrived, finished;
     int accepted_drafts, rejected_drafts;
@@ -52,6 +55,19 @@ static int roll(struct simulation *simulation, int bound)
 static uint64_t extend(uint64_t hash, int32_t token)
 {
     return random_at(hash, token);
+}
+
+/* The hash before the first token. An adapter's "weights" are its own address. */
+static uint64_t origin(const void *weights)
+{
+    return weights ? ((const struct adapter *)weights)->digest[0] : 0;
+}
+
+static void invent_adapters(struct adapter *adapters)
+{
+    for (int i = 0; i < ADAPTERS; i++)
+        adapters[i] = (struct adapter){
+            .digest = {i + 1}, .weights = (struct backend_adapter *)&adapters[i], .holders = 1};
 }
 
 static int32_t draw(uint64_t hash, int index)
@@ -103,11 +119,13 @@ static void invent(struct simulation *simulation, struct client *client)
     client->scores_prompt = roll(simulation, 5) == 0;
     client->penalized = roll(simulation, 4) == 0;
     client->held = roll(simulation, 8) == 0;
+    if (simulation->scheduler->seats.count > 0 && roll(simulation, 4) > 0)
+        client->adapter = &simulation->adapters[roll(simulation, ADAPTERS)];
 
     const struct client *earlier = client - roll(simulation, MIN_OF(simulation->arrived, 6) + 1);
     int shared = earlier == client ? 0 : roll(simulation, 2 * client->prompt_length);
     for (int i = 0; i < LENGTH; i++) {
-        uint64_t before = i > 0 ? client->hashes[i - 1] : 0;
+        uint64_t before = i > 0 ? client->hashes[i - 1] : origin(client->adapter);
         if (i >= client->prompt_length)
             client->tokens[i] = draw(before, i - client->prompt_length);
         else
@@ -130,6 +148,7 @@ static void arrive(struct simulation *simulation)
         .stop_tokens = stop_tokens,
         .stop_token_count = 1,
         .prompt_logprobs = client->scores_prompt ? 0 : NO_LOGPROBS,
+        .adapter = client->adapter,
         .listener = hear,
         .context = client,
     };
@@ -205,7 +224,9 @@ static void run_chunk(struct simulation *simulation, const struct batch *batch, 
             assert_int_equal(*cell_at(simulation, step, chunk, group, i), client->hashes[i]);
     }
 
-    uint64_t hash = chunk->past > 0 ? client->hashes[chunk->past - 1] : 0;
+    assert_in_range(chunk->adapter, 0, paging->limits.adapters);
+    assert_ptr_equal(batch->adapters[chunk->adapter], client->adapter);
+    uint64_t hash = chunk->past > 0 ? client->hashes[chunk->past - 1] : origin(client->adapter);
     int output = chunk->first_output;
     for (int i = 0; i < chunk->token_count; i++) {
         struct step_token token = step_tokens(step)[chunk->first_token + i];
@@ -290,6 +311,8 @@ static void set_up(struct simulation *simulation)
     limits->sequences = 1 + roll(simulation, MAX_SEQUENCES);
     limits->tokens = limits->sequences + roll(simulation, roll(simulation, 2) ? 100 : 8);
     limits->cache_groups = 1 + roll(simulation, 3);
+    limits->adapters = roll(simulation, ADAPTERS);
+    invent_adapters(simulation->adapters);
     paging.prefix_caching = roll(simulation, 4) > 0;
     for (int group = 0; group < limits->cache_groups; group++) {
         paging.windows[group] = roll(simulation, 2) ? 1 + roll(simulation, 70) : 0;
@@ -322,6 +345,8 @@ static void simulate(uint64_t seed, struct coverage *coverage)
     assert_int_equal(stats.blocks_used + stats.running + stats.waiting, 0);
     assert_int_equal(simulation->scheduler->free_slot_count,
                      simulation->scheduler->paging.limits.sequences);
+    for (int i = 0; i < ADAPTERS; i++)
+        assert_int_equal(simulation->adapters[i].holders, 1);
     coverage->steps += stats.steps;
     coverage->preemptions += stats.preemptions;
     coverage->hits += stats.prefix_cache_hits;
@@ -354,6 +379,7 @@ static struct scheduler *roomy_scheduler(void)
 {
     return scheduler_create((struct paging){{.tokens = 100,
                                              .sequences = 4,
+                                             .adapters = 1,
                                              .sequence_length = LENGTH,
                                              .block_size = BLOCK_SIZE,
                                              .cache_groups = 1,
@@ -457,6 +483,31 @@ TEST(an_urgent_prompt_passes_another_but_stalls_no_stream)
     scheduler_free(scheduler);
 }
 
+TEST(a_full_row_of_seats_defers_the_excess_but_not_for_ever)
+{
+    struct scheduler *scheduler = roomy_scheduler();
+    struct adapter adapters[ADAPTERS];
+    invent_adapters(adapters);
+    const struct engine_request base = {.prompt_length = 5};
+    const struct engine_request first = {.prompt_length = 5, .adapter = &adapters[0]};
+    const struct engine_request second = {.prompt_length = 5, .adapter = &adapters[1]};
+
+    add(scheduler, 1, 0, first);
+    const struct sequence *deferred = add(scheduler, 2, 0, second);
+    add(scheduler, 3, 0, first);
+    assert_int_equal(step_size(scheduler, 100), 5 + 5);
+
+    const struct sequence *late = add(scheduler, 4, 0, first);
+    add(scheduler, 5, 0, base);
+    assert_int_equal(step_size(scheduler, 100), 1 + 1 + 5);
+
+    for (int step = 0; step < 8; step++)
+        step_size(scheduler, 100);
+    assert_int_equal(deferred->state, SEQUENCE_RUNNING);
+    assert_int_equal(late->state, SEQUENCE_QUEUED);
+    scheduler_free(scheduler);
+}
+
 int main(int argc, char **argv)
 {
     uint64_t seed = 0;
@@ -469,6 +520,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(prompts_are_paced_only_beside_a_stream),
         cmocka_unit_test(samples_share_the_prompt_even_without_the_prefix_cache),
         cmocka_unit_test(the_lowest_priority_starts_first_and_is_preempted_last),
+        cmocka_unit_test(a_full_row_of_seats_defers_the_excess_but_not_for_ever),
         cmocka_unit_test(an_urgent_prompt_passes_another_but_stalls_no_stream),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);

@@ -14,6 +14,7 @@ enum {
     MAX_CHUNKS = 5,
     MAX_INPUTS = MAX_CHUNKS * CELL,
     MAX_COUNT = 160,
+    MAX_RANK = 18,
     OUT_STRIDE = PANEL + CELL,
 };
 
@@ -260,6 +261,128 @@ static void check_merge(struct trial *trial, int width)
                (a[i] * a_weight + b[i] * b_weight) / (2 * a_weight + 3 * b_weight), 2e-6);
 }
 
+static float value_at(const void *values, enum dtype dtype, int index)
+{
+    if (dtype == DTYPE_F32)
+        return ((const float *)values)[index];
+    uint16_t bits;
+    memcpy(&bits, (const char *)values + index * sizeof bits, sizeof bits);
+    return dtype == DTYPE_BF16 ? float_from_bf16(bits) : float_from_f16(bits);
+}
+
+static void set_value(void *values, enum dtype dtype, int index, float value)
+{
+    const uint16_t bits = dtype == DTYPE_BF16 ? float_to_bf16(value) : float_to_f16(value);
+    memcpy((char *)values + index * dtype_size(dtype),
+           dtype == DTYPE_F32 ? (const void *)&value : &bits, dtype_size(dtype));
+}
+
+static float dot_in_lanes(const float *x, const void *weights, enum dtype dtype, int inputs)
+{
+    float lanes[CELL] = {0};
+    for (int i = 0; i < ROUND_UP(inputs, CELL); i++)
+        lanes[i % CELL] = fmaf(i < inputs ? x[i] : 0, value_at(weights, dtype, i), lanes[i % CELL]);
+    for (int half = CELL / 2; half > 0; half /= 2) {
+        for (int i = 0; i < half; i++)
+            lanes[i] += lanes[i + half];
+    }
+    return lanes[0];
+}
+
+/* The rows are gathered in reverse, and what follows their inputs is NaN. */
+static void check_shrink(struct trial *trial, enum dtype dtype, int inputs, int rows, int count)
+{
+    float x[MAX_SHRINK_ROWS][MAX_INPUTS];
+    float out[MAX_SHRINK_ROWS][MAX_RANK + 1];
+    float storage[MAX_RANK * MAX_INPUTS] = {0};
+    const size_t row_bytes = ROUND_UP(inputs, CELL) * dtype_size(dtype);
+    for (int j = 0; j < count; j++) {
+        fill(trial, x[0], inputs, 1);
+        for (int i = 0; i < inputs; i++)
+            set_value((char *)storage + j * row_bytes, dtype, i, x[0][i]);
+    }
+
+    struct shrinking shrinking = {dtype, (const char *)storage, count, inputs, 0.3f, rows};
+    for (int row = 0; row < rows; row++) {
+        fill(trial, x[row], inputs, 3);
+        for (int i = inputs; i < MAX_INPUTS; i++)
+            x[row][i] = NAN;
+        out[row][count] = GUARD;
+        shrinking.x[rows - 1 - row] = x[row];
+        shrinking.out[rows - 1 - row] = out[row];
+    }
+    trial->kernels->shrink(&shrinking);
+    for (int row = 0; row < rows; row++) {
+        for (int j = 0; j < count; j++)
+            expect(trial, "shrink", out[row][j],
+                   dot_in_lanes(x[row], (char *)storage + j * row_bytes, dtype, inputs) * 0.3f, 0);
+        expect(trial, "shrink's guard", out[row][count], GUARD, 0);
+    }
+}
+
+static float finished(const struct term *term, int cell, int column, float sum)
+{
+    if (cell >= term->cells)
+        return sum;
+    float sums[2] = {0};
+    for (int i = 0; i < term->rank; i++) {
+        const char *up = term->up + cell * term_cell_bytes(term);
+        sums[i % 2] = fmaf(term->thin[i], cell_get(up, term->dtype, i, column), sums[i % 2]);
+    }
+    sum = term->rank > 0 ? sum + (sums[0] + sums[1]) : sum;
+    sum = term->gain ? sum * term->gain[cell * CELL + column] : sum;
+    return term->bias ? sum + term->bias[cell * CELL + column] : sum;
+}
+
+/* Runs of random lengths, types and ranks share one call, which may end within the last. */
+static void check_expand(struct trial *trial)
+{
+    enum {
+        CELLS = 3,
+        TERMS = MAX_TILE_ROWS
+    };
+    float up[TERMS][CELLS * MAX_RANK * CELL];
+    float vectors[TERMS][2][CELLS * CELL];
+    float thin[TERMS][MAX_RANK];
+    struct term terms[TERMS];
+    for (int row = 0; row < TERMS; row++) {
+        struct term *term = &terms[row];
+        if (row > 0 && term[-1].run > 1) {
+            *term = term[-1];
+            term->run--;
+        } else {
+            *term = (struct term){.up = (const char *)up[row]};
+            term->gain = random_below(&trial->random, 2) ? vectors[row][0] : NULL;
+            term->bias = random_below(&trial->random, 2) ? vectors[row][1] : NULL;
+            term->dtype = random_below(&trial->random, DTYPE_OTHER);
+            term->rank = 2 * random_below(&trial->random, MAX_RANK / 2 + 1);
+            term->cells = random_below(&trial->random, CELLS + 1);
+            term->run = 1 + random_below(&trial->random, 9);
+        }
+        term->thin = thin[row];
+        fill(trial, thin[row], MAX_RANK, 2);
+        fill(trial, up[row], COUNT_OF(up[row]), 1);
+        for (int i = 0; i < (int)COUNT_OF(up[row]); i++)
+            set_value(up[row], term->dtype, i, up[row][i]);
+        for (int i = 0; i < 2; i++)
+            fill(trial, vectors[row][i], CELLS * CELL, 2);
+    }
+
+    const int rows = 1 + random_below(&trial->random, TERMS);
+    const int cell = random_below(&trial->random, CELLS);
+    float before[TERMS * OUT_STRIDE];
+    float out[TERMS * OUT_STRIDE];
+    fill(trial, before, COUNT_OF(before), 3);
+    trial->kernels->expand(terms, rows, cell, memcpy(out, before, sizeof out), OUT_STRIDE);
+    for (int i = 0; i < (int)COUNT_OF(out); i++) {
+        const bool inside = i / OUT_STRIDE < rows && i % OUT_STRIDE < CELL;
+        expect(trial, "expand", out[i],
+               inside ? finished(&terms[i / OUT_STRIDE], cell, i % OUT_STRIDE, before[i])
+                      : before[i],
+               0);
+    }
+}
+
 static struct trial check(const struct kernels *kernels)
 {
     struct trial trial = {kernels, {1}};
@@ -269,6 +392,12 @@ static struct trial check(const struct kernels *kernels)
     for (size_t format = 0; format < COUNT_OF(formats); format++) {
         for (size_t i = 0; i < COUNT_OF(inputs); i++)
             check_product(&trial, formats[format], inputs[i]);
+    }
+
+    for (int i = 0; i < 300; i++) {
+        check_shrink(&trial, i % DTYPE_OTHER, inputs[i / 3 % COUNT_OF(inputs)],
+                     1 + i % MAX_SHRINK_ROWS, 1 + i % (MAX_RANK - 1));
+        check_expand(&trial);
     }
 
     for (int size = 1; size <= MAX_COUNT / 2; size++) {
