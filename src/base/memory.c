@@ -43,9 +43,9 @@ static size_t mapped_size(size_t size)
     return ROUND_UP(MAX_OF(size, 1), (size_t)HUGE_PAGE);
 }
 
-void *memory_map(size_t size)
+void *memory_map(size_t wanted)
 {
-    size = mapped_size(size);
+    const size_t size = mapped_size(wanted);
     char *start = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
     if (start == MAP_FAILED)
@@ -56,7 +56,11 @@ void *memory_map(size_t size)
     if (lead > 0)
         munmap(start, lead);
     munmap(start + lead + size, HUGE_PAGE - lead);
-    madvise(start + lead, size, MADV_HUGEPAGE);
+
+    /* A huge page is committed whole, which for the last would be more than was asked for. */
+    const size_t whole = wanted - wanted % HUGE_PAGE;
+    madvise(start + lead, whole, MADV_HUGEPAGE);
+    madvise(start + lead + whole, size - whole, MADV_NOHUGEPAGE);
     return start + lead;
 }
 

@@ -22,5 +22,5 @@ void *memory_copy(const void *data, size_t size) __attribute__((returns_nonnull)
 
 /* A large zeroed region on huge pages where the system allows them, which takes memory only as it
  * is touched. NULL when the address space is refused. Release with memory_unmap. */
-void *memory_map(size_t size);
+void *memory_map(size_t wanted);
 void memory_unmap(void *region, size_t size);

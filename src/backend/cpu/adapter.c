@@ -179,23 +179,40 @@ static void fill_replaced(struct packer *packer, const struct change *change, st
         delta->replaced_starts[cell + 1] += delta->replaced_starts[cell];
 }
 
+static void fill_up(struct packer *packer, const struct change *change, const struct term *term)
+{
+    const size_t rank = change->rank;
+    const size_t first = change->weight->first * rank;
+    const int outputs = outputs_of(change);
+
+    /* Nearly every bfloat16 adapter: whole pairs move at once. */
+    if (term->dtype == DTYPE_BF16 && change->b->dtype == DTYPE_BF16 && rank % 2 == 0) {
+        const float *pairs = array_reserve(&packer->floats, outputs * rank / 2);
+        if (!tensor_read(change->b, first, outputs * rank, packer->floats.items, packer->error))
+            return;
+        for (int column = 0; column < outputs; column++) {
+            float *to = (float *)(term->up + column / CELL * term_cell_bytes(term)) + column % CELL;
+            for (size_t i = 0; i < rank / 2; i++)
+                memcpy(to + i * CELL, pairs++, sizeof *to);
+        }
+        return;
+    }
+
+    const float *b = read_floats(packer, change->b, first, outputs * rank);
+    for (int column = 0; column < outputs; column++) {
+        char *cell = (char *)term->up + column / CELL * term_cell_bytes(term);
+        for (size_t i = 0; i < rank; i++)
+            cell_set(cell, term->dtype, (int)i, column % CELL, *b++);
+    }
+}
+
 static void fill_factors(struct packer *packer, const struct change *change, struct delta *delta)
 {
-    const int rank = change->rank;
     if (change->is_table)
         fill_transposed(packer, &delta->down, change->a, 0);
-    for (int i = 0; !change->is_table && delta->down.count > 0 && i < rank; i++)
+    for (int i = 0; !change->is_table && delta->down.count > 0 && i < change->rank; i++)
         fill_row(packer, &delta->down, i, change->a, i);
-
-    const struct term *term = &delta->term;
-    const int outputs = outputs_of(change);
-    const float *b = read_floats(packer, change->b, (size_t)change->weight->first * rank,
-                                 (size_t)outputs * rank);
-    for (int column = 0; column < outputs; column++, b += rank) {
-        char *cell = (char *)term->up + column / CELL * term_cell_bytes(term);
-        for (int i = 0; i < rank; i++)
-            cell_set(cell, term->dtype, i, column % CELL, b[i]);
-    }
+    fill_up(packer, change, &delta->term);
 }
 
 static void fill_bias(struct packer *packer, const struct change *change, float *bias)

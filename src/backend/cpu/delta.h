@@ -65,11 +65,10 @@ struct backend_adapter *adapter_pack(const struct backend *backend,
                                      const struct adaptation *adaptation, struct error *error);
 void adapter_discard(struct backend_adapter *adapter);
 
-/* lookup.c. The first gives the weights of one column of a matrix's part, padded to whole cells, as
- * the replacements of `delta` (or NULL) leave them. The second adds the rest of a table's delta. */
-void lookup_column(const struct matrix *matrix, int part, const struct delta *delta, int column,
-                   float *out);
-void lookup_adapt(const struct kernels *kernels, const struct delta *delta, int column, float *out);
+/* lookup.c. The first gives a row of a table, padded to whole cells, as the replacements of `delta`
+ * (or NULL) leave it. The second applies the rest of the delta. */
+void lookup_row(const struct matrix *table, const struct delta *delta, int index, float *out);
+void lookup_adapt(const struct kernels *kernels, const struct delta *delta, int index, float *out);
 
 /* dora.c. Divides each magnitude in `gains` by the length that the delta gives its weights. `down`
  * holds A, whichever slice owns it. */

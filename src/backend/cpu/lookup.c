@@ -1,40 +1,39 @@
-/* Reads one column of a packed matrix, which is one row of a table. */
+/* Reads a row of a table, which is packed as one column of a matrix. */
 #include "backend/cpu/delta.h"
 
-static const char *find_replacement(const struct delta *delta, int column)
+static const char *find_replacement(const struct delta *delta, int index)
 {
     if (!delta || delta->replaced.count == 0)
         return NULL;
-    const int32_t *starts = delta->replaced_starts + column / CELL;
+    const int32_t *starts = delta->replaced_starts + index / CELL;
     for (int i = starts[0]; i < starts[1]; i++) {
-        if (delta->replaced_columns[i] == column)
+        if (delta->replaced_columns[i] == index)
             return weight_row(&delta->replaced, i);
     }
     return NULL;
 }
 
-void lookup_column(const struct matrix *matrix, int part, const struct delta *delta, int column,
-                   float *out)
+void lookup_row(const struct matrix *table, const struct delta *delta, int index, float *out)
 {
-    const char *replacement = find_replacement(delta, column);
+    const char *replacement = find_replacement(delta, index);
     if (replacement) {
         dtype_widen(out, replacement, delta->replaced.dtype, delta->replaced.stride);
         return;
     }
-    for (int chunk = 0; chunk < matrix->chunks; chunk++) {
-        const char *cell = matrix_cell(matrix, matrix_place(matrix, part, column / CELL), chunk);
+    for (int chunk = 0; chunk < table->chunks; chunk++) {
+        const char *cell = matrix_cell(table, index / CELL, chunk);
         for (int i = 0; i < CELL; i++)
-            out[chunk * CELL + i] = cell_get(cell, matrix->format.dtype, i, column % CELL);
+            out[chunk * CELL + i] = cell_get(cell, table->format.dtype, i, index % CELL);
     }
 }
 
-void lookup_adapt(const struct kernels *kernels, const struct delta *delta, int column, float *out)
+void lookup_adapt(const struct kernels *kernels, const struct delta *delta, int index, float *out)
 {
     struct term term = delta->term;
     if (term.rank == 0)
         return;
     float thin[MAX_LORA_RANK];
-    dtype_widen(thin, weight_row(&delta->down, column), delta->down.dtype, term.rank);
+    dtype_widen(thin, weight_row(&delta->down, index), delta->down.dtype, term.rank);
     for (int i = 0; i < term.rank; i++)
         thin[i] *= delta->scale;
 

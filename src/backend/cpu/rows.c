@@ -22,8 +22,7 @@ static void look_up(const struct row_op *r, int row, int index)
 {
     const struct op_deltas *deltas = row_deltas(r, row);
     float *out = row_at(r->out, row);
-    lookup_column(&cpu_weights(r->cpu, r->op)->matrix, 0, deltas ? deltas->parts : NULL, index,
-                  out);
+    lookup_row(&cpu_weights(r->cpu, r->op)->matrix, deltas ? deltas->parts : NULL, index, out);
     if (deltas)
         lookup_adapt(r->cpu->kernels, deltas->parts, index, out);
 }
