@@ -7,11 +7,14 @@
 #include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+
+static const struct timespec pause_between_locks = {.tv_nsec = 50000000};
 
 struct hub_cache hub_cache_at(const char *root, const char *id, struct arena *arena)
 {
@@ -141,7 +144,8 @@ bool hub_cache_mark_absent(const struct hub_cache *cache, const char *commit, co
     return descriptor >= 0 && close(descriptor) == 0;
 }
 
-int hub_cache_lock(const struct hub_cache *cache, const char *hash, struct error *error)
+int hub_cache_lock(const struct hub_cache *cache, const char *hash, const _Atomic bool *cancelled,
+                   struct error *error)
 {
     const char *path = arena_format(cache->arena, "%s/%s.lock", cache->locks, hash);
     const int descriptor = hub_cache_open(path, error);
@@ -150,10 +154,15 @@ int hub_cache_lock(const struct hub_cache *cache, const char *hash, struct error
 
     if (errno == EWOULDBLOCK)
         log_info("waiting for another download, which holds %s", path);
-    while (flock(descriptor, LOCK_EX) != 0) {
-        if (errno == EINTR)
+    while (flock(descriptor, LOCK_EX | LOCK_NB) != 0) {
+        if (errno == EWOULDBLOCK && !*cancelled) {
+            nanosleep(&pause_between_locks, NULL);
             continue;
-        error_set(error, ERROR_SYSTEM, "cannot lock %s: %s", path, strerror(errno));
+        }
+        if (*cancelled)
+            error_set(error, ERROR_UNAVAILABLE, "the download was cancelled");
+        else
+            error_set(error, ERROR_SYSTEM, "cannot lock %s: %s", path, strerror(errno));
         close(descriptor);
         return -1;
     }

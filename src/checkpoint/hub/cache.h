@@ -27,8 +27,10 @@ bool hub_cache_knows_absent(const struct hub_cache *cache, const char *commit, c
 bool hub_cache_mark_absent(const struct hub_cache *cache, const char *commit, const char *name,
                            struct error *error);
 
-/* Waits for the right to write a blob. Returns a descriptor whose closing gives it up, or -1. */
-int hub_cache_lock(const struct hub_cache *cache, const char *hash, struct error *error);
+/* Waits for the right to write a blob, until `cancelled` is true. Returns a descriptor whose
+ * closing gives it up, or -1. */
+int hub_cache_lock(const struct hub_cache *cache, const char *hash, const _Atomic bool *cancelled,
+                   struct error *error);
 
 /* Makes a blob appear in a snapshot. */
 bool hub_cache_link(const struct hub_cache *cache, const char *commit, const char *name,

@@ -113,6 +113,7 @@ static bool receive_rest(struct partial *partial, struct remote *remote, struct 
     *meter = meter_start("MB", partial->file->size);
     meter->unit_size = MEGABYTE;
     meter->done = meter->skipped = partial->size;
+    meter->on_terminal &= !remote->settings->shares_log;
     meter->hidden = remote->settings->hide_progress || meter->total < MEGABYTE;
     if (!meter->hidden)
         log_info("downloading %s", partial->file->name);
@@ -171,8 +172,9 @@ bool download_file(struct remote *remote, const struct hub_cache *cache, const c
         return true;
 
     struct remote_file file;
-    const int lock =
-        remote_describe(remote, name, &file, error) ? hub_cache_lock(cache, file.hash, error) : -1;
+    const int lock = remote_describe(remote, name, &file, error)
+                         ? hub_cache_lock(cache, file.hash, remote->settings->cancelled, error)
+                         : -1;
     const bool ok = lock >= 0 &&
                     write_blob(remote, &file, hub_cache_blob(cache, file.hash), error) &&
                     hub_cache_link(cache, remote->commit, name, file.hash, error);

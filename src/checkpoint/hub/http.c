@@ -3,6 +3,7 @@
 
 #include <curl/curl.h>
 #include <inttypes.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <strings.h>
 
@@ -20,6 +21,7 @@ struct hub_http {
     struct curl_slist *authorization;
     char hub_origin[ORIGIN_SIZE];
     char failure[CURL_ERROR_SIZE];
+    const _Atomic bool *cancelled;
 
     /* The request under way. */
     struct hub_http_request request;
@@ -93,6 +95,14 @@ static size_t on_body(char *data, size_t one, size_t size, void *context)
     return http->request.sink(http->request.context, http->response, bytes, http->error) ? size : 0;
 }
 
+/* libcurl calls this about once a second even while nothing arrives. */
+static int on_progress(void *context, curl_off_t to_receive, curl_off_t received,
+                       curl_off_t to_send, curl_off_t sent)
+{
+    const struct hub_http *http = context;
+    return *http->cancelled;
+}
+
 static void configure(struct hub_http *http, const struct hub_settings *settings)
 {
     CURL *curl = http->curl;
@@ -107,6 +117,9 @@ static void configure(struct hub_http *http, const struct hub_settings *settings
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, http);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, http);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, on_progress);
+    curl_easy_setopt(curl, CURLOPT_XFERINFODATA, http);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
     if (settings->ca_file)
         curl_easy_setopt(curl, CURLOPT_CAINFO, settings->ca_file);
 
@@ -118,9 +131,19 @@ static void configure(struct hub_http *http, const struct hub_settings *settings
     }
 }
 
+static void start_curl(void)
+{
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
 struct hub_http *hub_http_create(const struct hub_settings *settings, struct error *error)
 {
+    /* Before version 7.84, libcurl must not be started by two threads at once. */
+    static pthread_once_t started = PTHREAD_ONCE_INIT;
+    pthread_once(&started, start_curl);
+
     struct hub_http *http = memory_alloc(1, sizeof *http);
+    http->cancelled = settings->cancelled;
     http->curl = curl_easy_init();
     if (http->curl && read_origin(settings->endpoint, http->hub_origin)) {
         configure(http, settings);
@@ -163,6 +186,10 @@ static enum hub_outcome exchange(struct hub_http *http, const char *url, struct 
     const CURLcode code = curl_easy_perform(http->curl);
     if (code == CURLE_OK)
         return HUB_ANSWERED;
+    if (*http->cancelled) {
+        error_set(error, ERROR_UNAVAILABLE, "the download was cancelled");
+        return HUB_FAILED;
+    }
     error_set(error, ERROR_SYSTEM, "%s %s: %s",
               response->status ? "lost the connection to" : "cannot reach", response->origin,
               http->failure[0] ? http->failure : curl_easy_strerror(code));

@@ -1,4 +1,4 @@
-/* Decides which of a model's files are needed, and whether the cache has them all. */
+/* Decides which files are needed, and whether the cache has them all. */
 #include "checkpoint/hub/hub.h"
 
 #include <ctype.h>
@@ -9,30 +9,16 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "checkpoint/hub/download.h"
+#include "checkpoint/hub/layout.h"
 
 enum {
     MAX_ID_PART = 96,
     MAX_REVISION = 255,
 };
 
-static const struct small_file {
-    const char *name;
-    bool required, of_tokenizer;
-} small_files[] = {
-    {"config.json", .required = true},
-    {"generation_config.json"},
-    {"tokenizer.json", .required = true, .of_tokenizer = true},
-    {"tokenizer_config.json", .of_tokenizer = true},
-    {"special_tokens_map.json", .of_tokenizer = true},
-    {"chat_template.jinja", .of_tokenizer = true},
-    {"chat_template.json", .of_tokenizer = true},
-    {"additional_chat_templates/tool_use.jinja", .of_tokenizer = true},
-};
-static const char single_weights[] = "model.safetensors";
-static const char weights_index[] = "model.safetensors.index.json";
-
 struct lookup {
     struct hub_request request;
+    struct layout layout;
     struct arena arena;
     struct hub_settings settings;
     struct hub_cache cache;
@@ -84,24 +70,25 @@ static bool needs(const struct lookup *lookup, struct small_file file)
 
 /* The shards that a cached index names, as the keys of an object that the caller releases. They
  * are the only names that a server chooses, so none may lead out of the snapshot. */
-static json_t *read_shards(struct lookup *lookup, const char *commit, struct error *error)
+static json_t *read_shards(struct lookup *lookup, const char *commit,
+                           const struct weight_files *weights, struct error *error)
 {
-    json_t *index = file_read_json(hub_cache_file(&lookup->cache, commit, weights_index), error);
+    json_t *index = file_read_json(hub_cache_file(&lookup->cache, commit, weights->index), error);
     json_t *weight_map = json_object_get(index, "weight_map");
     bool ok = json_object_size(weight_map) > 0 ||
-              error_fail(error, ERROR_MALFORMED, "%s: weight_map is missing", weights_index);
+              error_fail(error, ERROR_MALFORMED, "%s: weight_map is missing", weights->index);
 
     json_t *shards = json_object();
     const char *tensor;
     json_t *shard;
     json_object_foreach (weight_map, tensor, shard) {
         const char *name = json_string_value(shard);
-        if (name && !strchr(name, '/') && str_ends_with(str_from(name), STR(".safetensors")))
+        if (name && !strchr(name, '/') && str_ends_with(str_from(name), str_from(weights->suffix)))
             json_object_set(shards, name, shard);
         else
             ok = error_fail(error, ERROR_MALFORMED,
-                            "%s: the shard of %s is not the plain name of a safetensors file",
-                            weights_index, tensor);
+                            "%s: the shard of %s is not the plain name of a %s file",
+                            weights->index, tensor, weights->suffix);
     }
     json_decref(index);
     if (!ok)
@@ -111,20 +98,14 @@ static json_t *read_shards(struct lookup *lookup, const char *commit, struct err
 
 static bool is_cached(struct lookup *lookup, const char *commit, const char *name)
 {
-    return file_exists(hub_cache_file(&lookup->cache, commit, name));
+    return name && file_exists(hub_cache_file(&lookup->cache, commit, name));
 }
 
-/* A file that the model cannot start without and the snapshot lacks, or NULL. */
-static const char *find_missing(struct lookup *lookup, const char *commit)
+static const char *find_missing_shard(struct lookup *lookup, const char *commit,
+                                      const struct weight_files *weights)
 {
-    for (size_t i = 0; i < COUNT_OF(small_files); i++)
-        if (needs(lookup, small_files[i]) && !is_cached(lookup, commit, small_files[i].name))
-            return small_files[i].name;
-    if (lookup->request.skip_weights || is_cached(lookup, commit, single_weights))
-        return NULL;
-
-    json_t *shards = read_shards(lookup, commit, &(struct error){0});
-    const char *missing = shards ? NULL : single_weights;
+    json_t *shards = read_shards(lookup, commit, weights, &(struct error){0});
+    const char *missing = shards ? NULL : weights->single;
     const char *name;
     json_t *unused;
     json_object_foreach (shards, name, unused)
@@ -134,42 +115,84 @@ static const char *find_missing(struct lookup *lookup, const char *commit)
     return missing;
 }
 
+/* A file that loading cannot do without and the snapshot lacks, or NULL. */
+static const char *find_missing(struct lookup *lookup, const char *commit)
+{
+    const struct layout *layout = &lookup->layout;
+    for (size_t i = 0; i < layout->small_file_count; i++) {
+        const struct small_file file = layout->small_files[i];
+        if (needs(lookup, file) && !is_cached(lookup, commit, file.name))
+            return file.name;
+    }
+    if (lookup->request.skip_weights)
+        return NULL;
+
+    for (size_t i = 0; i < layout->weights_count; i++) {
+        if (is_cached(lookup, commit, layout->weights[i].single))
+            return NULL;
+        if (is_cached(lookup, commit, layout->weights[i].index))
+            return find_missing_shard(lookup, commit, &layout->weights[i]);
+    }
+    return layout->weights[0].single;
+}
+
 /* An optional file that the snapshot lacks although the Hub may have it, or NULL. Other programs
  * cache only what they need, and a chat template left behind would change every answer. */
 static const char *find_doubtful(struct lookup *lookup, const char *commit)
 {
-    for (size_t i = 0; i < COUNT_OF(small_files); i++)
-        if (wants(lookup, small_files[i]) && !is_cached(lookup, commit, small_files[i].name) &&
-            !hub_cache_knows_absent(&lookup->cache, commit, small_files[i].name))
-            return small_files[i].name;
+    for (size_t i = 0; i < lookup->layout.small_file_count; i++) {
+        const struct small_file file = lookup->layout.small_files[i];
+        if (wants(lookup, file) && !is_cached(lookup, commit, file.name) &&
+            !is_cached(lookup, commit, file.unless) &&
+            !hub_cache_knows_absent(&lookup->cache, commit, file.name))
+            return file.name;
+    }
     return NULL;
 }
 
-/* Refuses a model that cannot be served before any of it is downloaded. */
-static bool check_listing(const struct lookup *lookup, const struct remote *remote,
-                          struct error *error)
+static bool is_listed(const struct remote *remote, const char *name)
 {
-    if (!lookup->request.skip_weights && !remote_has(remote, single_weights) &&
-        !remote_has(remote, weights_index))
-        return error_fail(error, ERROR_UNSUPPORTED,
-                          "the model has no safetensors weights: neither %s nor %s", single_weights,
-                          weights_index);
-    for (size_t i = 0; i < COUNT_OF(small_files); i++)
-        if (needs(lookup, small_files[i]) && !remote_has(remote, small_files[i].name))
-            return error_fail(error, ERROR_UNSUPPORTED, "the model has no %s", small_files[i].name);
-    return true;
+    return name && remote_has(remote, name);
+}
+
+/* The best weights that the Hub has, or NULL. */
+static const struct weight_files *choose_weights(struct lookup *lookup, const struct remote *remote,
+                                                 struct error *error)
+{
+    const char *names = NULL;
+    for (size_t i = 0; i < lookup->layout.weights_count; i++) {
+        const struct weight_files *weights = &lookup->layout.weights[i];
+        if (is_listed(remote, weights->single) || is_listed(remote, weights->index))
+            return weights;
+        names = names ? arena_format(&lookup->arena, "%s or %s", names, weights->single)
+                      : weights->single;
+    }
+    error_set(error, ERROR_UNSUPPORTED, "the %s has no weights: no %s", lookup->layout.noun, names);
+    return NULL;
+}
+
+/* Refuses what cannot be served before any of it is downloaded. */
+static bool check_listing(struct lookup *lookup, const struct remote *remote, struct error *error)
+{
+    for (size_t i = 0; i < lookup->layout.small_file_count; i++) {
+        const struct small_file file = lookup->layout.small_files[i];
+        if (needs(lookup, file) && !remote_has(remote, file.name))
+            return error_fail(error, ERROR_UNSUPPORTED, "the %s has no %s", lookup->layout.noun,
+                              file.name);
+    }
+    return lookup->request.skip_weights || choose_weights(lookup, remote, error);
 }
 
 static bool fetch_settings(struct lookup *lookup, struct remote *remote, struct error *error)
 {
     const struct hub_cache *cache = &lookup->cache;
     bool ok = true;
-    for (size_t i = 0; ok && i < COUNT_OF(small_files); i++) {
-        const char *name = small_files[i].name;
-        if (wants(lookup, small_files[i]))
-            ok = remote_has(remote, name)
-                     ? download_file(remote, cache, name, error)
-                     : hub_cache_mark_absent(cache, remote->commit, name, error);
+    for (size_t i = 0; ok && i < lookup->layout.small_file_count; i++) {
+        const struct small_file file = lookup->layout.small_files[i];
+        if (wants(lookup, file) && !is_listed(remote, file.unless))
+            ok = remote_has(remote, file.name)
+                     ? download_file(remote, cache, file.name, error)
+                     : hub_cache_mark_absent(cache, remote->commit, file.name, error);
     }
     return ok;
 }
@@ -177,19 +200,22 @@ static bool fetch_settings(struct lookup *lookup, struct remote *remote, struct 
 static bool fetch_weights(struct lookup *lookup, struct remote *remote, struct error *error)
 {
     const struct hub_cache *cache = &lookup->cache;
-    if (remote_has(remote, single_weights))
-        return download_file(remote, cache, single_weights, error);
-    if (!download_file(remote, cache, weights_index, error))
+    const struct weight_files *weights = choose_weights(lookup, remote, error);
+    if (!weights)
+        return false;
+    if (remote_has(remote, weights->single))
+        return download_file(remote, cache, weights->single, error);
+    if (!download_file(remote, cache, weights->index, error))
         return false;
 
-    json_t *shards = read_shards(lookup, remote->commit, error);
+    json_t *shards = read_shards(lookup, remote->commit, weights, error);
     bool ok = shards != NULL;
     const char *name;
     json_t *unused;
     json_object_foreach (shards, name, unused)
         if (!remote_has(remote, name))
             ok = error_fail(error, ERROR_NOT_FOUND, "%s names %s, which the model does not have",
-                            weights_index, name);
+                            weights->index, name);
     json_object_foreach (shards, name, unused)
         ok = ok && download_file(remote, cache, name, error);
     json_decref(shards);
@@ -225,17 +251,21 @@ static const char *find_commit(struct lookup *lookup, struct error *error)
     const char *revision = lookup->request.revision;
     const bool is_commit = remote_is_hash(revision, SHA1_DIGITS);
     const char *commit = is_commit ? revision : hub_cache_read_ref(&lookup->cache, revision);
-    const char *missing = "the model";
+    const char *missing = arena_format(&lookup->arena, "the %s", lookup->layout.noun);
     if (commit && remote_is_hash(commit, SHA1_DIGITS))
         missing = find_missing(lookup, commit);
 
     if (!missing) {
         struct error why = {0};
         const bool settled = !find_doubtful(lookup, commit) || fetch(lookup, commit, &why);
+        if (why.kind == ERROR_UNAVAILABLE) {
+            error_set(error, why.kind, "%s", why.message);
+            return NULL;
+        }
         const char *doubtful = settled ? NULL : find_doubtful(lookup, commit);
         if (doubtful)
-            log_warning("%s: starting without %s, which the model may have: %s",
-                        lookup->request.model, doubtful, why.message);
+            log_warning("%s: starting without %s, which the %s may have: %s", lookup->request.model,
+                        doubtful, lookup->layout.noun, why.message);
         return commit;
     }
 
@@ -259,7 +289,7 @@ static bool resolve_id(struct hub_request request, struct buffer *folder, struct
     request.revision = has_revision ? request.revision : "main";
     request.skip_weights |= request.tokenizer_only;
 
-    struct lookup lookup = {request};
+    struct lookup lookup = {request, layout_of(request)};
     const char *commit = NULL;
     if (hub_settings_read(&lookup.settings, request, &lookup.arena, error)) {
         lookup.cache = hub_cache_at(lookup.settings.cache, request.model, &lookup.arena);
@@ -283,7 +313,8 @@ bool hub_resolve(struct hub_request request, struct buffer *folder, struct error
     }
 
     if (!failure)
-        error_set(error, ERROR_INVALID, "is a file; name the folder that holds config.json");
+        error_set(error, ERROR_INVALID, "is a file; name the folder that holds %s",
+                  layout_of(request).small_files[0].name);
     else if (!is_id(request.model))
         error_set(error, ERROR_NOT_FOUND, "%s, and it is not a Hub id of the form OWNER/NAME",
                   failure == ENOENT ? "no such folder" : strerror(failure));

@@ -1,4 +1,5 @@
-/* Finds a model's files: in a folder, in the Hugging Face cache, or on the Hub. */
+/* Finds the files of a model or an adapter: in a folder, in the Hugging Face cache, or on the Hub.
+ */
 #pragma once
 
 #include "base/error.h"
@@ -13,7 +14,10 @@ struct hub_request {
     bool skip_weights;        /* fetch the configs and the tokenizer only */
     bool skip_tokenizer;      /* fetch neither the tokenizer nor its template; they may be absent */
     bool tokenizer_only; /* fetch the tokenizer and its chat template; the rest may be absent */
+    bool adapter; /* `model` names a PEFT adapter, whose tokenizer may be absent. Draws no bar */
+    const _Atomic bool *cancelled; /* once true, a download fails within seconds; or NULL */
 };
 
-/* Appends the path of a folder that holds the model, downloading what the cache lacks. */
+/* Appends the path of a folder that holds the model, downloading what the cache lacks. Any
+ * thread may call, and several at once. */
 bool hub_resolve(struct hub_request request, struct buffer *folder, struct error *error);

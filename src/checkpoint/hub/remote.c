@@ -22,23 +22,24 @@ static void explain(const struct remote *remote, const struct hub_response *resp
 {
     const char *code = response->error_code;
     const char *message = response->error_message;
+    const char *noun = remote->settings->noun;
     const bool has_token = remote->settings->token != NULL;
 
     /* Without a token, the Hub answers 401 for a private model and a missing one alike. */
     const bool hidden = response->status == 401 || response->status == 404;
     if (strcmp(code, "GatedRepo") == 0)
-        error_set(error, ERROR_INVALID,
-                  "the model is gated: ask for access on its Hub page, and %s",
-                  has_token ? "check that the token is that account's" : "set HF_TOKEN");
+        error_set(error, ERROR_INVALID, "the %s is gated: ask for access on its Hub page, and %s",
+                  noun, has_token ? "check that the token is that account's" : "set HF_TOKEN");
     else if (response->from_hub && strstr(message, "Invalid credentials"))
         error_set(error, ERROR_INVALID, "the Hub rejected the token: check %s",
                   remote->settings->token_name);
     else if (strcmp(code, "RevisionNotFound") == 0)
-        error_set(error, ERROR_NOT_FOUND, "the model has no such branch, tag or commit");
+        error_set(error, ERROR_NOT_FOUND, "the %s has no such branch, tag or commit", noun);
     else if (strcmp(code, "RepoNotFound") == 0 || (hidden && !code[0] && !remote->commit))
         error_set(error, ERROR_NOT_FOUND,
-                  "not found, as a folder or as a model on %s; if it is private, %s",
-                  response->origin, has_token ? "the token has no access" : "set HF_TOKEN");
+                  "not found, as a folder or as %s %s on %s; if it is private, %s",
+                  noun[0] == 'a' ? "an" : "a", noun, response->origin,
+                  has_token ? "the token has no access" : "set HF_TOKEN");
     else
         error_set(error, response->status == 404 ? ERROR_NOT_FOUND : ERROR_SYSTEM,
                   "%s answered HTTP %ld%s%s", response->origin, response->status,

@@ -7,6 +7,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "checkpoint/hub/layout.h"
 
 enum {
     DEFAULT_STALL_SECONDS = 10,
@@ -40,8 +41,10 @@ static const char *expand_home(struct arena *arena, const char *path)
         return path;
 
     const char *home = variable_or("HOME", NULL);
-    const struct passwd *user = home ? NULL : getpwuid(getuid());
-    if (user)
+    struct passwd entry;
+    struct passwd *user = NULL;
+    char strings[4096];
+    if (!home && getpwuid_r(getuid(), &entry, strings, sizeof strings, &user) == 0 && user)
         home = user->pw_dir;
     return home ? arena_format(arena, "%s%s", home, path + 1) : NULL;
 }
@@ -57,6 +60,7 @@ static const char *read_endpoint(struct arena *arena)
 bool hub_settings_read(struct hub_settings *settings, struct hub_request request,
                        struct arena *arena, struct error *error)
 {
+    static const _Atomic bool never = false;
     const char *caches = variable_or("XDG_CACHE_HOME", "~/.cache");
     const char *home = variable_or("HF_HOME", arena_format(arena, "%s/huggingface", caches));
     const char *cache = variable_or("HUGGINGFACE_HUB_CACHE", arena_format(arena, "%s/hub", home));
@@ -73,6 +77,9 @@ bool hub_settings_read(struct hub_settings *settings, struct hub_request request
         .stall_seconds = stall > 0 ? MIN_OF(stall, MAX_STALL_SECONDS) : DEFAULT_STALL_SECONDS,
         .offline = is_true(variable_or("HF_HUB_OFFLINE", getenv("TRANSFORMERS_OFFLINE"))),
         .hide_progress = is_true(getenv("HF_HUB_DISABLE_PROGRESS_BARS")),
+        .shares_log = request.adapter,
+        .noun = layout_of(request).noun,
+        .cancelled = request.cancelled ? request.cancelled : &never,
     };
     if (!settings->token && !is_true(getenv("HF_HUB_DISABLE_IMPLICIT_TOKEN"))) {
         settings->token = variable_or("HF_TOKEN", variable_or("HUGGING_FACE_HUB_TOKEN", NULL));

@@ -13,6 +13,9 @@ struct hub_settings {
     const char *ca_file;    /* NULL for the system's certificates */
     long stall_seconds;     /* how long a server may stay silent */
     bool offline, hide_progress;
+    bool shares_log;  /* others write to the log meanwhile, so progress is shown in whole lines */
+    const char *noun; /* "model" or "adapter", for messages */
+    const _Atomic bool *cancelled; /* never NULL */
 };
 
 /* The request's cache folder and token come before the environment's. Reads no file. The strings

@@ -1,6 +1,7 @@
 """Downloads, from a mock of the Hub on loopback that sends large files on to a second origin."""
 
 import contextlib
+import fcntl
 import hashlib
 import http.server
 import json
@@ -38,6 +39,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
         hub = self.server.hub
         hub.requests.append((self.command, self.path, self.headers))
         name = self.path.rsplit("/", 1)[1]
+        if hub.stall:
+            return hub.stall(self)
         if hub.refusal:
             return self.reply(*hub.refusal)
         if self.path.startswith("/api/"):
@@ -75,7 +78,7 @@ class Hub:
             "pytorch_model.bin": b"not needed",
         }
         self.revisions = {"main": COMMIT, COMMIT: COMMIT}
-        self.requests, self.cuts = [], []
+        self.requests, self.cuts, self.stall = [], [], None
         self.refusal, self.ranges, self.corrupt = None, True, lambda data: data
 
     @contextlib.contextmanager
@@ -218,7 +221,7 @@ def test_the_hubs_refusal_is_explained(hub, refusal, cause):
 def test_a_model_without_safetensors_is_refused_before_any_download(hub):
     del hub.files[WEIGHTS]
     ok, line = hub.resolve()
-    assert not ok and "no safetensors weights" in line and len(hub.requests) == 1
+    assert not ok and "has no weights" in line and len(hub.requests) == 1
 
 
 @pytest.mark.parametrize("model", ["./no/such", "a/b/c", "a/../b", "a b", ""])
@@ -310,6 +313,72 @@ def test_a_model_is_completed_after_its_tokenizer(hub):
     hub.files["generation_config.json"] = b"{  }"
     assert hub.download("tokenizer_only=1").keys() == {"tokenizer.json", "chat_template.jinja"}
     assert hub.download() == hub.needed()
+
+
+ADAPTER = {"adapter_config.json": b"{}", "adapter_model.safetensors": b"lora"}
+LEFTOVERS = ["training_args.bin", "optimizer.pt", "checkpoint-5/adapter_model.bin", "config.json"]
+
+
+@pytest.mark.parametrize(
+    ("needed", "spare"),
+    [
+        (["adapter_model.safetensors"], ["adapter_model.bin"]),
+        (["adapter_model.bin", "new_embeddings.bin", "tokenizer.json", "chat_template.jinja"], []),
+        (["adapter_model.bin", "new_embeddings.safetensors"], ["new_embeddings.bin"]),
+    ],
+)
+def test_an_adapter_comes_without_what_training_left(hub, needed, spare):
+    needed = {name: name.encode() for name in ["adapter_config.json", *needed]}
+    hub.files = {**needed, **dict.fromkeys(spare + LEFTOVERS, b"spare")}
+    assert hub.download("adapter=1") == needed
+    hub.requests.clear()
+    assert hub.download("adapter=1") == needed and hub.requests == [] and not hub.log
+
+
+@pytest.mark.parametrize("name", ADAPTER)
+def test_half_an_adapter_is_refused_before_any_download(hub, name):
+    hub.files |= ADAPTER
+    del hub.files[name]
+    ok, line = hub.resolve("adapter=1")
+    assert not ok and "the adapter has no" in line and name in line and len(hub.requests) == 1
+
+
+def test_a_missing_adapter_is_called_one(hub):
+    hub.refusal = (401, {})
+    assert "as a folder or as an adapter" in hub.resolve("adapter=1")[1]
+    assert "the adapter is not cached" in hub.resolve("adapter=1", HF_HUB_OFFLINE="1")[1]
+
+
+def start_download(hub):
+    env = {"HF_HOME": str(hub.home), "HF_ENDPOINT": hub.url, "HF_HUB_DOWNLOAD_TIMEOUT": "600"}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    return subprocess.Popen([hub.build / "tests/probe_hub", MODEL], env=env, **pipes)
+
+
+def assert_cancels(process):
+    process.terminate()
+    try:
+        assert "the download was cancelled" in process.communicate(timeout=30)[0]
+    finally:
+        process.kill()
+
+
+def test_a_silent_hub_does_not_hold_up_a_cancellation(hub):
+    asked = threading.Event()
+    hub.stall = lambda handler: (asked.set(), handler.rfile.read())
+    process = start_download(hub)
+    assert asked.wait(30)
+    assert_cancels(process)
+
+
+def test_another_download_does_not_hold_up_a_cancellation(hub):
+    locks = hub.home / "hub/.locks/models--owner--model"
+    locks.mkdir(parents=True)
+    with open(locks / f"{hashlib.sha256(hub.files[WEIGHTS]).hexdigest()}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        process = start_download(hub)
+        assert "waiting for another download" in process.stderr.readline()
+        assert_cancels(process)
 
 
 @pytest.mark.slow

@@ -1,0 +1,27 @@
+/* The files that a model or an adapter consists of. */
+#pragma once
+
+#include "checkpoint/hub/hub.h"
+
+struct small_file {
+    const char *name;
+    bool required, of_tokenizer;
+    const char *unless; /* a file that takes its place; or NULL */
+};
+
+/* One way to store the weights. */
+struct weight_files {
+    const char *single;
+    const char *index;  /* of shards, where there is no single file; or NULL */
+    const char *suffix; /* of a shard's name */
+};
+
+struct layout {
+    const char *noun;                     /* "model" or "adapter" */
+    const struct small_file *small_files; /* the config comes first */
+    size_t small_file_count;
+    const struct weight_files *weights; /* those that the request allows, the best first */
+    size_t weights_count;
+};
+
+struct layout layout_of(struct hub_request request);
