@@ -14,8 +14,8 @@ BENCH = bench
 PYTEST_FLAGS =
 
 BUILD_PACKAGES = ca-certificates cmake gcc libc6-dev ninja-build pkg-config libcurl4-openssl-dev \
-    libedit-dev libevent-dev libhwloc-dev libjansson-dev libpcre2-dev libssl-dev libutf8proc-dev \
-    libyaml-dev
+    libedit-dev libevent-dev libhwloc-dev libjansson-dev libminizip-dev libpcre2-dev libssl-dev \
+    libutf8proc-dev libyaml-dev zlib1g-dev
 # transformers needs Python 3.11, which Ubuntu 22.04 has only under its own name.
 PYTHON = $(if $(shell grep -s jammy /etc/os-release),python3.11,python3)
 TEST_PACKAGES = libcmocka-dev openssl $(PYTHON)-venv

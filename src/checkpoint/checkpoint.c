@@ -7,15 +7,29 @@
 #include "base/file.h"
 #include "base/random.h"
 #include "checkpoint/overrides.h"
+#include "checkpoint/torch_file.h"
+#include "checkpoint/torch_view.h"
 
 enum {
     PIECE = 4096 /* elements handled at a time */
+};
+
+/* The best comes first. */
+static const struct format {
+    enum weight_source source;
+    const char *single, *index;
+    int (*open)(const char *path, struct arena *arena, tensor_array *tensors, struct error *error);
+} formats[] = {
+    {WEIGHTS_FROM_SAFETENSORS, "model.safetensors", "model.safetensors.index.json",
+     safetensors_open},
+    {WEIGHTS_FROM_PYTORCH, "pytorch_model.bin", "pytorch_model.bin.index.json", torch_file_open},
 };
 
 struct checkpoint {
     struct arena arena;
     const char *folder, *config_path;
     const char *weights_path; /* the single file, or the index of the shards */
+    const struct format *format;
     json_t *config;
     int max_model_len;
     enum weight_source source;
@@ -39,7 +53,8 @@ static struct tensor *find(const struct checkpoint *checkpoint, const char *name
 static bool open_file(struct checkpoint *checkpoint, const char *path, struct error *error)
 {
     size_t first = checkpoint->tensors.count;
-    int descriptor = safetensors_open(path, &checkpoint->arena, &checkpoint->tensors, error);
+    int descriptor =
+        checkpoint->format->open(path, &checkpoint->arena, &checkpoint->tensors, error);
     if (descriptor < 0)
         return false;
     array_push(&checkpoint->descriptors, descriptor);
@@ -81,20 +96,30 @@ static bool open_shards(struct checkpoint *checkpoint, struct error *error)
     return ok;
 }
 
+/* The best format that is allowed and present or, for the error's sake, the best that is allowed.
+ */
+static const struct format *choose_format(struct checkpoint *checkpoint)
+{
+    for (size_t i = 0; i < COUNT_OF(formats); i++) {
+        const struct format *format = &formats[i];
+        const bool present = file_exists(path_of(checkpoint, format->single)) ||
+                             file_exists(path_of(checkpoint, format->index));
+        if (checkpoint->source == WEIGHTS_FROM_FILES ? present
+                                                     : checkpoint->source == format->source)
+            return format;
+    }
+    return &formats[0];
+}
+
 static bool open_weights(struct checkpoint *checkpoint, struct error *error)
 {
-    const char *single = path_of(checkpoint, "model.safetensors");
-    const char *index = path_of(checkpoint, "model.safetensors.index.json");
+    checkpoint->format = choose_format(checkpoint);
+    const char *single = path_of(checkpoint, checkpoint->format->single);
+    const char *index = path_of(checkpoint, checkpoint->format->index);
     if (!file_exists(single) && file_exists(index)) {
         checkpoint->weights_path = index;
         return open_shards(checkpoint, error);
     }
-    if (!file_exists(single) && (file_exists(path_of(checkpoint, "pytorch_model.bin")) ||
-                                 file_exists(path_of(checkpoint, "pytorch_model.bin.index.json"))))
-        return error_fail(error, ERROR_UNSUPPORTED,
-                          "%s: not found, and pytorch_model.bin is not supported; save the model "
-                          "as safetensors",
-                          single);
     checkpoint->weights_path = single;
     return open_file(checkpoint, single, error);
 }
@@ -117,6 +142,19 @@ static bool read_config(struct checkpoint *checkpoint, const json_t *overrides, 
     checkpoint->invented_dtype =
         dtype_from_name(dtype) == DTYPE_OTHER ? DTYPE_F32 : dtype_from_name(dtype);
     return error->kind == ERROR_NONE;
+}
+
+enum weight_source checkpoint_source(const char *load_format)
+{
+    static const char *const names[] = {
+        [WEIGHTS_FROM_SAFETENSORS] = "safetensors",
+        [WEIGHTS_FROM_PYTORCH] = "pt",
+        [WEIGHTS_INVENTED] = "dummy",
+    };
+    for (enum weight_source source = 0; load_format && source < COUNT_OF(names); source++)
+        if (names[source] && strcmp(load_format, names[source]) == 0)
+            return source;
+    return WEIGHTS_FROM_FILES;
 }
 
 struct checkpoint *checkpoint_open(const char *folder, struct checkpoint_options options,
@@ -248,6 +286,8 @@ static void invent_elements(const struct tensor *tensor, size_t first, size_t co
 bool tensor_read(const struct tensor *tensor, size_t first, size_t count, void *to,
                  struct error *error)
 {
+    if (tensor->view)
+        return torch_view_read(tensor, first, count, to, error);
     if (tensor->descriptor >= 0)
         return safetensors_read(tensor, first, count, to, error);
     invent_elements(tensor, first, count, to);

@@ -7,7 +7,9 @@
 struct checkpoint;
 
 enum weight_source {
-    WEIGHTS_FROM_FILES,
+    WEIGHTS_FROM_FILES, /* safetensors or, without them, PyTorch's .bin */
+    WEIGHTS_FROM_SAFETENSORS,
+    WEIGHTS_FROM_PYTORCH,
     WEIGHTS_INVENTED, /* seeded random tensors of whatever shape is asked for */
 };
 
@@ -17,7 +19,10 @@ struct checkpoint_options {
     int max_model_len;       /* as the user set it, or 0 */
 };
 
-/* Reads config.json and the tables of the safetensors files, but no weights yet. */
+/* By the value of --load-format, which may be NULL. */
+enum weight_source checkpoint_source(const char *load_format);
+
+/* Reads config.json and the tables of the files of weights, but no weights yet. */
 struct checkpoint *checkpoint_open(const char *folder, struct checkpoint_options options,
                                    struct error *error);
 void checkpoint_free(struct checkpoint *checkpoint);

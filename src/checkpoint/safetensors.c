@@ -1,13 +1,9 @@
-/* Reads safetensors files with pread rather than mmap: the weights are repacked anyway, and a file
- * that shrinks under us then gives an error instead of SIGBUS. */
+/* Reads safetensors files. */
 #include "checkpoint/safetensors.h"
 
 #include <endian.h>
-#include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
 #include <jansson.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum {
@@ -22,30 +18,11 @@ struct reader {
     struct error *error;
 };
 
-static bool read_exactly(int descriptor, void *to, size_t size, uint64_t offset,
-                         struct error *error)
-{
-    for (size_t done = 0; done < size;) {
-        ssize_t got = pread(descriptor, (char *)to + done, size - done, (off_t)(offset + done));
-        if (got == 0)
-            return error_fail(error, ERROR_MALFORMED, "the file is truncated");
-        if (got < 0 && errno != EINTR)
-            return error_fail(error, ERROR_SYSTEM, "%s", strerror(errno));
-        done += MAX_OF(got, 0);
-    }
-    return true;
-}
-
 static json_t *read_table(struct reader *reader)
 {
     uint64_t size;
-    if (!read_exactly(reader->descriptor, &size, sizeof size, 0, reader->error))
+    if (!tensor_file_read(reader->descriptor, &size, sizeof size, 0, reader->error))
         return NULL;
-    if (memcmp(&size, "version ", sizeof size) == 0) {
-        error_set(reader->error, ERROR_MALFORMED,
-                  "this is a Git LFS pointer, not the weights; run `git lfs pull`");
-        return NULL;
-    }
     size = le64toh(size);
     if (size > MAX_TABLE_SIZE) {
         error_set(reader->error, ERROR_MALFORMED, "not a safetensors file");
@@ -55,7 +32,7 @@ static json_t *read_table(struct reader *reader)
     reader->data_start = sizeof size + size;
     char *text = memory_alloc(size, 1);
     json_t *table = NULL;
-    if (read_exactly(reader->descriptor, text, size, sizeof size, reader->error))
+    if (tensor_file_read(reader->descriptor, text, size, sizeof size, reader->error))
         table = json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, NULL);
     free(text);
     if (json_is_object(table))
@@ -124,11 +101,6 @@ static bool parse_tensor(struct reader *reader, struct tensor *tensor, json_t *e
 
 static bool read_tensors(struct reader *reader, tensor_array *tensors)
 {
-    struct stat status;
-    if (reader->descriptor < 0 || fstat(reader->descriptor, &status) != 0)
-        return error_fail(reader->error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_SYSTEM, "%s",
-                          strerror(errno));
-    reader->file_size = (uint64_t)status.st_size;
     json_t *table = read_table(reader);
     if (!table)
         return false;
@@ -152,8 +124,9 @@ static bool read_tensors(struct reader *reader, tensor_array *tensors)
 int safetensors_open(const char *path, struct arena *arena, tensor_array *tensors,
                      struct error *error)
 {
-    struct reader reader = {path, open(path, O_RDONLY | O_CLOEXEC), .arena = arena, .error = error};
-    if (read_tensors(&reader, tensors))
+    struct reader reader = {path, .arena = arena, .error = error};
+    reader.descriptor = tensor_file_open(path, &reader.file_size, error);
+    if (reader.descriptor >= 0 && read_tensors(&reader, tensors))
         return reader.descriptor;
     error_prefix(error, "%s", path);
     if (reader.descriptor >= 0)
@@ -166,7 +139,7 @@ bool safetensors_read(const struct tensor *tensor, size_t first, size_t count, v
 {
     size_t size = dtype_size(tensor->dtype);
     struct error cause = {0};
-    return read_exactly(tensor->descriptor, to, count * size, tensor->offset + first * size,
-                        &cause) ||
+    return tensor_file_read(tensor->descriptor, to, count * size, tensor->offset + first * size,
+                            &cause) ||
            error_fail(error, cause.kind, "%s: %s", tensor->path, cause.message);
 }

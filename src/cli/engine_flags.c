@@ -26,9 +26,9 @@ const struct flag model_flags[] = {
 const struct flag engine_flags[] = {
     {"dtype", OPTION(dtype), .choices = "auto|float32|float|bfloat16|float16|half",
      .value_name = "TYPE", .default_text = "auto", .help = "Precision of weights and the KV cache"},
-    {"load-format", OPTION(load_format), .choices = "auto|safetensors|dummy",
+    {"load-format", OPTION(load_format), .choices = "auto|safetensors|pt|dummy",
      .value_name = "FORMAT", .default_text = "auto",
-     .help = "Where weights come from (dummy is random)"},
+     .help = "Where weights come from (pt is .bin; dummy is random)"},
     {"max-model-len", OPTION(max_model_len), .min = 1, .allows_auto = true,
      .default_text = "the model's, or what fits", .help = "Most tokens in a prompt and its answer"},
     {"max-num-seqs", OPTION(max_num_seqs), .min = 1, .max = 1 << 16, .default_text = "128",

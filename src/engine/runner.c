@@ -14,9 +14,8 @@
 static bool make_plan(struct runner *runner, const struct engine_options *options,
                       struct error *error)
 {
-    bool dummy = options->load_format && strcmp(options->load_format, "dummy") == 0;
     struct checkpoint_options wanted = {
-        .source = dummy ? WEIGHTS_INVENTED : WEIGHTS_FROM_FILES,
+        .source = checkpoint_source(options->load_format),
         .overrides = options->hf_overrides,
         .max_model_len = options->max_model_len,
     };

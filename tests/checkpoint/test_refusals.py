@@ -109,9 +109,20 @@ def test_a_missing_shard(build, tmp_path):
     assert f"{shard}: No such file" in refusal(build, tmp_path)
 
 
-def test_pickled_weights(build, folder):
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ([], "pytorch_model.bin: not a PyTorch file"),
+        (["--load-format=safetensors"], f"{WEIGHTS}: No such file"),
+    ],
+)
+def test_safetensors_under_another_name(build, folder, flags, cause):
     (folder / WEIGHTS).rename(folder / "pytorch_model.bin")
-    assert "pytorch_model.bin is not supported" in refusal(build, folder)
+    assert cause in refusal(build, folder, *flags)
+
+
+def test_safetensors_do_not_stand_in_for_the_format_asked_for(build, folder):
+    assert "pytorch_model.bin: No such file" in refusal(build, folder, "--load-format=pt")
 
 
 @pytest.mark.parametrize(

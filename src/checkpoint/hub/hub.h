@@ -11,6 +11,7 @@ struct hub_request {
     const char *revision;     /* a branch, a tag, refs/pr/N or a commit; by default main */
     const char *cache_folder; /* holds models--OWNER--NAME; by default the environment's */
     const char *token;        /* by default the environment's */
+    const char *load_format;  /* a model's "safetensors" or "pt" alone; by default either */
     bool skip_weights;        /* fetch the configs and the tokenizer only */
     bool skip_tokenizer;      /* fetch neither the tokenizer nor its template; they may be absent */
     bool tokenizer_only; /* fetch the tokenizer and its chat template; the rest may be absent */

@@ -15,8 +15,8 @@ static const struct small_file model_files[] = {
 };
 
 static const struct weight_files model_weights[] = {
-    {"model.safetensors", "model.safetensors.index.json", ".safetensors"},
-    {"pytorch_model.bin", "pytorch_model.bin.index.json", ".bin"},
+    {"model.safetensors", "model.safetensors.index.json", ".safetensors", "safetensors"},
+    {"pytorch_model.bin", "pytorch_model.bin.index.json", ".bin", "pt"},
 };
 
 static const struct small_file adapter_files[] = {
@@ -42,5 +42,13 @@ struct layout layout_of(struct hub_request request)
     if (request.adapter)
         return (struct layout){"adapter", adapter_files, COUNT_OF(adapter_files), adapter_weights,
                                COUNT_OF(adapter_weights)};
-    return (struct layout){"model", model_files, COUNT_OF(model_files), model_weights, 1};
+
+    struct layout layout = {"model", model_files, COUNT_OF(model_files), model_weights,
+                            COUNT_OF(model_weights)};
+    for (size_t i = 0; request.load_format && i < COUNT_OF(model_weights); i++)
+        if (strcmp(request.load_format, model_weights[i].load_format) == 0) {
+            layout.weights = &model_weights[i];
+            layout.weights_count = 1;
+        }
+    return layout;
 }

@@ -14,6 +14,7 @@ struct weight_files {
     const char *single;
     const char *index;  /* of shards, where there is no single file; or NULL */
     const char *suffix; /* of a shard's name */
+    const char *load_format;
 };
 
 struct layout {

@@ -31,6 +31,7 @@ int main(int argc, char **argv)
         .revision = member(argv + 2, "revision="),
         .cache_folder = member(argv + 2, "cache_folder="),
         .token = member(argv + 2, "token="),
+        .load_format = member(argv + 2, "load_format="),
         .skip_weights = member(argv + 2, "skip_weights=") != NULL,
         .tokenizer_only = member(argv + 2, "tokenizer_only=") != NULL,
         .adapter = member(argv + 2, "adapter=") != NULL,

@@ -218,9 +218,29 @@ def test_the_hubs_refusal_is_explained(hub, refusal, cause):
     assert not ok and line.startswith(MODEL) and cause in line
 
 
-def test_a_model_without_safetensors_is_refused_before_any_download(hub):
+@pytest.mark.parametrize("sharded", [False, True])
+def test_pytorch_weights_come_where_there_are_no_safetensors(hub, sharded):
     del hub.files[WEIGHTS]
-    ok, line = hub.resolve()
+    if sharded:
+        hub.files["a.bin"] = hub.files.pop("pytorch_model.bin")
+        hub.files["pytorch_model.bin.index.json"] = b'{"weight_map": {"x": "a.bin"}}'
+    needed = dict(hub.files)
+    hub.files["training_args.bin"] = b"spare"
+    assert hub.download() == needed
+    assert hub.download(HF_HUB_OFFLINE="1") == needed
+
+
+def test_a_load_format_chooses_the_weights(hub):
+    assert hub.download("load_format=pt").keys() == hub.files.keys() - {WEIGHTS}
+    assert hub.download("load_format=safetensors") == hub.files
+
+
+@pytest.mark.parametrize("load_format", ["auto", "safetensors"])
+def test_a_model_without_weights_is_refused_before_any_download(hub, load_format):
+    del hub.files[WEIGHTS]
+    if load_format == "auto":
+        del hub.files["pytorch_model.bin"]
+    ok, line = hub.resolve(f"load_format={load_format}")
     assert not ok and "has no weights" in line and len(hub.requests) == 1
 
 

@@ -1,0 +1,32 @@
+/* A tensor in a file, and what the readers of all formats share. */
+#pragma once
+
+#include "base/arena.h"
+#include "base/array.h"
+#include "base/dtype.h"
+
+enum {
+    MAX_TENSOR_RANK = 8
+};
+
+struct tensor {
+    const char *name;
+    const char *path; /* of its file */
+    int descriptor;   /* of its file; -1 for an invented tensor */
+    uint64_t offset;  /* of its first byte in the file; an invented tensor's seed */
+    enum dtype dtype;
+    const char *dtype_text; /* as the file's format spells it */
+    int rank;
+    int64_t shape[MAX_TENSOR_RANK];
+    bool used;
+    const struct torch_view *view; /* how it lies in a PyTorch file; otherwise NULL */
+};
+
+typedef ARRAY(struct tensor *) tensor_array;
+
+/* Opens a file of weights and gives its size. Returns the descriptor, or -1 for what is not a
+ * regular file or is a Git LFS pointer. Errors here do not name the file. */
+int tensor_file_open(const char *path, uint64_t *size, struct error *error);
+
+/* Reads exactly `size` bytes. Any thread may call. */
+bool tensor_file_read(int descriptor, void *to, size_t size, uint64_t offset, struct error *error);
