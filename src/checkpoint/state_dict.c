@@ -230,9 +230,9 @@ static bool add_entries(struct walk *walk, const struct pickle_value *dict)
         return error_fail(walk->error, ERROR_UNSUPPORTED, "it does not hold a dict of tensors");
 
     /* Python 2 gave an OrderedDict its items as a list of pairs. */
-    const struct pickle_value *pairs = pickle_item(dict->arguments ? dict->arguments : dict, 0);
+    const struct pickle_value *pairs = dict->arguments ? pickle_item(dict->arguments, 0) : NULL;
     bool ok = true;
-    for (size_t i = 0; ok && i < pairs->count; i++) {
+    for (size_t i = 0; ok && pairs && i < pairs->count; i++) {
         const struct pickle_value *pair = pickle_item(pairs, i);
         ok = add_entry(walk, pickle_item(pair, 0), pickle_item(pair, 1));
     }

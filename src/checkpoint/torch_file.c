@@ -6,14 +6,13 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <jansson.h>
-#include <minizip/unzip.h>
 #include <unistd.h>
 
 #include "checkpoint/state_dict.h"
+#include "checkpoint/zip.h"
 
 enum {
-    LEGACY_VERSION = 1001,
-    MAX_RECORD_NAME = 1024,
+    LEGACY_VERSION = 1001
 };
 
 static const char legacy_magic[] = "\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
@@ -65,56 +64,21 @@ static const char *storage_record(struct reader *reader, const char *key)
 }
 
 /* Every name starts with one folder, which is called as the file was when it was saved. */
-static bool add_zip_record(struct reader *reader, unzFile zip)
-{
-    unz_file_info64 info;
-    char path[MAX_RECORD_NAME + 1] = "";
-    if (unzGetCurrentFileInfo64(zip, &info, path, MAX_RECORD_NAME, NULL, 0, NULL, 0) != UNZ_OK)
-        return damaged(reader, "its zip directory");
-    const char *slash = strchr(path, '/');
-    if (!slash || !slash[1])
-        return true;
-    if (info.compression_method != 0 || info.flag & 1)
-        return error_fail(reader->error, ERROR_UNSUPPORTED,
-                          "%s is compressed or encrypted, which torch.save never does; unpack the "
-                          "weights, or load and save them again",
-                          path);
-
-    if (info.compressed_size != info.uncompressed_size || unzOpenCurrentFile(zip) != UNZ_OK)
-        return damaged(reader, path);
-    const struct extent extent = {unzGetCurrentFileZStreamPos64(zip), info.compressed_size};
-    unzCloseCurrentFile(zip);
-    return add_record(reader, slash + 1, extent);
-}
-
-static voidpf lend_stream(voidpf opaque, const void *stream, int mode)
-{
-    return (voidpf)stream;
-}
-
-static int keep_stream(voidpf opaque, voidpf stream)
-{
-    return 0;
-}
-
 static bool list_zip(struct reader *reader)
 {
-    zlib_filefunc64_def functions;
-    fill_fopen64_filefunc(&functions);
-    functions.zopen64_file = lend_stream;
-    functions.zclose_file = keep_stream;
-    unzFile zip = unzOpen2_64(reader->stream, &functions);
-    if (!zip)
-        return damaged(reader, "its zip directory");
-
-    int status = unzGoToFirstFile(zip);
-    while (status == UNZ_OK && add_zip_record(reader, zip))
-        status = unzGoToNextFile(zip);
-    unzClose(zip);
-    return status == UNZ_END_OF_LIST_OF_FILE || damaged(reader, "its zip directory");
+    zip_records records = {0};
+    bool ok = zip_list(reader->stream, &reader->scratch, &records, reader->error);
+    for (size_t i = 0; ok && i < records.count; i++) {
+        const struct zip_record *record = &records.items[i];
+        const char *slash = strchr(record->name, '/');
+        if (slash && slash[1])
+            ok = add_record(reader, slash + 1, (struct extent){record->offset, record->size});
+    }
+    array_free(&records);
+    return ok;
 }
 
-/* Files from before PyTorch 2.1 do not say, and are taken as little-endian. */
+/* Older files do not say, and are taken as little-endian. */
 static bool read_byte_order(struct reader *reader)
 {
     struct extent extent;

@@ -273,8 +273,8 @@ def test_truncation_at_every_byte(read_all, zipped):
     data = saved(state, zipped)
     results = read_all([data[:size] for size in range(len(data))])
     for size, result in enumerate(results):
-        # The last record of a zip64 only repeats the one before it.
-        harmless = zipped and size >= len(data) - 22 and result == expected(state)
+        # The last 42 bytes only point to the end of the directory, and repeat it.
+        harmless = zipped and size >= len(data) - 42 and result == expected(state)
         assert harmless or "truncated" in result, size
 
 
