@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/file.h"
+#include "checkpoint/torch_file.h"
 
 /* The first that ends a tensor's name applies. */
 static const struct spelling {
@@ -111,7 +112,7 @@ static bool open_file(struct adapter_files *files, const char *folder, const cha
     if (stat(file.path, &file.status) != 0)
         return true;
 
-    file.descriptor = (is_safetensors ? safetensors_open : safetensors_open)(
+    file.descriptor = (is_safetensors ? safetensors_open : torch_file_open)(
         file.path, &files->arena, &files->tensors, error);
     if (file.descriptor >= 0)
         array_push(&files->files, file);
