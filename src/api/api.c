@@ -7,6 +7,7 @@
 
 #include "api/emit.h"
 #include "api/errors.h"
+#include "api/lora.h"
 #include "api/template_option.h"
 #include "checkpoint/hub/hub.h"
 
@@ -100,22 +101,34 @@ static bool load_parts(struct api *api, const struct api_options *options,
     return api->engine && api->template;
 }
 
-static bool load_defaults(struct api *api, const struct api_options *options, const char *folder,
-                          struct error *error)
+int32_t api_find_eos_token(const struct api *api)
 {
-    struct defaults_source source = {
-        .folder = folder,
+    if (!api->tokenizer)
+        return -1;
+    const struct str eos = chat_template_special_token(api->template, "eos_token");
+    return eos.size > 0 ? tokenizer_find(api->tokenizer, eos) : -1;
+}
+
+static bool complete(struct api *api, const struct api_options *options,
+                     const struct folders *folders, struct error *error)
+{
+    api->vocab_size = engine_vocab_size(api->engine);
+    const struct defaults_source source = {
+        .folder = folders->model.data,
         .settings = &api->settings,
         .hf_overrides = options->engine.hf_overrides,
-        .vocab_size = engine_vocab_size(api->engine),
-        .tokenizer_eos = -1,
+        .vocab_size = api->vocab_size,
+        .tokenizer_eos = api_find_eos_token(api),
     };
-    if (api->tokenizer) {
-        const struct str eos = chat_template_special_token(api->template, "eos_token");
-        if (eos.size > 0)
-            source.tokenizer_eos = tokenizer_find(api->tokenizer, eos);
-    }
-    return defaults_load(&api->defaults, source, error);
+    if (!defaults_load(&api->defaults, source, error))
+        return false;
+
+    api->statistics = statistics_create(engine_max_model_len(api->engine));
+    engine_log_sizes(api->engine);
+    if (!options->engine.enable_lora)
+        return true;
+    api->lora = lora_create(api, options, folders->tokenizer.data, error);
+    return api->lora != NULL;
 }
 
 struct api *api_create(const struct api_options *options, struct error *error)
@@ -130,16 +143,13 @@ struct api *api_create(const struct api_options *options, struct error *error)
     struct folders folders = {0};
     const bool ok = find_folders(&folders, options, error) &&
                     load_parts(api, options, &folders, error) &&
-                    load_defaults(api, options, folders.model.data, error);
+                    complete(api, options, &folders, error);
     buffer_free(&folders.model);
     buffer_free(&folders.tokenizer);
     if (!ok) {
         api_free(api);
         return NULL;
     }
-
-    api->statistics = statistics_create(engine_max_model_len(api->engine));
-    engine_log_sizes(api->engine);
 
     /* Parsing tokenizer.json leaves tens of megabytes of freed heap behind. */
     malloc_trim(0);
@@ -148,6 +158,8 @@ struct api *api_create(const struct api_options *options, struct error *error)
 
 void api_free(struct api *api)
 {
+    if (api->lora)
+        lora_free(api->lora);
     if (api->engine)
         engine_free(api->engine);
     if (api->template)
@@ -168,22 +180,37 @@ bool api_need_tokenizer(const struct api *api, const char *field, struct error *
                       "needs the tokenizer, which --skip-tokenizer-init has left out");
 }
 
+const char *api_find_name(const struct api *api, struct str name)
+{
+    for (int i = 0; i < api->name_count; i++) {
+        if (str_equal(name, str_from(api->names[i])))
+            return api->names[i];
+    }
+    return NULL;
+}
+
+void api_write_model(const struct api *api, const struct lora_module *entry, struct buffer *out)
+{
+    emit_object(out, NULL);
+    emit_string(out, "id", entry->name);
+    emit_string(out, "object", "model");
+    emit_int(out, "created", time(NULL));
+    emit_string(out, "owned_by", "vllm"); /* clients tell the dialect by this */
+    emit_string(out, "root", entry->path);
+    emit_string(out, "parent", entry->parent);
+    emit_int(out, "max_model_len", engine_max_model_len(api->engine));
+    emit_object_end(out);
+}
+
 void api_write_models(const struct api *api, struct buffer *out)
 {
     emit_object(out, NULL);
     emit_string(out, "object", "list");
     emit_array(out, "data");
-    for (int i = 0; i < api->name_count; i++) {
-        emit_object(out, NULL);
-        emit_string(out, "id", api->names[i]);
-        emit_string(out, "object", "model");
-        emit_int(out, "created", time(NULL));
-        emit_string(out, "owned_by", "vllm"); /* clients tell the dialect by this */
-        emit_string(out, "root", api->model);
-        emit_null(out, "parent");
-        emit_int(out, "max_model_len", engine_max_model_len(api->engine));
-        emit_object_end(out);
-    }
+    for (int i = 0; i < api->name_count; i++)
+        api_write_model(api, &(struct lora_module){api->names[i], api->model}, out);
+    if (api->lora)
+        lora_write_models(api->lora, out);
     emit_array_end(out);
     emit_object_end(out);
 }

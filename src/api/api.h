@@ -9,6 +9,21 @@
 #include "text/template/chat_template.h"
 #include "text/tokenizer/tokenizer.h"
 
+struct lora_module {
+    const char *name;
+    const char *path;   /* a folder or a Hugging Face id */
+    const char *parent; /* which of the model's names /v1/models gives; or NULL */
+};
+
+/* These count only with the engine's `enable_lora`. */
+struct lora_options {
+    const struct lora_module *modules;
+    int module_count;
+    const char *folder; /* holds adapters that are loaded on first use; or NULL */
+    int max_resident;   /* 0 is no limit */
+    size_t max_bytes;   /* 0 is half of the engine's spare memory */
+};
+
 /* The strings must outlive the api. */
 struct api_options {
     const char *model;     /* a folder or a Hugging Face id */
@@ -19,6 +34,7 @@ struct api_options {
     bool skip_tokenizer;          /* prompts are then token ids, and answers have no text */
     struct api_settings settings; /* starts as api_default_settings */
     struct engine_options engine; /* all but the folder */
+    struct lora_options lora;
 };
 
 /* What requests change. */
@@ -27,18 +43,24 @@ struct api_counters {
     _Atomic uint64_t unseeded_requests;
 };
 
-/* Never changes once created, so any thread may use it. */
+/* Never changes once created, so any thread may use it. An adapter answers through a copy that has
+ * its own name, vocabulary, tokenizer, template and end tokens: see lora.h. */
 struct api {
     const char *model;
     const char *const *names; /* responses carry the first */
     int name_count;
     struct api_settings settings;
     struct engine *engine;
+    int vocab_size;
     struct tokenizer *tokenizer;    /* NULL with skip_tokenizer */
     struct chat_template *template; /* likewise */
     struct defaults defaults;
     struct statistics *statistics;
     struct api_counters *counters;
+
+    struct lora *lora;            /* of the model, with `enable_lora`; otherwise NULL */
+    struct adapter *adapter;      /* of an adapter; otherwise NULL */
+    struct lora_version *version; /* likewise */
 };
 
 /* Finds or downloads the model, and loads it. */
@@ -50,5 +72,12 @@ void api_free(struct api *api);
 /* Fails, and names `field`, if the tokenizer was skipped. */
 bool api_need_tokenizer(const struct api *api, const char *field, struct error *error);
 
-/* Appends the JSON of /v1/models. */
+/* The one of `names` that is spelled so, or NULL. */
+const char *api_find_name(const struct api *api, struct str name);
+
+/* The id of the tokenizer's eos_token, or -1. */
+int32_t api_find_eos_token(const struct api *api);
+
+/* Appends the JSON of /v1/models, or one entry of it. */
 void api_write_models(const struct api *api, struct buffer *out);
+void api_write_model(const struct api *api, const struct lora_module *entry, struct buffer *out);

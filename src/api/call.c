@@ -3,15 +3,25 @@
 
 #include "api/body.h"
 #include "api/errors.h"
+#include "api/lora_update.h"
 #include "api/response.h"
 #include "api/tokenize.h"
+#include "base/clock.h"
 
 enum {
-    SLOW_READ = 64 << 10 /* bytes; writing so many takes about a millisecond */
+    SLOW_READ = 64 << 10, /* bytes; writing so many takes about a millisecond */
+    MAX_CLAIMS = 4,       /* for an adapter whose files keep changing under its load */
 };
 
 struct call {
+    const struct api *model;
     struct buffer answer; /* of an endpoint that needs no engine */
+
+    /* Until the call has begun, it has one of these two. */
+    struct lora_update *update;
+    struct lora_claim *claim;
+    int claims;
+    struct call_request kept; /* while a claim waits; the call owns its texts */
 
     struct generation *generation;
     struct progress progress;
@@ -26,6 +36,8 @@ static const struct {
     {"/v1/completions", ENDPOINT_COMPLETIONS},
     {"/tokenize", ENDPOINT_TOKENIZE},
     {"/detokenize", ENDPOINT_DETOKENIZE},
+    {"/v1/load_lora_adapter", ENDPOINT_LOAD_ADAPTER},
+    {"/v1/unload_lora_adapter", ENDPOINT_UNLOAD_ADAPTER},
 };
 
 enum endpoint call_find_endpoint(const char *path)
@@ -70,33 +82,134 @@ static bool generate(struct call *call, const struct api *api, const struct call
 }
 
 static bool begin(struct call *call, const struct api *api, const struct call_request *request,
-                  const json_t *body, struct error *error)
+                  struct fields *fields, struct error *error)
 {
-    struct fields fields;
-    if (!fields_read(&fields, api, request->endpoint, body, error))
-        return false;
     if (request->endpoint == ENDPOINT_TOKENIZE)
-        return tokenize_answer(api, &fields, &call->answer, error);
+        return tokenize_answer(api, fields, &call->answer, error);
     if (request->endpoint == ENDPOINT_DETOKENIZE)
-        return tokenize_answer_inverse(api, &fields, &call->answer, error);
-    return generate(call, api, request, &fields, error);
+        return tokenize_answer_inverse(api, fields, &call->answer, error);
+    return generate(call, api, request, fields, error);
+}
+
+static void drop_claim(struct call *call)
+{
+    if (call->claim)
+        lora_claim_free(call->claim);
+    call->claim = NULL;
+}
+
+/* Keeps the claim if it has to wait. */
+static bool begin_with_adapter(struct call *call, const struct call_request *request,
+                               struct fields *fields, struct error *error)
+{
+    const struct api *model = call->model;
+    const struct str name = fields_text(fields->model);
+    if (!call->claim && model->lora) {
+        call->claim = lora_claim(model->lora, name, request->waker);
+        call->claims++;
+    }
+    if (!call->claim) {
+        error_name_field(error, "model");
+        return error_fail(error, ERROR_NOT_FOUND, "The model `%.200s` does not exist. Try `%s`.",
+                          name.data, model->names[0]);
+    }
+    if (!lora_claim_is_settled(call->claim))
+        return true;
+
+    const struct api *api = lora_claim_api(call->claim, error);
+    const bool ok = api && begin(call, api, request, fields, error);
+    drop_claim(call);
+    if (api || error->kind != ERROR_UNAVAILABLE || call->claims == MAX_CLAIMS)
+        return ok;
+    *error = (struct error){0};
+    return begin_with_adapter(call, request, fields, error);
+}
+
+static bool update_adapters(struct call *call, const struct fields *fields, struct waker waker,
+                            struct error *error)
+{
+    struct lora *lora = call->model->lora;
+    if (!lora)
+        return error_fail(error, ERROR_UNSUPPORTED, "Adapters need --enable-lora.");
+    if (fields->endpoint == ENDPOINT_UNLOAD_ADAPTER)
+        return lora_update_unload(lora, fields, &call->answer, error);
+    call->update = lora_update_start(lora, fields, waker, error);
+    return call->update != NULL;
+}
+
+static bool dispatch(struct call *call, const struct call_request *request, struct fields *fields,
+                     struct error *error)
+{
+    if (request->endpoint & ENDPOINTS_OF_ADAPTERS)
+        return update_adapters(call, fields, request->waker, error);
+    const struct str name = fields_text(fields->model);
+    if (name.size == 0 || api_find_name(call->model, name))
+        return begin(call, call->model, request, fields, error);
+    return begin_with_adapter(call, request, fields, error);
+}
+
+/* Parsed, a body takes many times its size. So a call that had to wait parses it once more. */
+static bool attempt(struct call *call, const struct call_request *request, struct error *error)
+{
+    json_t *body = body_parse(request->body, &call->model->settings.limits, error);
+    struct fields fields;
+    const bool ok = body && fields_read(&fields, call->model, request->endpoint, body, error) &&
+                    dispatch(call, request, &fields, error);
+    json_decref(body);
+    return ok;
+}
+
+static void keep_request(struct call *call, const struct call_request *request)
+{
+    struct call_request *kept = &call->kept;
+    *kept = *request;
+    kept->body.data = memory_copy(request->body.data, request->body.size);
+    if (request->id)
+        kept->id = memory_copy(request->id, strlen(request->id));
+    if (request->priority)
+        kept->priority = memory_copy(request->priority, strlen(request->priority));
+    if (request->arrived == 0)
+        kept->arrived = clock_seconds();
+}
+
+static void drop_request(struct call *call)
+{
+    free((char *)call->kept.body.data);
+    free((char *)call->kept.id);
+    free((char *)call->kept.priority);
+    call->kept = (struct call_request){0};
 }
 
 struct call *call_start(const struct api *api, const struct call_request *request,
                         struct error *error)
 {
-    json_t *body = body_parse(request->body, &api->settings.limits, error);
-    if (!body)
-        return NULL;
-
     struct call *call = memory_alloc(1, sizeof *call);
-    const bool ok = begin(call, api, request, body, error);
-    json_decref(body);
-    if (!ok) {
+    call->model = api;
+    if (!attempt(call, request, error)) {
         call_free(call);
         return NULL;
     }
+    if (call->claim)
+        keep_request(call, request);
     return call;
+}
+
+bool call_has_begun(const struct call *call)
+{
+    return !call->claim && !call->update;
+}
+
+bool call_resume(struct call *call, struct error *error)
+{
+    const bool ok = call->update ? lora_update_advance(call->update, &call->answer, error)
+                                 : attempt(call, &call->kept, error);
+    if (call->update && call->answer.size > 0) {
+        lora_update_free(call->update);
+        call->update = NULL;
+    }
+    if (call_has_begun(call))
+        drop_request(call);
+    return ok;
 }
 
 bool call_streams(const struct call *call)
@@ -106,6 +219,11 @@ bool call_streams(const struct call *call)
 
 enum call_state call_state(const struct call *call)
 {
+    if (call->update)
+        return lora_update_is_due(call->update) ? CALL_DUE : CALL_WAITING;
+    if (call->claim)
+        return lora_claim_is_settled(call->claim) ? CALL_DUE : CALL_WAITING;
+
     size_t size = 0;
     if (call->generation && !generation_peek(call->generation, &size))
         return CALL_WAITING;
@@ -134,9 +252,13 @@ bool call_read(struct call *call, struct buffer *out, struct error *error)
 
 void call_free(struct call *call)
 {
+    if (call->update)
+        lora_update_free(call->update);
+    drop_claim(call);
+    drop_request(call);
+    response_free(&call->response);
     if (call->generation)
         generation_free(call->generation);
-    response_free(&call->response);
     progress_free(&call->progress);
     buffer_free(&call->answer);
     free(call);

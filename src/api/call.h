@@ -26,11 +26,20 @@ struct call_request {
 struct call *call_start(const struct api *api, const struct call_request *request,
                         struct error *error);
 
-/* Whether the answer is server-sent events. Otherwise it is JSON, and comes in a single read. */
+/* False while the call waits for an adapter. It then keeps nothing but a copy of its request, has
+ * nothing to read, and does not yet know whether it streams. */
+bool call_has_begun(const struct call *call);
+
+/* For a call that is CALL_DUE: goes on as call_start would have, and takes as long. The call may
+ * then wait again. After a failure it can only be freed. */
+bool call_resume(struct call *call, struct error *error);
+
+/* Whether the answer is server-sent events. Otherwise it comes in a single read. */
 bool call_streams(const struct call *call);
 
 enum call_state {
     CALL_WAITING, /* there is nothing to read until the waker is called */
+    CALL_DUE,     /* it has not begun, and needs call_resume */
     CALL_READY,
     CALL_READY_SLOW, /* so much that a thread which serves others should not do the reading */
 };

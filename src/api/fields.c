@@ -101,6 +101,10 @@ static const struct field {
     {"return_token_ids", GENERATE, INTO(return_token_ids)},
     {"return_tokens_as_token_ids", GENERATE, INTO(return_tokens_as_token_ids)},
     {"return_token_strs", TOKENIZE, INTO(return_token_strs)},
+
+    {"lora_name", ENDPOINTS_OF_ADAPTERS, INTO(lora_name), .type = JSON_STRING},
+    {"lora_path", ENDPOINT_LOAD_ADAPTER, INTO(lora_path), .type = JSON_STRING},
+    {"load_inplace", ENDPOINT_LOAD_ADAPTER, INTO(load_inplace)},
 };
 
 static const struct unsupported_field {
@@ -247,20 +251,6 @@ static bool refuse(const struct unsupported_field *field, struct error *error)
                       values.size > 0 ? ", except as " : "", STR_ARGS(values));
 }
 
-static bool check_model(const struct api *api, const json_t *model, struct error *error)
-{
-    if (json_string_length(model) == 0)
-        return true;
-    for (int i = 0; i < api->name_count; i++) {
-        if (str_equal(fields_text(model), str_from(api->names[i])))
-            return true;
-    }
-
-    error_name_field(error, "model");
-    return error_fail(error, ERROR_NOT_FOUND, "The model `%.200s` does not exist. Try `%s`.",
-                      json_string_value(model), api->names[0]);
-}
-
 static bool is_side(const json_t *side)
 {
     return str_equal(fields_text(side), STR("left")) || str_equal(fields_text(side), STR("right"));
@@ -351,5 +341,5 @@ bool fields_read(struct fields *fields, const struct api *api, enum endpoint end
         fields->add_generation_prompt = !fields->continue_final_message;
     if (fields->max_completion_tokens != FIELD_UNSET)
         fields->max_tokens = fields->max_completion_tokens;
-    return check_model(api, fields->model, error) && check_together(fields, error);
+    return check_together(fields, error);
 }

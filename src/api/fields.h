@@ -12,6 +12,11 @@ enum endpoint {
     ENDPOINT_COMPLETIONS = 1 << 1,
     ENDPOINT_TOKENIZE = 1 << 2,
     ENDPOINT_DETOKENIZE = 1 << 3,
+    ENDPOINT_LOAD_ADAPTER = 1 << 4,
+    ENDPOINT_UNLOAD_ADAPTER = 1 << 5,
+
+    /* These change the server, and answer in plain text. */
+    ENDPOINTS_OF_ADAPTERS = ENDPOINT_LOAD_ADAPTER | ENDPOINT_UNLOAD_ADAPTER,
 };
 
 #define FIELD_UNSET INT64_MIN
@@ -57,10 +62,13 @@ struct fields {
     int64_t top_logprobs;    /* or FIELD_UNSET; completions call it `logprobs` */
     int64_t prompt_logprobs; /* or FIELD_UNSET */
     bool return_token_ids, return_tokens_as_token_ids, return_token_strs;
+
+    json_t *lora_name, *lora_path;
+    bool load_inplace;
 };
 
 /* Unknown fields are ignored, as in vLLM. One that would change the answer and is not supported is
- * refused, unless its value changes nothing. */
+ * refused, unless its value changes nothing. What `model` names is left to the caller. */
 bool fields_read(struct fields *fields, const struct api *api, enum endpoint endpoint,
                  const json_t *body, struct error *error);
 

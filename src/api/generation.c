@@ -7,6 +7,7 @@
 #include <sys/queue.h>
 
 #include "api/errors.h"
+#include "api/lora.h"
 #include "api/transcriber.h"
 #include "base/clock.h"
 #include "base/log.h"
@@ -57,6 +58,8 @@ static void destroy(struct generation *generation)
     free(generation->groups);
     task_free(&generation->task);
     pthread_mutex_destroy(&generation->lock);
+    if (generation->api->version)
+        lora_unpin(generation->api->version);
     free(generation);
 }
 
@@ -72,12 +75,20 @@ static void make_ready(struct generation *generation, struct choice *choice)
     choice->is_ready = true;
 }
 
+static void count_samples(const struct generation *generation, int waiting, int running)
+{
+    if (generation->api->version)
+        lora_count_samples(generation->api->version, waiting, running);
+}
+
 static void finish_choice(struct group *group, struct choice *choice, enum finish_reason finish)
 {
     struct generation *generation = group->generation;
     struct statistics *statistics = generation->api->statistics;
     choice->finished = true;
     generation->unfinished--;
+    const bool started = choice->timeline.started > 0;
+    count_samples(generation, -!started, -started);
     statistics_add_choice(statistics, &choice->timeline, finish);
 
     group->longest_output = MAX_OF(group->longest_output, choice->timeline.output_tokens);
@@ -137,6 +148,7 @@ static void record(struct group *group, struct choice *choice, const struct engi
     const bool had_news = has_news(generation);
     if (event->kind == EVENT_STARTED) {
         choice->timeline.started = clock_seconds();
+        count_samples(generation, -1, 1);
     } else if (event->kind == EVENT_PROMPT_TOKEN) {
         scores_add(&group->prompt_scores, event->token, task_prompt_scores(&generation->task));
     } else if (event->finish == FINISH_ERROR || event->finish == FINISH_NO_TOKEN) {
@@ -177,6 +189,8 @@ static struct generation *create(const struct api *api, struct task *moved, stru
     *moved = (struct task){0};
     pthread_mutex_init(&generation->lock, NULL);
     STAILQ_INIT(&generation->ready);
+    if (api->version)
+        lora_pin(api->version);
 
     const struct task *task = &generation->task;
     generation->groups = memory_alloc(task->prompts.count, sizeof *generation->groups);
@@ -193,10 +207,11 @@ static struct generation *create(const struct api *api, struct task *moved, stru
     return generation;
 }
 
-static void add_holders(struct generation *generation, int count)
+static void add_samples(struct generation *generation, int count)
 {
     pthread_mutex_lock(&generation->lock);
     generation->holders += count;
+    count_samples(generation, count, 0);
     pthread_mutex_unlock(&generation->lock);
 }
 
@@ -218,14 +233,15 @@ static bool submit(struct generation *generation, size_t index, struct error *er
         .prompt_logprobs = task_prompt_scores(task),
         .priority = task->priority,
         .cache_salt = buffer_str(&task->cache_salt),
+        .adapter = generation->api->adapter,
         .listener = listen_to_engine,
         .context = group,
     };
     request.sampling.seed = prompt->seed;
-    add_holders(generation, task->samples);
+    add_samples(generation, task->samples);
     group->id = engine_submit(generation->api->engine, &request, error);
     if (group->id == 0)
-        add_holders(generation, -task->samples);
+        add_samples(generation, -task->samples);
     return group->id != 0;
 }
 

@@ -5,8 +5,8 @@
 #include "api/progress.h"
 #include "api/task.h"
 
-/* How the owner hears that there is something to take. It is called on the engine's thread, so it
- * must do no more than signal. */
+/* How the owner hears that there is something to take. It is called on the engine's thread or the
+ * adapters' loader, so it must do no more than signal. */
 struct waker {
     void (*wake)(void *context);
     void *context;
@@ -16,7 +16,7 @@ struct generation;
 
 /* Moves the task into a generation, even on failure, and hands it to the engine. The waker may be
  * called before this returns: as tokens come if the task streams, and otherwise once, at the end.
- */
+ * An adapter's api stays pinned until the generation is freed and the engine has let go of it. */
 struct generation *generation_start(const struct api *api, struct task *task, struct waker waker,
                                     struct error *error);
 

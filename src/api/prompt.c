@@ -80,7 +80,7 @@ static bool encode(const struct api *api, const struct fields *fields, const jso
                    int_array *ids, struct error *error)
 {
     if (json_is_array(given))
-        return prompt_read_ids(given, "prompt", engine_vocab_size(api->engine), ids, error);
+        return prompt_read_ids(given, "prompt", api->vocab_size, ids, error);
     if (!json_is_string(given))
         return field_fail(error, ERROR_MALFORMED, "prompt",
                           "must be a string, a list of token ids, or a list of either");

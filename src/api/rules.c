@@ -17,7 +17,7 @@ static int compare_ids(const void *a, const void *b)
 static bool read_id_set(const struct api *api, const json_t *list, const char *field,
                         int_array *ids, struct error *error)
 {
-    if (!prompt_read_ids(list, field, engine_vocab_size(api->engine), ids, error))
+    if (!prompt_read_ids(list, field, api->vocab_size, ids, error))
         return false;
     if (ids->count == 0)
         return true;
@@ -50,7 +50,7 @@ static bool is_decimal(const char *text)
 static bool read_biases(struct token_rules *rules, const struct api *api, json_t *biases,
                         struct error *error)
 {
-    const int vocab_size = engine_vocab_size(api->engine);
+    const int vocab_size = api->vocab_size;
     const char *key;
     json_t *bias;
     json_object_foreach (biases, key, bias) {

@@ -47,7 +47,7 @@ static bool settle_sampling(struct sampling *sampling, const struct api *api,
 static bool settle_logprobs(int *count, const struct api *api, const char *field, int64_t asked,
                             struct error *error)
 {
-    const int vocab_size = engine_vocab_size(api->engine);
+    const int vocab_size = api->vocab_size;
     const int limit = api->settings.limits.max_logprobs;
     const long long wanted = asked == -1 ? vocab_size : asked;
     *count = asked == FIELD_UNSET ? NO_LOGPROBS : (int)MIN_OF(wanted, vocab_size);

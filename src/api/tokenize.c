@@ -46,7 +46,7 @@ bool tokenize_answer_inverse(const struct api *api, const struct fields *fields,
     if (!api_need_tokenizer(api, "tokens", error))
         return false;
 
-    const int limit = MAX_OF(engine_vocab_size(api->engine), tokenizer_size(api->tokenizer));
+    const int limit = MAX_OF(api->vocab_size, tokenizer_size(api->tokenizer));
     int_array ids = {0};
     const bool ok = prompt_read_ids(fields->tokens, "tokens", limit, &ids, error);
     if (ok) {

@@ -15,6 +15,7 @@
 #include "cli/engine_flags.h"
 #include "cli/environment.h"
 #include "cli/lines.h"
+#include "cli/lora_flags.h"
 #include "server/options.h"
 
 enum {
@@ -26,6 +27,7 @@ struct batch_options {
     struct batch_output output;
     size_t line_size;
     struct flag_list names;
+    struct lora_flags lora;
     struct api_options api;
 };
 
@@ -292,6 +294,7 @@ static bool check_options(struct batch_options *options, struct error *error)
         return error_fail(error, ERROR_INVALID, "--resume and --overwrite do not go together");
     return check_path("-i", options->input, error) &&
            check_path("-o", options->output.path, error) &&
+           lora_flags_apply(&options->lora, &options->api, error) &&
            environment_apply(&options->api.engine, error);
 }
 
@@ -302,6 +305,7 @@ int command_run_batch(int argc, char **argv)
     const struct flag_group groups[] = {
         {"Batch", batch_flags, &options},
         ENGINE_FLAG_GROUPS(&options.api),
+        {"Adapters", lora_flags, &options.lora},
         {0},
     };
     const struct command_line command = {
@@ -315,11 +319,14 @@ int command_run_batch(int argc, char **argv)
     options.api.name_count = options.names.count;
 
     struct error error = {0};
-    if (!check_options(&options, &error)) {
+    const bool usable = check_options(&options, &error);
+    const bool complete = usable && run_batch(&options, &error);
+    lora_flags_free(&options.lora);
+    if (!usable) {
         fprintf(stderr, "samewise run-batch: %s (see --help)\n", error.message);
         return EXIT_USAGE;
     }
-    if (run_batch(&options, &error))
+    if (complete)
         return EXIT_SUCCESS;
     if (error.kind == ERROR_NONE)
         return EXIT_SIGNALLED + stop_signal;

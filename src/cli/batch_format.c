@@ -72,7 +72,7 @@ static bool read_fields(struct batch_request *request, const json_t *json, const
         return field_fail(error, ERROR_MALFORMED, "url",
                           "must be given, such as /v1/chat/completions");
     request->endpoint = call_find_endpoint(url);
-    if (request->endpoint == ENDPOINT_NONE)
+    if (request->endpoint == ENDPOINT_NONE || (request->endpoint & ENDPOINTS_OF_ADAPTERS))
         return field_fail(error, ERROR_UNSUPPORTED, "url",
                           "%.200s is not supported; /v1/chat/completions and /v1/completions are",
                           url);

@@ -116,6 +116,12 @@ static struct slot *next_woken(struct call_pool *pool)
     return slot;
 }
 
+static bool check_whole(const struct call *call, struct error *error)
+{
+    return !call_streams(call) ||
+           field_fail(error, ERROR_INVALID, "stream", "must be false in a batch");
+}
+
 bool call_pool_start(struct call_pool *pool, struct call_request request, json_t *tag,
                      struct error *error)
 {
@@ -125,9 +131,9 @@ bool call_pool_start(struct call_pool *pool, struct call_request request, json_t
     struct call *call = call_start(pool->api, &request, error);
     if (!call)
         return false;
-    if (call_streams(call)) {
+    if (!check_whole(call, error)) {
         call_free(call);
-        return field_fail(error, ERROR_INVALID, "stream", "must be false in a batch");
+        return false;
     }
 
     pool->spare.count--;
@@ -137,6 +143,16 @@ bool call_pool_start(struct call_pool *pool, struct call_request request, json_t
     return true;
 }
 
+/* True if the call has ended, with its answer or with an error. */
+static bool advance(struct call *call, struct buffer *answer, struct error *error)
+{
+    while (call_state(call) == CALL_DUE) {
+        if (!call_resume(call, error) || !check_whole(call, error))
+            return true;
+    }
+    return call_has_begun(call) && call_read(call, answer, error);
+}
+
 const struct call_result *call_pool_take(struct call_pool *pool)
 {
     json_decref(pool->result.tag);
@@ -144,7 +160,7 @@ const struct call_result *call_pool_take(struct call_pool *pool)
     buffer_truncate(&pool->answer, 0);
 
     for (struct slot *slot; (slot = next_woken(pool));) {
-        if (!slot->call || !call_read(slot->call, &pool->answer, &pool->result.error))
+        if (!slot->call || !advance(slot->call, &pool->answer, &pool->result.error))
             continue;
         pool->result.tag = slot->tag;
         pool->result.answer = buffer_str(&pool->answer);

@@ -1,6 +1,6 @@
 /* `samewise chat`: a conversation in the terminal. Each turn is a chat request to the api layer, so
  * it gets the answer that the server would give. */
-#include "api/generation.h"
+#include "api/lora.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
@@ -10,6 +10,7 @@
 struct chat_options {
     const char *system_prompt;
     double temperature; /* negative for the default */
+    struct lora_module adapter;
     struct api_options api;
 };
 
@@ -19,6 +20,8 @@ static const struct flag chat_flags[] = {
     {"system-prompt", OPTION(system_prompt), .help = "Instructions that open the conversation"},
     {"temperature", OPTION(temperature), .max = 2, .default_text = "the model's",
      .help = "How freely tokens are drawn; 0 always takes the most likely"},
+    {"lora-path", OPTION(adapter.path), .value_name = "ADAPTER",
+     .help = "Talk to this LoRA adapter of the model: a folder or a Hugging Face id"},
     {0},
 };
 
@@ -150,6 +153,19 @@ static bool run_chat(const struct api *api, const struct chat_options *options, 
     return ok;
 }
 
+static bool choose_and_chat(const struct api *model, const struct chat_options *options,
+                            struct error *error)
+{
+    if (!model->lora)
+        return run_chat(model, options, error);
+    struct lora_claim *claim =
+        lora_claim(model->lora, str_from(options->adapter.name), (struct waker){0});
+    const struct api *api = lora_claim_api(claim, error);
+    const bool ok = api && run_chat(api, options, error);
+    lora_claim_free(claim);
+    return ok;
+}
+
 int command_chat(int argc, char **argv)
 {
     struct chat_options options = {.temperature = -1, .api = {.settings = api_default_settings}};
@@ -166,11 +182,14 @@ int command_chat(int argc, char **argv)
     };
     flags_parse_or_exit(&command, argc, argv);
     log_set_level(LOG_WARNING);
+    options.adapter.name = "--lora-path";
+    options.api.engine.enable_lora = options.adapter.path != NULL;
+    options.api.lora = (struct lora_options){&options.adapter, 1};
 
     struct error error = {0};
     struct api *api =
         environment_apply(&options.api.engine, &error) ? api_create(&options.api, &error) : NULL;
-    const bool ok = api && run_chat(api, &options, &error);
+    const bool ok = api && choose_and_chat(api, &options, &error);
     if (api)
         api_free(api);
     if (!ok)

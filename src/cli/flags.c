@@ -19,6 +19,7 @@ struct parser {
     known_flags known;
     mentions typed, from_file;
     struct general general;
+    struct arena *arena;
 };
 
 /* "-1", "-.5", "-" and "- a phrase" are values. */
@@ -44,6 +45,13 @@ static const char *take_value(struct parser *parser)
     return parser->next < parser->end && !is_flag(*parser->next) ? *parser->next++ : NULL;
 }
 
+static struct flag_list list_of_one(struct parser *parser, const char *text)
+{
+    const char **item = arena_alloc(parser->arena, 1, sizeof *item);
+    *item = text;
+    return (struct flag_list){item, 1};
+}
+
 /* `attached` is what followed the flag's "=", or NULL. */
 static bool take_values(struct parser *parser, const char *attached, struct mention *mention,
                         struct error *error)
@@ -55,16 +63,11 @@ static bool take_values(struct parser *parser, const char *attached, struct ment
                           flag->name, flag->name);
 
     struct flag_list *values = &mention->values;
-    const bool takes_more = flag->kind == FLAG_LIST && !attached;
-    for (const char *text = attached ? attached : take_value(parser); text;
-         text = takes_more ? take_value(parser) : NULL) {
-        if (values->count == FLAG_LIST_CAPACITY)
-            return error_fail(error, ERROR_TOO_LARGE, "--%s takes at most %d values", flag->name,
-                              FLAG_LIST_CAPACITY);
-        values->items[values->count++] = text;
-    }
-    if (values->count == 0 && flag->may_be_bare)
-        values->items[values->count++] = "";
+    *values = (struct flag_list){(const char *const *)parser->next};
+    while (!attached && (values->count == 0 || flag->kind == FLAG_LIST) && take_value(parser))
+        values->count++;
+    if (attached || (values->count == 0 && flag->may_be_bare))
+        *values = list_of_one(parser, attached ? attached : "");
     return values->count > 0 ||
            error_fail(error, ERROR_MALFORMED, "--%s needs a value", flag->name);
 }
@@ -90,7 +93,7 @@ static bool read_model(struct parser *parser, const char *argument, struct menti
     if (!parser->command->model || find_general(parser, &parser->general.model))
         return error_fail(error, ERROR_MALFORMED, "unexpected argument '%s'", argument);
 
-    mention->values = (struct flag_list){{argument}, 1};
+    mention->values = list_of_one(parser, argument);
     return flags_look_up(&parser->known, STR("--model"), mention, error);
 }
 
@@ -202,7 +205,7 @@ static void add_group(known_flags *known, const struct flag *flags, void *values
 bool flags_parse(const struct command_line *command, int argc, char **argv,
                  struct flag_storage *storage, struct error *error)
 {
-    struct parser parser = {command, argv, argv + argc};
+    struct parser parser = {command, argv, argv + argc, .arena = &storage->arena};
     if (command->model)
         add_group(&parser.known, general_flags, &parser.general);
     for (const struct flag_group *group = command->groups; group && group->title; group++)

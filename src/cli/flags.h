@@ -17,12 +17,11 @@
 
 enum {
     EXIT_USAGE = 2, /* the exit status for a command line that cannot be used */
-    FLAG_LIST_CAPACITY = 256,
 };
 
 /* The values of a flag that takes one or more. */
 struct flag_list {
-    const char *items[FLAG_LIST_CAPACITY];
+    const char *const *items;
     int count;
 };
 

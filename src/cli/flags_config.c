@@ -10,10 +10,9 @@ static bool add_values(json_t *value, struct mention *mention, struct arena *are
     const size_t count = is_list ? json_array_size(value) : 1;
     if (flag->kind != FLAG_LIST && count > 1)
         return error_fail(error, ERROR_MALFORMED, "--%s takes one value, not a list", flag->name);
-    if (count > FLAG_LIST_CAPACITY)
-        return error_fail(error, ERROR_TOO_LARGE, "--%s takes at most %d values", flag->name,
-                          FLAG_LIST_CAPACITY);
 
+    const char **items = arena_alloc(arena, count, sizeof *items);
+    mention->values = (struct flag_list){items, (int)count};
     for (size_t i = 0; i < count; i++) {
         json_t *item = is_list ? json_array_get(value, i) : value;
         if ((json_is_boolean(item) || json_is_null(item)) && mention->keys.size == 0)
@@ -21,7 +20,7 @@ static bool add_values(json_t *value, struct mention *mention, struct arena *are
                 error, ERROR_MALFORMED,
                 "--%s needs a value, and YAML reads this one as %s; quotes make it text",
                 flag->name, yaml_spell(item, arena));
-        mention->values.items[mention->values.count++] = yaml_spell(item, arena);
+        items[i] = yaml_spell(item, arena);
     }
     return true;
 }

@@ -210,7 +210,7 @@ bool flags_store(const struct mention *mention, struct flag_storage *storage, st
 {
     const struct flag *flag = mention->known->flag;
     void *field = mention->known->field;
-    const char *text = mention->values.items[0];
+    const char *text = mention->values.count > 0 ? mention->values.items[0] : "";
     if (mention->known->optional && mention->keys.size == 0 && flags_is_choice("|None", text)) {
         memset(field, 0, scalar_size(flag));
         return true;

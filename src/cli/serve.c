@@ -1,17 +1,23 @@
 /* `samewise serve`: takes the address, loads the model and serves it. */
+#include <curl/curl.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <strings.h>
 #include <unistd.h>
 
+#include "api/lora.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/environment.h"
+#include "cli/lora_flags.h"
 #include "server/server.h"
 
 struct serve_options {
     struct server_options server;
     struct flag_list names, keys, origins, methods, headers;
+    const char *key_of_environment;
+    struct lora_flags lora;
     struct api_options api;
 };
 
@@ -125,11 +131,17 @@ static bool serve(const struct serve_options *options, struct error *error)
     if (!server)
         return false;
 
+    /* Before 7.84, libcurl cannot set itself up in two downloads at once. */
+    if (options->server.adapter_updates)
+        curl_global_init(CURL_GLOBAL_DEFAULT);
+
     listening = server;
     struct api *api = api_create(&options->api, error);
     const bool ok = api && server_run(server, api, error);
     listening = NULL;
     server_free(server);
+    if (ok && api->lora && lora_is_downloading(api->lora))
+        _exit(EXIT_SUCCESS); /* it resumes the next time */
     if (api)
         api_free(api);
     return ok;
@@ -143,12 +155,17 @@ static struct texts texts_of(const struct flag_list *list)
 /* Fills in what the flags cannot store in place. */
 static void complete(struct serve_options *options)
 {
-    const char *key = getenv("VLLM_API_KEY");
-    if (key && options->keys.count == 0)
-        options->keys.items[options->keys.count++] = key;
+    options->key_of_environment = getenv("VLLM_API_KEY");
+    if (options->key_of_environment && options->keys.count == 0)
+        options->keys = (struct flag_list){&options->key_of_environment, 1};
 
     const char *dev_mode = getenv("VLLM_SERVER_DEV_MODE");
     options->server.dev_mode = dev_mode && strtol(dev_mode, NULL, 10) != 0;
+
+    const char *updating = getenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING");
+    const struct str word = str_trim(str_from(updating ? updating : ""));
+    options->server.adapter_updates =
+        str_equal(word, STR("1")) || (word.size == 4 && strncasecmp(word.data, "true", 4) == 0);
 
     struct limits *limits = &options->server.limits;
     if (limits->buffered_size == 0)
@@ -172,6 +189,7 @@ int command_serve(int argc, char **argv)
         {"Access", access_flags, &options},
         {"Limits of the server", limit_flags, &options},
         ENGINE_FLAG_GROUPS(&options.api),
+        {"Adapters", lora_flags, &options.lora},
         {0},
     };
     const struct command_line command = {
@@ -184,8 +202,10 @@ int command_serve(int argc, char **argv)
     complete(&options);
 
     struct error error = {0};
-    if (environment_apply(&options.api.engine, &error) && serve(&options, &error))
-        return EXIT_SUCCESS;
-    log_error("%s", error.message);
-    return EXIT_FAILURE;
+    const bool ok = lora_flags_apply(&options.lora, &options.api, &error) &&
+                    environment_apply(&options.api.engine, &error) && serve(&options, &error);
+    lora_flags_free(&options.lora);
+    if (!ok)
+        log_error("%s", error.message);
+    return ok ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -99,7 +99,8 @@ static const struct vllm_rule {
      "decode-context-parallel-size,dcp=1 prefill-context-parallel-size,pcp=1 nnodes,n=1 "
      "node-rank,r=0 worker-cls=auto worker-extension-cls"},
 
-    /* Adapters, drafts, tools and media. The ignored ones only tune what is refused. */
+    /* Adapters, drafts, tools and media. The ignored ones only tune speed, or what is refused.
+     * Those of lora_flags.c are here for the commands that lack them. */
     {IGNORED, FLAG_BOOL,
      "fully-sharded-loras specialize-active-lora enable-tower-connector-lora "
      "enable-mixed-moe-lora-format enable-moe-shared-loras exclude-tools-when-tool-choice-none "
@@ -113,7 +114,7 @@ static const struct vllm_rule {
      "mm-encoder-attn-dtype mm-encoder-fp8-scale-path mm-encoder-fp8-scale-save-path "
      "mm-encoder-fp8-scale-save-margin mm-tensor-ipc mm-ipc-gpu-memory-gb video-pruning-rate "
      "video-pruning-method"},
-    {IGNORED, FLAG_LIST, "lora-target-modules allowed-media-domains"},
+    {IGNORED, FLAG_LIST, "allowed-media-domains"},
     {IGNORED, FLAG_JSON,
      "limit-mm-per-prompt media-io-kwargs mm-processor-kwargs ec-manager-config"},
     {REFUSED, FLAG_BOOL,
@@ -122,7 +123,7 @@ static const struct vllm_rule {
     {REFUSED, FLAG_TEXT,
      "spec-method spec-model spec-tokens speculative-model num-speculative-tokens tool-call-parser "
      "tool-parser-plugin tool-server reasoning-parser reasoning-parser-plugin io-processor-plugin"},
-    {REFUSED, FLAG_LIST, "lora-modules logits-processors"},
+    {REFUSED, FLAG_LIST, "lora-modules lora-target-modules logits-processors"},
     {REFUSED, FLAG_JSON,
      "default-mm-loras speculative-config,sc structured-outputs-config reasoning-config "
      "watermark-config aux-output-config"},

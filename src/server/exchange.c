@@ -1,5 +1,6 @@
 /* The life of an exchange. A worker starts its call; after that the engine wakes the loop, which
- * reads and sends, and borrows a worker again only for a slow read. */
+ * reads and sends. It borrows a worker again only for a slow read, or to resume a call that had to
+ * wait for its adapter. */
 #include "server/exchange.h"
 
 #include <event2/buffer.h>
@@ -29,7 +30,7 @@ struct exchange {
     struct call_request call_request; /* but for the body; the exchange owns its texts */
 
     struct request *_Atomic request; /* NULL once the client has left, or has had its last word */
-    size_t queued_size;              /* of the body, until a worker has finished with it */
+    size_t queued_size;              /* of the body, until the call has begun */
     bool stream_started;
 
     bool with_worker; /* the loop must then not touch the rest */
@@ -49,8 +50,15 @@ struct exchanges {
     int open_count, max_open;
 };
 
+static void release_body(struct exchange *exchange)
+{
+    connections_release(exchange->all->connections, exchange->queued_size);
+    exchange->queued_size = 0;
+}
+
 static void destroy(struct exchange *exchange)
 {
+    release_body(exchange);
     LIST_REMOVE(exchange, link);
     exchange->all->open_count--;
 
@@ -88,18 +96,29 @@ static void fail(struct exchange *exchange, const struct error *error)
 /* Sends the last of the answer. The connection lives on, for the next request. */
 static void finish(struct exchange *exchange)
 {
+    const bool is_text = exchange->call_request.endpoint & ENDPOINTS_OF_ADAPTERS;
     if (exchange->stream_started)
         reply_end_stream(exchange->request, buffer_str(&exchange->answer));
     else
-        reply_send(exchange->request, HTTP_OK, REPLY_JSON, buffer_str(&exchange->answer));
+        reply_send(exchange->request, HTTP_OK, is_text ? "text/plain; charset=utf-8" : REPLY_JSON,
+                   buffer_str(&exchange->answer));
     let_go(exchange);
 }
 
-/* On the engine's thread. */
+/* On the engine's thread, or one that loads adapters. */
 static void wake(void *context)
 {
     struct exchange *exchange = context;
     event_active(exchange->woken, 0, 0);
+}
+
+/* On a worker. Parsing took many times the body's size, which the allocator would otherwise keep.
+ */
+static void return_from_parsing(struct exchange *exchange)
+{
+    if (exchange->queued_size > LARGE_BODY_SIZE)
+        malloc_trim(0);
+    event_active(exchange->returned, 0, 0);
 }
 
 /* On a worker. */
@@ -114,11 +133,16 @@ static void start_call(void *context)
         exchange->call = call_start(exchange->all->api, &request, &exchange->error);
     }
     evbuffer_drain(exchange->body, size);
+    return_from_parsing(exchange);
+}
 
-    /* Parsing took many times the body's size, which the allocator would otherwise keep. */
-    if (size > LARGE_BODY_SIZE)
-        malloc_trim(0);
-    event_active(exchange->returned, 0, 0);
+/* On a worker. */
+static void resume_call(void *context)
+{
+    struct exchange *exchange = context;
+    if (exchange->request)
+        call_resume(exchange->call, &exchange->error);
+    return_from_parsing(exchange);
 }
 
 /* On a worker. */
@@ -135,6 +159,12 @@ static void hand_to(struct workers *workers, struct exchange *exchange, void (*r
     exchange->with_worker = true;
     exchange->job = (struct job){.run = run, .context = exchange};
     workers_submit(workers, &exchange->job);
+}
+
+static struct workers *parsers_of(const struct exchange *exchange)
+{
+    const struct exchanges *all = exchange->all;
+    return exchange->queued_size > LARGE_BODY_SIZE ? all->large_body_worker : all->workers;
 }
 
 static void on_drained(struct evhttp_connection *connection, void *context);
@@ -165,7 +195,9 @@ static void advance(struct exchange *exchange)
         return;
 
     const enum call_state state = call_state(exchange->call);
-    if (state == CALL_READY_SLOW) {
+    if (state == CALL_DUE) {
+        hand_to(parsers_of(exchange), exchange, resume_call);
+    } else if (state == CALL_READY_SLOW) {
         hand_to(exchange->all->readers, exchange, read_call);
     } else if (state == CALL_READY) {
         exchange->complete = call_read(exchange->call, &exchange->answer, &exchange->error);
@@ -187,8 +219,8 @@ static void on_returned(evutil_socket_t unused, short what, void *context)
 {
     struct exchange *exchange = context;
     exchange->with_worker = false;
-    connections_release(exchange->all->connections, exchange->queued_size);
-    exchange->queued_size = 0;
+    if (!exchange->call || call_has_begun(exchange->call))
+        release_body(exchange);
     if (!exchange->request) {
         destroy(exchange);
         return;
@@ -252,8 +284,7 @@ void exchanges_open(struct exchanges *exchanges, struct request *request, enum e
     evbuffer_add_buffer(exchange->body, body);
     request->on_closed = let_go;
     request->context = exchange;
-    const bool large = exchange->queued_size > LARGE_BODY_SIZE;
-    hand_to(large ? exchanges->large_body_worker : exchanges->workers, exchange, start_call);
+    hand_to(parsers_of(exchange), exchange, start_call);
 }
 
 void exchanges_fail(struct exchanges *exchanges, const struct error *error)

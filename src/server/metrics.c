@@ -2,6 +2,9 @@
 #include "server/metrics.h"
 
 #include <inttypes.h>
+#include <time.h>
+
+#include "api/lora.h"
 
 struct page {
     struct buffer *out;
@@ -66,6 +69,35 @@ static void write_infos(const struct page *page, const struct engine_stats *stat
                   "engine=\"0\",num_gpu_blocks=\"%d\"} 1\n",
                   stats->block_size, stats->prefix_caching ? "True" : "False",
                   stats->blocks_per_group);
+}
+
+static void write_adapters(const struct page *page, const struct lora_stats *stats)
+{
+    /* Routers take the series with the latest time. */
+    announce(page, "gauge", "lora_requests_info", "The adapters that have requests, as labels.");
+    buffer_format(page->out, "vllm:lora_requests_info{max_lora=\"%d\",running_lora_adapters=\"",
+                  stats->most_in_step);
+    append_label_value(page->out, buffer_str(&stats->running).data);
+    buffer_append(page->out, STR("\",waiting_lora_adapters=\""));
+    append_label_value(page->out, buffer_str(&stats->waiting).data);
+    buffer_format(page->out, "\"} %lld\n", (long long)time(NULL));
+
+    const struct {
+        const char *type, *name, *help;
+        uint64_t value;
+    } numbers[] = {
+        {"counter", "samewise:lora_loads_total", "Adapters read into memory.", stats->loads},
+        {"counter", "samewise:lora_evictions_total", "Adapters dropped for room.",
+         stats->evictions},
+        {"gauge", "samewise:lora_resident", "Adapters in memory.", stats->resident},
+        {"gauge", "samewise:lora_resident_bytes", "The memory they take.", stats->resident_bytes},
+    };
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        const char *name = numbers[i].name;
+        buffer_format(page->out, "# HELP %s %s\n# TYPE %s %s\n%s{%s} %" PRIu64 "\n", name,
+                      numbers[i].help, name, numbers[i].type, name, page->labels.data,
+                      numbers[i].value);
+    }
 }
 
 static void write_finishes(const struct page *page, const struct figures *figures)
@@ -135,13 +167,19 @@ void metrics_write(const struct api *api, struct buffer *out)
     append_label_value(&page.labels, api->names[0]);
     buffer_append_byte(&page.labels, '"');
 
-    const struct engine_stats stats = engine_stats(api->engine);
+    struct lora_stats adapters = api->lora ? lora_stats(api->lora) : (struct lora_stats){0};
+    struct engine_stats stats = engine_stats(api->engine);
+    stats.waiting += adapters.waiting_requests;
     const struct figures figures = statistics_read(api->statistics);
     write_numbers(&page, &stats);
     write_infos(&page, &stats);
+    if (api->lora)
+        write_adapters(&page, &adapters);
     write_finishes(&page, &figures);
     for (int i = 0; i < MEASURES; i++)
         write_histogram(&page, measures[i].name, measures[i].help, &figures.histograms[i]);
     write_histogram(&page, "iteration_tokens_total", "Tokens in a step.", &stats.step_tokens);
+    buffer_free(&adapters.running);
+    buffer_free(&adapters.waiting);
     buffer_free(&page.labels);
 }

@@ -54,5 +54,6 @@ struct server_options {
     bool send_request_ids, log_requests;
     bool quiet;                    /* logs no throughput */
     bool tokenizer_info, dev_mode; /* turn on /tokenizer_info, and /reset_prefix_cache */
+    bool adapter_updates;          /* turns on the routes that load and unload adapters */
     double drain_seconds;
 };

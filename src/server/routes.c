@@ -76,6 +76,9 @@ static bool resolve(const struct routes *routes, struct request *request, struct
         return check_method(request, to->page->methods, error);
 
     to->endpoint = call_find_endpoint(path);
+    if ((to->endpoint & ENDPOINTS_OF_ADAPTERS) && !routes->options->adapter_updates)
+        return error_fail(error, ERROR_NOT_FOUND, "%s needs VLLM_ALLOW_RUNTIME_LORA_UPDATING=1.",
+                          path);
     if (to->endpoint != ENDPOINT_NONE)
         return check_method(request, "POST", error) && check_content_type(request, error) &&
                exchanges_check_room(routes->exchanges, error);

@@ -22,7 +22,6 @@ static const struct {
     {{"/classify"}, "classification"},
     {{"/score", "/v1/score", "/generative_scoring"}, "scoring"},
     {{"/rerank", "/v1/rerank", "/v2/rerank"}, "reranking"},
-    {{"/v1/load_lora_adapter", "/v1/unload_lora_adapter"}, "LoRA adapters"},
     {{"/sleep", "/wake_up"}, "sleep mode"},
     {{"/pause", "/resume", "/is_paused"}, "pausing"},
     {{"/start_profile", "/stop_profile"}, "profiling"},

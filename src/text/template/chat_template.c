@@ -30,18 +30,46 @@ static void compile(struct chat_template *template, enum template_role role)
     log_warning("%s: %s", source->path, failure->message);
 }
 
-struct chat_template *chat_template_load(const char *folder, struct error *error)
+static struct chat_template *read_folder(const char *folder, struct jinja_limits limits,
+                                         struct error *error)
 {
     struct chat_template *template = memory_alloc(1, sizeof *template);
-    template->limits = jinja_default_limits;
-    if (!chat_sources_read(&template->sources, folder, error)) {
-        chat_template_free(template);
-        return NULL;
-    }
+    template->limits = limits;
+    if (chat_sources_read(&template->sources, folder, error))
+        return template;
+    chat_template_free(template);
+    return NULL;
+}
+
+static struct chat_template *compile_all(struct chat_template *template)
+{
     for (int role = 0; role < TEMPLATE_ROLE_COUNT; role++)
         if (template->sources.templates[role].path)
             compile(template, role);
     return template;
+}
+
+struct chat_template *chat_template_load(const char *folder, struct error *error)
+{
+    struct chat_template *template = read_folder(folder, jinja_default_limits, error);
+    return template ? compile_all(template) : NULL;
+}
+
+struct chat_template *chat_template_load_over(const struct chat_template *model_template,
+                                              const char *folder, enum template_choice choice,
+                                              struct error *error)
+{
+    struct chat_template *template = read_folder(folder, model_template->limits, error);
+    if (!template)
+        return NULL;
+
+    struct chat_sources *own = &template->sources;
+    const struct chat_sources *model = &model_template->sources;
+    if (choice == TEMPLATE_OF_MODEL || !chat_template_exists(template))
+        memcpy(own->templates, model->templates, sizeof own->templates);
+    if (!own->config)
+        json_object_update_missing(own->special_tokens, model->special_tokens);
+    return compile_all(template);
 }
 
 struct chat_template *chat_template_derive(const struct chat_template *model_template,

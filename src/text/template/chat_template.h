@@ -16,6 +16,17 @@ struct chat_template;
 struct chat_template *chat_template_load(const char *folder, struct error *error);
 void chat_template_free(struct chat_template *template);
 
+enum template_choice {
+    TEMPLATE_OF_FOLDER, /* if it has one */
+    TEMPLATE_OF_MODEL,
+};
+
+/* The same for a folder that adds to a model, as an adapter's does. It has the model's limits and,
+ * without a tokenizer_config.json, the model's special tokens. The model's must outlive it. */
+struct chat_template *chat_template_load_over(const struct chat_template *model_template,
+                                              const char *folder, enum template_choice choice,
+                                              struct error *error);
+
 /* Another template for the same model, with the same special tokens and limits. */
 struct chat_template *chat_template_derive(const struct chat_template *model_template,
                                            struct str source, struct error *error);

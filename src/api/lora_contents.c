@@ -1,0 +1,122 @@
+/* Reads a version's files, and makes sure that they are still that version's. */
+#include "api/lora_contents.h"
+
+#include "base/log.h"
+
+static bool fail_as_changed(struct error *error)
+{
+    return error_fail(error, ERROR_INVALID,
+                      "its files have changed since it was first loaded; to serve what they hold "
+                      "now, load it again with load_inplace");
+}
+
+/* This takes the place of any other error, which may tell of a file that is half written, or that a
+ * link has since put outside --lora-dir. */
+static bool check_signature(const struct lora_source *source, const struct lora_digest *expected,
+                            struct error *error)
+{
+    struct lora_digest now;
+    if (lora_files_sign(source->folder, source->within, &now, &(struct error){0}) &&
+        lora_digest_equal(&now, expected))
+        return true;
+    *error = (struct error){0};
+    return error_fail(error, ERROR_UNAVAILABLE, "its files changed while it was being loaded");
+}
+
+static void add_eos_token(struct api *api, int32_t id)
+{
+    if (id >= 0 && id < api->vocab_size)
+        array_push(&api->defaults.eos_tokens, id);
+}
+
+static void derive_api(struct lora_contents *contents, const struct api *model)
+{
+    struct api *api = &contents->api;
+    api->names = &contents->name;
+    api->name_count = 1;
+    api->vocab_size = api->adapter->vocab_size;
+    api->tokenizer = contents->text->tokenizer;
+    api->template = contents->text->template;
+
+    const int32_t own_eos = api_find_eos_token(api);
+    add_eos_token(api, own_eos);
+    for (size_t i = 0; i < model->defaults.eos_tokens.count; i++) {
+        if (model->defaults.eos_tokens.items[i] != own_eos)
+            add_eos_token(api, model->defaults.eos_tokens.items[i]);
+    }
+}
+
+/* Some models' own tokenizers have such tokens too, and do no harm until a prompt holds one. */
+static void warn_of_surplus_tokens(const struct api *api, const struct api *model)
+{
+    if (api->tokenizer == model->tokenizer ||
+        tokenizer_size(api->tokenizer) <= MAX_OF(api->vocab_size, tokenizer_size(model->tokenizer)))
+        return;
+    log_warning("the tokenizer of adapter '%s' has %d tokens, and its embeddings have %d: prompts "
+                "that hold the others are refused",
+                api->names[0], tokenizer_size(api->tokenizer), api->vocab_size);
+}
+
+static bool open_parts(struct lora_contents *contents, const struct lora_source *source,
+                       struct lora_texts *texts, struct error *error)
+{
+    contents->api.adapter = adapter_open(contents->api.engine, source->folder, error);
+    if (contents->api.adapter)
+        contents->text = lora_texts_hold(texts, source->folder, &contents->text_files, error);
+    if (!check_signature(source, &contents->signature, error) || !contents->text)
+        return false;
+    return !source->was_loaded || lora_digest_equal(&source->text, &contents->text_files.all) ||
+           fail_as_changed(error);
+}
+
+struct lora_contents *lora_contents_open(const struct lora_source *source, const struct api *model,
+                                         struct lora_texts *texts, struct error *error)
+{
+    struct lora_contents *contents = memory_alloc(1, sizeof *contents);
+    *contents = (struct lora_contents){*model, source->name, .signature = source->signature};
+    contents->api.defaults.eos_tokens = (int_array){0};
+
+    const bool is_signed = source->within
+                               ? check_signature(source, &source->signature, error)
+                               : lora_files_sign(source->folder, NULL, &contents->signature, error);
+    if (!is_signed || !open_parts(contents, source, texts, error)) {
+        if (source->was_loaded &&
+            (error->kind == ERROR_NOT_FOUND || error->kind == ERROR_MALFORMED))
+            error_prefix(error, "its files have changed since it was first loaded");
+        lora_contents_free(contents);
+        return NULL;
+    }
+
+    derive_api(contents, model);
+    if (!source->was_loaded)
+        warn_of_surplus_tokens(&contents->api, model);
+    return contents;
+}
+
+bool lora_contents_load(struct lora_contents *contents, struct lora_source *source,
+                        struct error *error)
+{
+    struct adapter *adapter = contents->api.adapter;
+    const bool loaded = adapter_load(adapter, error);
+    if (!check_signature(source, &contents->signature, error) || !loaded)
+        return false;
+
+    _Static_assert(sizeof source->weights == ADAPTER_DIGEST_SIZE, "both are SHA-256");
+    if (source->was_loaded)
+        return memcmp(&source->weights, adapter->digest, ADAPTER_DIGEST_SIZE) == 0 ||
+               fail_as_changed(error);
+    memcpy(&source->weights, adapter->digest, ADAPTER_DIGEST_SIZE);
+    source->text = contents->text_files.all;
+    source->was_loaded = true;
+    return true;
+}
+
+void lora_contents_free(struct lora_contents *contents)
+{
+    if (contents->api.adapter)
+        adapter_release(contents->api.adapter);
+    if (contents->text)
+        lora_text_release(contents->text);
+    defaults_free(&contents->api.defaults);
+    free(contents);
+}
