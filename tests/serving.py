@@ -102,10 +102,10 @@ class Server:
         assert status == 200, answer
         return answer
 
-    def metric(self, name):
-        """The value of vllm:NAME on /metrics."""
+    def metric(self, name, prefix="vllm"):
+        """The value of PREFIX:NAME on /metrics."""
         text = self.fetch("/metrics").data.decode()
-        return float(re.search(rf"^vllm:{name}{{.*}} (.+)$", text, re.M)[1])
+        return float(re.search(rf"^{prefix}:{name}{{.*}} (.+)$", text, re.M)[1])
 
     def _read_log(self, settled):
         for line in self.process.stdout:

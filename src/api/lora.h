@@ -9,11 +9,8 @@
 struct lora *lora_create(const struct api *model, const struct api_options *options,
                          const char *tokenizer_folder, struct error *error);
 
-/* Every claim must have been freed. Waits for cancelled generations to end, and for downloads. */
+/* Every claim must have been freed. Waits for cancelled generations and downloads to end. */
 void lora_free(struct lora *lora);
-
-/* Whether a download, which nothing can stop, would hold up lora_free. */
-bool lora_is_downloading(struct lora *lora);
 
 /* A request's place in line for a version and then, until it is freed, a pin that keeps the version
  * in memory. One thread at a time may use a claim. */

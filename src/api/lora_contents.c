@@ -3,11 +3,12 @@
 
 #include "base/log.h"
 
-static bool fail_as_changed(struct error *error)
+/* What has loaded once and is refused now must have changed. */
+static void explain(const struct lora_source *source, struct error *error)
 {
-    return error_fail(error, ERROR_INVALID,
-                      "its files have changed since it was first loaded; to serve what they hold "
-                      "now, load it again with load_inplace");
+    if (source->was_loaded && error->kind != ERROR_SYSTEM && error->kind != ERROR_UNAVAILABLE)
+        error_prefix(error, "its files have changed since it was first loaded; to serve what they "
+                            "hold now, load it again with load_inplace. The change");
 }
 
 /* This takes the place of any other error, which may tell of a file that is half written, or that a
@@ -66,7 +67,7 @@ static bool open_parts(struct lora_contents *contents, const struct lora_source 
     if (!check_signature(source, &contents->signature, error) || !contents->text)
         return false;
     return !source->was_loaded || lora_digest_equal(&source->text, &contents->text_files.all) ||
-           fail_as_changed(error);
+           error_fail(error, ERROR_INVALID, "another tokenizer or chat template");
 }
 
 struct lora_contents *lora_contents_open(const struct lora_source *source, const struct api *model,
@@ -80,9 +81,7 @@ struct lora_contents *lora_contents_open(const struct lora_source *source, const
                                ? check_signature(source, &source->signature, error)
                                : lora_files_sign(source->folder, NULL, &contents->signature, error);
     if (!is_signed || !open_parts(contents, source, texts, error)) {
-        if (source->was_loaded &&
-            (error->kind == ERROR_NOT_FOUND || error->kind == ERROR_MALFORMED))
-            error_prefix(error, "its files have changed since it was first loaded");
+        explain(source, error);
         lora_contents_free(contents);
         return NULL;
     }
@@ -93,18 +92,27 @@ struct lora_contents *lora_contents_open(const struct lora_source *source, const
     return contents;
 }
 
+_Static_assert(sizeof(struct lora_digest) == ADAPTER_DIGEST_SIZE, "both are SHA-256");
+
+static bool check_weights(const struct adapter *adapter, const struct lora_source *source,
+                          struct error *error)
+{
+    return !source->was_loaded ||
+           memcmp(&source->weights, adapter->digest, ADAPTER_DIGEST_SIZE) == 0 ||
+           error_fail(error, ERROR_INVALID, "other weights or options");
+}
+
 bool lora_contents_load(struct lora_contents *contents, struct lora_source *source,
                         struct error *error)
 {
     struct adapter *adapter = contents->api.adapter;
     const bool loaded = adapter_load(adapter, error);
-    if (!check_signature(source, &contents->signature, error) || !loaded)
+    if (!check_signature(source, &contents->signature, error) || !loaded ||
+        !check_weights(adapter, source, error)) {
+        explain(source, error);
         return false;
+    }
 
-    _Static_assert(sizeof source->weights == ADAPTER_DIGEST_SIZE, "both are SHA-256");
-    if (source->was_loaded)
-        return memcmp(&source->weights, adapter->digest, ADAPTER_DIGEST_SIZE) == 0 ||
-               fail_as_changed(error);
     memcpy(&source->weights, adapter->digest, ADAPTER_DIGEST_SIZE);
     source->text = contents->text_files.all;
     source->was_loaded = true;

@@ -18,7 +18,8 @@ struct lora_update {
     struct lora_claim *claim; /* once the folder is known */
 
     /* A download has a thread of its own, so that it holds up nothing else. */
-    bool downloading, abandoned; /* under the lock */
+    bool downloading;       /* under the lock */
+    _Atomic bool abandoned; /* set under the lock; a download then frees the update */
     struct buffer folder;
     struct error failure;
 };
@@ -50,6 +51,7 @@ static void *download(void *argument)
     struct lora *lora = update->lora;
     struct hub_request wanted = lora->hub;
     wanted.model = update->module.path;
+    wanted.cancelled = &update->abandoned;
     if (!hub_resolve(wanted, &update->folder, &update->failure))
         lora_blame_module(update->module.name, update->module.path, &update->failure);
 
@@ -80,14 +82,6 @@ static bool start_download(struct lora_update *update, struct error *error)
     update->downloading = true;
     update->lora->downloads++;
     return true;
-}
-
-bool lora_is_downloading(struct lora *lora)
-{
-    pthread_mutex_lock(&lora->lock);
-    const bool downloading = lora->downloads > 0;
-    pthread_mutex_unlock(&lora->lock);
-    return downloading;
 }
 
 static bool check_fields(struct str name, struct str path, struct error *error)

@@ -17,6 +17,8 @@ enum {
 struct options {
     const char *base_url, *host, *backend, *endpoint, *model;
     int port;
+    struct flag_list adapters;
+    const char *assignment;
 
     const char *dataset;
     int num_prompts, input_length, output_length, max_concurrency, seed;
@@ -39,6 +41,10 @@ static const struct flag server_flags[] = {
     {"endpoint", OPTION(endpoint), .value_name = "PATH", .default_text = "/v1/completions",
      .help = "Where to send requests"},
     {"model", OPTION(model), .default_text = "the server's first", .help = "The model to ask for"},
+    {"lora-modules", OPTION(adapters), .value_name = "NAME",
+     .help = "Adapters to ask for in its place, one for each request"},
+    {"lora-assignment", OPTION(assignment), .choices = "random|round-robin",
+     .help = "How requests get their adapters"},
     {0},
 };
 
@@ -105,6 +111,12 @@ static bool complete_options(struct options *options, struct arena *arena, struc
         url.size -= strlen("/v1");
     options->base_url = arena_copy(arena, url).data;
 
+    for (int i = 0; i < options->adapters.count; i++) {
+        json_t *name = json_string(options->adapters.items[i]);
+        if (!name)
+            return error_fail(error, ERROR_MALFORMED, "--lora-modules is not UTF-8");
+        json_decref(name);
+    }
     if ((int64_t)options->num_prompts * options->input_length > MAX_INPUT_TOKENS)
         return error_fail(error, ERROR_TOO_LARGE,
                           "--num-prompts times --random-input-len must be at most %d",
@@ -123,12 +135,23 @@ static json_t *draw_messages(struct random *random, int count)
     return messages;
 }
 
-static void draw_request(const struct options *options, struct random *random,
+/* Adapters are drawn apart from the prompts, which so stay those of a run without them. */
+static const char *choose_model(const struct options *options, int index)
+{
+    const struct flag_list *adapters = &options->adapters;
+    if (adapters->count == 0)
+        return options->model;
+    const bool in_turn = strcmp(options->assignment, "round-robin") == 0;
+    const uint64_t choice = in_turn ? (uint64_t)index : random_at(~(uint64_t)options->seed, index);
+    return adapters->items[choice % adapters->count];
+}
+
+static void draw_request(const struct options *options, const char *model, struct random *random,
                          struct bench_request *request)
 {
     int input = bench_draw_length(random, options->input_length, options->range_ratio);
     int output = bench_draw_length(random, options->output_length, options->range_ratio);
-    json_t *body = json_pack("{sssbs{sb}}", "model", options->model, "stream", true,
+    json_t *body = json_pack("{sssbs{sb}}", "model", model, "stream", true,
                              "stream_options", "include_usage", true);
     if (is_chat(options)) {
         json_object_set_new(body, "messages", draw_messages(random, input));
@@ -160,7 +183,7 @@ static struct bench_request *draw_requests(const struct options *options)
     for (int i = 0; i < count; i++) {
         elapsed -= log1p(-random_unit(&random));
         requests[i].due = elapsed;
-        draw_request(options, &random, &requests[i]);
+        draw_request(options, choose_model(options, i), &random, &requests[i]);
     }
     for (int i = 0; i < count; i++)
         requests[i].due *= count / options->request_rate / elapsed;
@@ -244,6 +267,7 @@ int command_bench_serve(int argc, char **argv)
     struct options options = {
         .host = "127.0.0.1",
         .port = 8000,
+        .assignment = "random",
         .dataset = "random",
         .num_prompts = 1000,
         .input_length = 1024,

@@ -1,11 +1,9 @@
 /* `samewise serve`: takes the address, loads the model and serves it. */
-#include <curl/curl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <strings.h>
 #include <unistd.h>
 
-#include "api/lora.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
@@ -131,17 +129,11 @@ static bool serve(const struct serve_options *options, struct error *error)
     if (!server)
         return false;
 
-    /* Before 7.84, libcurl cannot set itself up in two downloads at once. */
-    if (options->server.adapter_updates)
-        curl_global_init(CURL_GLOBAL_DEFAULT);
-
     listening = server;
     struct api *api = api_create(&options->api, error);
     const bool ok = api && server_run(server, api, error);
     listening = NULL;
     server_free(server);
-    if (ok && api->lora && lora_is_downloading(api->lora))
-        _exit(EXIT_SUCCESS); /* it resumes the next time */
     if (api)
         api_free(api);
     return ok;

@@ -254,3 +254,15 @@ def test_figures_are_printed_even_if_they_cannot_be_saved(bench):
 def test_a_bad_flag_is_named_before_anything_is_sent(bench, mock, flags):
     assert flags.split()[0] in bench(flags, status=2).stderr
     assert not mock.bodies
+
+
+def test_requests_take_their_adapters_in_turn_or_at_random(bench, mock):
+    def run(flags):
+        mock.bodies.clear()
+        bench(f"--num-prompts 30 --max-concurrency 1 --random-output-len 2 {flags}")
+        return "".join(b["model"] for b in mock.bodies), [b["prompt"] for b in mock.bodies]
+
+    in_turn, _ = run("--lora-modules a b c --lora-assignment round-robin")
+    drawn, prompts = run("--lora-modules a b c")
+    assert in_turn == "abc" * 10 != drawn and set(drawn) == set("abc")
+    assert prompts == run("")[1]

@@ -1,4 +1,4 @@
-"""A model that can answer for ever, certificates, and servers with and without TLS."""
+"""A model that can answer for ever, its adapters, certificates, and servers with TLS or without."""
 
 import shutil
 import ssl
@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 import tiny
+from server import lora
 from server.wire import LONG
 from serving import Server
 
@@ -48,3 +49,24 @@ def serve_tls(serve, pem):
 @pytest.fixture(params=["serve", "serve_tls"], ids=["plain", "tls"])
 def serve_either(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def adapters(chat_model, tmp_path_factory):
+    """A folder of the adapters a to d, and `large`, whose rank is far higher."""
+    folder = tmp_path_factory.mktemp("adapters")
+    for seed, name in enumerate("abcd"):
+        lora.save_adapter(chat_model, folder / name, seed)
+    lora.save_adapter(chat_model, folder / "large", 9, rank=64)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def answers(build, long_model, adapters):
+    """What each adapter says on a server that evicts and caches nothing; "tiny" is the model."""
+    names = [*"abcd", "large"]
+    flags = ["--served-model-name=tiny", "--no-enable-prefix-caching"]
+    with Server(build, long_model, *flags, *lora.modules(adapters, names)) as server:
+        said = {name: lora.ask(server, name) for name in [*names, "tiny"]}
+    assert len({str(answer) for answer in said.values()}) == len(said)
+    return said

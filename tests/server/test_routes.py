@@ -38,7 +38,6 @@ def test_load_counts_requests_running_and_waiting(serve):
         ("/sleep", "sleep mode"),
         ("/v1/embeddings", "embeddings"),
         ("/v2/rerank", "reranking"),
-        ("/v1/load_lora_adapter", "LoRA adapters"),
     ],
 )
 def test_vllms_other_routes_are_refused_by_name(server, path, feature):
