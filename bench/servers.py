@@ -36,8 +36,19 @@ class Server:
             return False
         return True
 
+    def metric(self, name: str) -> float:
+        with self.open("/metrics") as response:
+            (value,) = re.findall(rf"^{name}(?:{{.*}})? (.+)$", response.read().decode(), re.M)
+        return float(value)
+
     def resident_bytes(self) -> int:
-        (kib,) = re.findall(r"VmRSS:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())
+        return self._memory("VmRSS")
+
+    def peak_resident_bytes(self) -> int:
+        return self._memory("VmHWM")
+
+    def _memory(self, field: str) -> int:
+        (kib,) = re.findall(rf"{field}:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())
         return 1024 * int(kib)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import random
-import re
 import statistics
 import threading
 import time
@@ -10,7 +9,6 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 
 from bench import model
 from bench.servers import Server, launch
@@ -113,12 +111,8 @@ def gap_beside_a_long_prompt(server: Server) -> float:
 
 def memory_overhead(server: Server) -> float:
     """Peak resident bytes, less the weights and the keys and values of the tokens served."""
-    status = Path(f"/proc/{server.pid}/status").read_text()
-    (peak_kib,) = re.findall(r"VmHWM:\s+(\d+)", status)
-    with server.open("/metrics") as response:
-        counters = r"^vllm:(?:prompt|generation)_tokens_total\S* (\d+)"
-        tokens = sum(map(int, re.findall(counters, response.read().decode(), re.MULTILINE)))
-    return 1024 * int(peak_kib) - model.WEIGHT_BYTES - tokens * model.KV_BYTES_PER_TOKEN
+    tokens = sum(server.metric(f"vllm:{kind}_tokens_total") for kind in ("prompt", "generation"))
+    return server.peak_resident_bytes() - model.WEIGHT_BYTES - tokens * model.KV_BYTES_PER_TOKEN
 
 
 def seconds_to_first_token(command: list[str]) -> float:
