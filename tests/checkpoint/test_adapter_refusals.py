@@ -9,7 +9,7 @@ import torch
 
 import adapters
 import tiny
-from adapters import CONFIG, ENDS, PREFIX, WEIGHTS
+from adapters import CONFIG, ENDS, LINEARS, PREFIX, WEIGHTS
 from engine.logits import probe
 from serving import Server
 
@@ -55,8 +55,10 @@ def refuses(build, chat_model):
     ],
 )
 def test_an_adapter_for_another_model(refuses, tmp_path, family, settings, cause):
+    """For two layers, "all-linear" is saved as whole paths, which a deeper model has too."""
     other = tiny.save(tmp_path / "other", family, **settings)
-    refuses(adapters.save(tmp_path / "adapter", other), cause)
+    targets = LINEARS if family == "llama" else "all-linear"
+    refuses(adapters.save(tmp_path / "adapter", other, target_modules=targets), cause)
 
 
 @pytest.mark.parametrize(("name", "cause"), [(CONFIG, CONFIG), (WEIGHTS, "adapter_model")])
@@ -160,11 +162,11 @@ def test_no_tensors_at_all(refuses, folder):
     refuses(folder, "no tensors|lora_A")
 
 
-@pytest.mark.parametrize("name", [A, B])
-def test_one_factor_without_the_other(refuses, folder, name):
+@pytest.mark.parametrize(("name", "factor"), [(A, "lora_A"), (B, "lora_B")])
+def test_one_factor_without_the_other(refuses, folder, name, factor):
     with adapters.edit_weights(folder) as weights:
         del weights[name]
-    refuses(folder, f"{QUERY}.*lora_[AB]")
+    refuses(folder, f"{factor} of {QUERY} is missing")
 
 
 @pytest.mark.parametrize(
@@ -228,8 +230,8 @@ def test_token_indices_that_do_not_fit(refuses, elaborate, tmp_path, indices):
     ("shapes", "cause"),
     [
         ({"input_embeddings": (2, WIDTH + 1), "output_embeddings": (2, WIDTH)}, "input_embeddings"),
-        ({"input_embeddings": (2, WIDTH), "output_embeddings": (3, WIDTH)}, "put_embeddings"),
-        ({"input_embeddings": (2, WIDTH)}, "output_embeddings"),
+        ({"input_embeddings": (2, WIDTH), "output_embeddings": (3, WIDTH)}, "new_embeddings"),
+        ({"input_embeddings": (2, WIDTH)}, "new_embeddings"),
         ({"embeddings": (2, WIDTH)}, "new_embeddings.*embeddings"),
     ],
 )
@@ -239,11 +241,11 @@ def test_new_embeddings_that_do_not_fit(refuses, folder, shapes, cause):
     refuses(folder, cause)
 
 
-@pytest.mark.parametrize(("target", "missing"), [ENDS, ENDS[::-1]])
-def test_added_tokens_with_one_matrix_left_unsaved(refuses, chat_model, tmp_path, target, missing):
+@pytest.mark.parametrize("target", ENDS)
+def test_added_tokens_with_one_matrix_left_unsaved(refuses, chat_model, tmp_path, target):
     """PEFT saves only the end that is a target, and on loading leaves the other's rows random."""
     adapters.save(tmp_path, chat_model, vocab=tiny.VOCAB + 3, target_modules=[target])
-    refuses(tmp_path, missing)
+    refuses(tmp_path, r"\b336\b.*must save both")
 
 
 def test_the_server_goes_on(build, chat_model, sound, folder):

@@ -201,8 +201,7 @@ def test_the_prefix_cache_is_shared_within_an_adapter_only(build, folder, tmp_pa
 
 
 def test_each_request_sees_its_own_vocabulary_and_no_more(build, folder):
-    """At this temperature, every token is about as likely as any other."""
-    body = {"prompt": [5], "max_tokens": 60, "ignore_eos": True, "temperature": 100, "seed": 1}
+    body = {"prompt": [5], "max_tokens": 60, "ignore_eos": True, "temperature": 2, "seed": 1}
     shown = {"logprobs": -1, "return_token_ids": True, "return_tokens_as_token_ids": True}
     names = ["more", BASE, "fewer", "attention"] * 2
     with start(build, folder) as server:

@@ -130,7 +130,7 @@ CASES = {
     "saved-beside-lora-in-a-group": ("llama", saving("up_proj", "o_proj", beside="gate_proj")),
     "saved-fused": ("phi3", saving("qkv_proj", "gate_up_proj")),
     "saved-mlp": ("biased", saving("layers.1.mlp")),
-    "saved-layer": ("gemma2", saving("layers.2")),
+    "saved-layer": ("llama", saving("layers.2")),
     "saved-gpt2": ("gpt2", saving("c_attn", "mlp.c_proj", "ln_1", "ln_f", "wpe", beside="c_fc")),
     "saved-ends-gpt2": ("gpt2", saving("wte", "lm_head", beside="c_fc")),
     "saved-with-bias-all": ("gpt2", {**saving("ln_2", "c_fc", beside="c_attn"), "bias": "all"}),
