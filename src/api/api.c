@@ -56,6 +56,7 @@ static bool find_folders(struct folders *folders, const struct api_options *opti
         .revision = options->revision,
         .cache_folder = options->download_folder,
         .token = options->hub_token,
+        .load_format = format,
         .skip_weights = format && strcmp(format, "dummy") == 0,
         .skip_tokenizer =
             options->skip_tokenizer || options->tokenizer || options->tokenizer_revision,

@@ -6,10 +6,6 @@
 #include "api/lora_state.h"
 #include "base/log.h"
 
-enum {
-    DEFAULT_SEQUENCES = 128 /* the engine's; only a label of /metrics depends on it */
-};
-
 static char *copy_text(struct str text)
 {
     return memory_copy(text.data, text.size);
@@ -207,9 +203,7 @@ static bool check_folder(const char *folder, struct error *error)
 static struct lora *allocate(const struct api *model, const struct api_options *options)
 {
     const struct lora_options *own = &options->lora;
-    const struct engine_options *engine = &options->engine;
     const int max_resident = own->max_resident ? own->max_resident : INT_MAX;
-    const int sequences = engine->max_num_seqs ? engine->max_num_seqs : DEFAULT_SEQUENCES;
 
     struct lora *lora = memory_alloc(1, sizeof *lora);
     *lora = (struct lora){
@@ -220,7 +214,7 @@ static struct lora *allocate(const struct api *model, const struct api_options *
                 .adapter = true},
         .folder = own->folder,
         .max_resident = max_resident,
-        .most_in_step = engine->max_loras ? engine->max_loras : MIN_OF(sequences, max_resident),
+        .most_in_step = MIN_OF(engine_max_loras(model->engine), max_resident),
         .max_bytes = own->max_bytes ? own->max_bytes : engine_spare_memory(model->engine) / 2,
     };
     pthread_mutex_init(&lora->lock, NULL);

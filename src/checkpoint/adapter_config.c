@@ -31,7 +31,7 @@ struct adapter_config {
     double alpha;
     bool rslora;
     struct rules ranks, alphas;
-    pcre2_code *targets; /* if target_modules is a regular expression */
+    pcre2_code *targets, *exclusions; /* if the option is a regular expression, and not a list */
     pcre2_match_data *match;
     pcre2_match_context *limits;
 };
@@ -55,41 +55,36 @@ static bool is_off(const json_t *value)
 /* PEFT writes every option that it has, and a new one is off unless the user turned it on. */
 static void check_options(struct config *file)
 {
-    static const char *const applied[] = {"peft_type",       "r",
-                                          "lora_alpha",      "use_rslora",
-                                          "rank_pattern",    "use_dora",
-                                          "alpha_pattern",   "lora_bias",
-                                          "target_modules",  "init_lora_weights",
-                                          "modules_to_save", "trainable_token_indices"};
+    static const char *const applied[] = {"peft_type",
+                                          "r",
+                                          "lora_alpha",
+                                          "use_rslora",
+                                          "rank_pattern",
+                                          "alpha_pattern",
+                                          "use_dora",
+                                          "bias",
+                                          "lora_bias",
+                                          "target_modules",
+                                          "exclude_modules",
+                                          "layers_to_transform",
+                                          "init_lora_weights",
+                                          "modules_to_save",
+                                          "trainable_token_indices"};
 
     /* These describe the training, or decided which tensors were saved. */
-    static const char *const without_effect[] = {"auto_mapping",
-                                                 "base_model_name_or_path",
-                                                 "bias",
-                                                 "corda_config",
-                                                 "enable_lora",
-                                                 "ensure_weight_tying",
-                                                 "eva_config",
-                                                 "exclude_modules",
-                                                 "fan_in_fan_out",
-                                                 "inference_mode",
-                                                 "layers_pattern",
-                                                 "layers_to_transform",
-                                                 "lora_dropout",
-                                                 "megatron_core",
-                                                 "merge_weights",
-                                                 "peft_version",
-                                                 "qalora_group_size",
-                                                 "revision",
-                                                 "runtime_config",
-                                                 "task_type",
-                                                 "astra_config",
-                                                 "lora_ga_config",
-                                                 "loftq_config"};
+    static const char *const without_effect[] = {
+        "astra_config",   "auto_mapping",      "base_model_name_or_path",
+        "corda_config",   "enable_lora",       "ensure_weight_tying",
+        "eva_config",     "fan_in_fan_out",    "inference_mode",
+        "layers_pattern", "loftq_config",      "lora_dropout",
+        "lora_ga_config", "megatron_core",     "merge_weights",
+        "peft_version",   "qalora_group_size", "revision",
+        "runtime_config", "task_type"};
 
     if (!config_has(file, "peft_type"))
         config_refuse(file, "peft_type is missing, so PEFT did not write this file");
     config_require(file, "peft_type", "LORA");
+    config_require(file, "bias", "none|all|lora_only");
 
     const char *key;
     json_t *value;
@@ -152,11 +147,20 @@ static void read_rules(struct rules *rules, struct config *file, const char *opt
     const char *key;
     json_t *value;
     json_object_foreach (rules->values.json, key, value) {
-        if (!json_is_number(value))
-            config_refuse(file, "%s: %.200s must have a number", option, key);
+        if (!json_is_number(value) || json_number_value(value) < 0)
+            config_refuse(file, "%s: %.200s must have a number that is not negative", option, key);
         if (file->error->kind == ERROR_NONE)
             array_push(&rules->list, (struct rule){compile(file, option, "(?:.*\\.)?", key), key});
     }
+}
+
+/* NULL unless the option is a regular expression. */
+static pcre2_code *read_choice(struct config *file, const char *key)
+{
+    const char *source = json_string_value(json_object_get(file->json, key));
+    if (!source)
+        check_names(file, key);
+    return source && strcmp(source, "all-linear") != 0 ? compile(file, key, "", source) : NULL;
 }
 
 static void read_options(struct adapter_config *config)
@@ -175,11 +179,8 @@ static void read_options(struct adapter_config *config)
     read_rules(&config->ranks, file, "rank_pattern");
     read_rules(&config->alphas, file, "alpha_pattern");
     check_names(file, "modules_to_save");
-    const char *targets = json_string_value(json_object_get(file->json, "target_modules"));
-    if (!targets)
-        check_names(file, "target_modules");
-    else if (strcmp(targets, "all-linear") != 0)
-        config->targets = compile(file, "target_modules", "", targets);
+    config->targets = read_choice(file, "target_modules");
+    config->exclusions = read_choice(file, "exclude_modules");
 }
 
 struct adapter_config *adapter_config_read(const char *path, struct error *error)
@@ -214,6 +215,7 @@ void adapter_config_free(struct adapter_config *config)
     free_rules(&config->ranks);
     free_rules(&config->alphas);
     pcre2_code_free(config->targets);
+    pcre2_code_free(config->exclusions);
     pcre2_match_data_free(config->match);
     pcre2_match_context_free(config->limits);
     json_decref(config->file.json);
@@ -246,9 +248,10 @@ static bool ends_with(const char *module, const char *end)
     return str_ends_with(str_from(module), str_from(end));
 }
 
-static const char *listed_target(const struct adapter_config *config, const char *module)
+/* The first entry of a list that is the module's path, or its last few names. */
+static const char *listed(const struct adapter_config *config, const char *key, const char *module)
 {
-    const json_t *list = json_object_get(config->file.json, "target_modules");
+    const json_t *list = json_object_get(config->file.json, key);
     for (size_t i = 0; i < json_array_size(list); i++) {
         const char *entry = json_string_value(json_array_get(list, i));
         const size_t lead = strlen(module) - strlen(entry);
@@ -258,21 +261,49 @@ static const char *listed_target(const struct adapter_config *config, const char
     return NULL;
 }
 
-static bool is_targeted(struct adapter_config *config, const char *module)
+/* A module's layer is the first number in its path. */
+static bool is_in_chosen_layer(const struct adapter_config *config, const char *module)
 {
-    if (json_is_array(json_object_get(config->file.json, "target_modules")))
-        return listed_target(config, module) != NULL;
-    return !config->targets || matches(config, config->targets, module);
+    const json_t *layers = json_object_get(config->file.json, "layers_to_transform");
+    const char *dot = strchr(module, '.');
+    while (dot && (dot[1] < '0' || dot[1] > '9'))
+        dot = strchr(dot + 1, '.');
+    if (!layers || is_off(layers) || !dot)
+        return true;
+
+    const double layer = (double)strtol(dot + 1, NULL, 10);
+    bool chosen = json_is_number(layers) && json_number_value(layers) == layer;
+    for (size_t i = 0; i < json_array_size(layers); i++)
+        chosen |= json_number_value(json_array_get(layers, i)) == layer;
+    return chosen;
 }
 
-static bool is_saved(const struct adapter_config *config, const char *module)
+/* The option that keeps LoRA off the module, or NULL. */
+static const char *find_objection(struct adapter_config *config, const char *module)
 {
-    const json_t *list = json_object_get(config->file.json, "modules_to_save");
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        if (ends_with(module, json_string_value(json_array_get(list, i))))
-            return true;
-    }
-    return false;
+    if (listed(config, "exclude_modules", module) ||
+        (config->exclusions && matches(config, config->exclusions, module)))
+        return "exclude_modules";
+    if (!json_is_array(json_object_get(config->file.json, "target_modules")))
+        return !config->targets || matches(config, config->targets, module) ? NULL
+                                                                            : "target_modules";
+
+    const char *entry = listed(config, "target_modules", module);
+    if (!entry)
+        return "target_modules";
+    return strcmp(entry, module) == 0 || is_in_chosen_layer(config, module) ? NULL
+                                                                            : "layers_to_transform";
+}
+
+bool adapter_config_saves(const struct adapter_config *config, const char *module)
+{
+    return listed(config, "modules_to_save", module) != NULL;
+}
+
+bool adapter_config_trains_tokens(const struct adapter_config *config)
+{
+    const json_t *indices = json_object_get(config->file.json, "trainable_token_indices");
+    return indices && !is_off(indices);
 }
 
 /* A plain list is for the embedding, and for a head that is tied to it. */
@@ -301,8 +332,7 @@ struct module_settings adapter_config_settings(struct adapter_config *config, co
         alpha_key ? config_float(&config->alphas.values, alpha_key) : config->alpha;
 
     settings.scale = (float)(alpha / (config->rslora ? sqrt(settings.rank) : settings.rank));
-    settings.targeted = is_targeted(config, module);
-    settings.saved = is_saved(config, module);
+    settings.objection = find_objection(config, module);
     settings.tokens = tokens_of(config, module);
     return settings;
 }
@@ -315,5 +345,5 @@ const char *adapter_config_blanket_target(const struct adapter_config *config, c
         if (value && !is_off(value))
             return NULL;
     }
-    return listed_target(config, module);
+    return listed(config, "target_modules", module);
 }

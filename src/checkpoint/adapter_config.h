@@ -10,17 +10,21 @@ struct adapter_config *adapter_config_read(const char *path, struct error *error
 void adapter_config_free(struct adapter_config *config);
 
 struct module_settings {
-    bool targeted; /* by target_modules */
+    const char *objection; /* the option by which PEFT would give it no LoRA, or NULL */
     int rank;
     float scale; /* of B(Ax) */
     bool dora, lora_bias;
-    bool saved;           /* modules_to_save gives it a copy of its own, to which nothing is tied */
     const json_t *tokens; /* its list in trainable_token_indices, or NULL; lives with the config */
 };
 
 /* `module` is the path that PEFT knew it by, such as "model.layers.0.mlp.up_proj". */
 struct module_settings adapter_config_settings(struct adapter_config *config, const char *module,
                                                struct error *error);
+
+/* Whether modules_to_save gives the module a copy of its own, to which nothing is tied. */
+bool adapter_config_saves(const struct adapter_config *config, const char *module);
+
+bool adapter_config_trains_tokens(const struct adapter_config *config);
 
 /* The entry of target_modules that gives LoRA to every module that is named like this one. NULL if
  * there is none, or if other options narrow the choice. */

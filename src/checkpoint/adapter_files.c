@@ -64,6 +64,9 @@ static struct adapter_module *module_at(struct adapter_files *files, struct str 
 {
     const char *path = without(arena_copy(&files->arena, name).data, "base_model.model.");
     struct adapter_module *module = find(files, path);
+    if (module && strcmp(module->path, path) != 0)
+        error_set(error, ERROR_MALFORMED, "%s: %.200s and %.200s are one module",
+                  files->files.items[0].path, module->path, path);
     if (module)
         return module;
     json_object_set_new_nocheck(files->indices, adapter_short_name(path),
@@ -84,12 +87,15 @@ static void sort_tensor(struct adapter_files *files, struct tensor *tensor, stru
         struct adapter_module *module =
             module_at(files, str_slice(name, 0, name.size - strlen(spelling->suffix)), error);
         const bool plain = strcmp(spelling->suffix, ".weight") == 0;
-        const enum role role = plain && !module->settings.saved ? ROLE_BASE_WEIGHT : spelling->role;
+        const enum role role = plain && !adapter_config_saves(files->config, module->path)
+                                   ? ROLE_BASE_WEIGHT
+                                   : spelling->role;
 
         /* Beside a resized vocabulary PEFT saves a wrapper's insides too, but it loads the tensor
          * with the plainer name. */
         struct tensor **place = &module->tensors[role];
-        const bool may_repeat = role == ROLE_OWN_WEIGHT || role == ROLE_BIAS;
+        const bool may_repeat =
+            role == ROLE_OWN_WEIGHT || role == ROLE_BASE_WEIGHT || role == ROLE_BIAS;
         if (*place && may_repeat && strlen((*place)->name) < name.size) {
             tensor->used = true;
         } else if (!*place || may_repeat) {
@@ -178,21 +184,6 @@ bool adapter_files_check_unchanged(const struct adapter_files *files, struct err
             now.st_mtim.tv_nsec != file->status.st_mtim.tv_nsec)
             return error_fail(error, ERROR_INVALID, "%s: changed while it was being read",
                               file->path);
-    }
-    return true;
-}
-
-bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count, float *to,
-                        struct error *error)
-{
-    if (tensor->dtype == DTYPE_F32)
-        return tensor_read(tensor, first, count, to, error);
-    uint16_t halves[1 << 14];
-    for (size_t done = 0; done < count; done += COUNT_OF(halves)) {
-        const size_t piece = MIN_OF(count - done, COUNT_OF(halves));
-        if (!tensor_read(tensor, first + done, piece, halves, error))
-            return false;
-        dtype_widen(to + done, halves, tensor->dtype, piece);
     }
     return true;
 }

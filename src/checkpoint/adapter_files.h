@@ -56,7 +56,3 @@ struct adapter_module adapter_files_find(const struct adapter_files *files, cons
 
 /* Fails if a file has been written to since it was opened. */
 bool adapter_files_check_unchanged(const struct adapter_files *files, struct error *error);
-
-/* As tensor_read, but widened. */
-bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count, float *to,
-                        struct error *error);

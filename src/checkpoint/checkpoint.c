@@ -294,6 +294,21 @@ bool tensor_read(const struct tensor *tensor, size_t first, size_t count, void *
     return true;
 }
 
+bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count, float *to,
+                        struct error *error)
+{
+    if (tensor->dtype == DTYPE_F32)
+        return tensor_read(tensor, first, count, to, error);
+    uint16_t halves[1 << 14];
+    for (size_t done = 0; done < count; done += COUNT_OF(halves)) {
+        const size_t piece = MIN_OF(count - done, COUNT_OF(halves));
+        if (!tensor_read(tensor, first + done, piece, halves, error))
+            return false;
+        dtype_widen(to + done, halves, tensor->dtype, piece);
+    }
+    return true;
+}
+
 bool tensor_equal(const struct tensor *a, const struct tensor *b, struct error *error)
 {
     size_t count = (size_t)(a->shape[0] * a->shape[1]);

@@ -48,5 +48,9 @@ bool checkpoint_check_all_used(const struct checkpoint *checkpoint, struct error
 bool tensor_read(const struct tensor *tensor, size_t first, size_t count, void *to,
                  struct error *error);
 
+/* The same, widened. */
+bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count, float *to,
+                        struct error *error);
+
 /* Whether two matrices of one shape hold the same bytes. */
 bool tensor_equal(const struct tensor *a, const struct tensor *b, struct error *error);

@@ -135,3 +135,15 @@ bool torch_view_read(const struct tensor *tensor, size_t first, size_t count, vo
         swap_bytes(to, count, gather.size);
     return true;
 }
+
+bool torch_view_transpose(const struct tensor *matrix, struct tensor *transpose)
+{
+    const struct torch_view *view = matrix->view;
+    if (!view || view->big_endian || view->strides[0] != 1 || view->strides[1] != matrix->shape[0])
+        return false;
+    *transpose = *matrix;
+    transpose->shape[0] = matrix->shape[1];
+    transpose->shape[1] = matrix->shape[0];
+    transpose->view = NULL;
+    return true;
+}

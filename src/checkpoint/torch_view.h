@@ -13,3 +13,7 @@ struct torch_view {
  * may call. Errors begin with the path. */
 bool torch_view_read(const struct tensor *tensor, size_t first, size_t count, void *to,
                      struct error *error);
+
+/* If a matrix lies in its file column by column, gives its transpose, whose rows are quick to read.
+ */
+bool torch_view_transpose(const struct tensor *matrix, struct tensor *transpose);

@@ -169,6 +169,11 @@ int engine_max_model_len(const struct engine *engine)
     return engine->runner.limits.sequence_length;
 }
 
+int engine_max_loras(const struct engine *engine)
+{
+    return engine->runner.limits.adapters;
+}
+
 size_t engine_spare_memory(const struct engine *engine)
 {
     return engine->runner.spare_memory;

@@ -47,6 +47,7 @@ void engine_log_sizes(const struct engine *engine);
 
 int engine_vocab_size(const struct engine *engine);
 int engine_max_model_len(const struct engine *engine);
+int engine_max_loras(const struct engine *engine);
 
 /* The bytes that were free at the start, less the weights and all that steps and the KV cache may
  * come to take. */

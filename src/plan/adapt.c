@@ -90,10 +90,9 @@ static void take_factors(const struct fitting *fitting, const struct adapter_mod
 
     /* PEFT takes a head off the list when it ties it to the embedding. */
     const struct module_settings *settings = &module->settings;
-    if (!settings->targeted && change->weight != &fitting->plan->head)
-        error_set(fitting->error, ERROR_INVALID,
-                  "%s: tensor %s is for a module that target_modules does not name", a->path,
-                  a->name);
+    if (settings->objection && change->weight != &fitting->plan->head)
+        error_set(fitting->error, ERROR_INVALID, "%s: tensor %s is for a module that %s leaves out",
+                  a->path, a->name, settings->objection);
     check_rank(fitting, module, a);
 
     const int inputs = change->is_table ? change->columns : change->weight->inputs;
@@ -108,6 +107,13 @@ static void take_factors(const struct fitting *fitting, const struct adapter_mod
     if (settings->dora)
         change->magnitude = fitting_take(
             fitting, require(fitting, module, ROLE_MAGNITUDE, "lora_magnitude_vector"), 0, outputs);
+}
+
+static void check_saved(const struct fitting *fitting, const struct adapter_module *module)
+{
+    if (adapter_config_saves(fitting->files->config, module->path) && !module->tensors[ROLE_A] &&
+        !module->tensors[ROLE_EMBEDDING_A])
+        require(fitting, module, ROLE_OWN_WEIGHT, "modules_to_save weight");
 }
 
 static const struct tensor *take_weight(const struct fitting *fitting,
@@ -136,6 +142,7 @@ static void add_change(struct adaptation *adaptation, const struct fitting *fitt
 {
     const struct weight *weight = change.weight;
     const struct adapter_module module = adapter_files_find(fitting->files, weight->module);
+    check_saved(fitting, &module);
     take_factors(fitting, &module, &change);
     if (weight->bias && change.columns != weight->columns)
         require(fitting, &module, ROLE_BIAS, "bias");
@@ -153,6 +160,7 @@ static void add_norm(struct adaptation *adaptation, const struct fitting *fittin
 {
     const struct op *op = &fitting->plan->ops.items[index];
     const struct adapter_module module = adapter_files_find(fitting->files, op->name);
+    check_saved(fitting, &module);
     struct change change = {index, .gain = take_weight(fitting, &module, 0, op->norm.size)};
     if (op->norm.bias)
         change.bias = fitting_take(fitting, module.tensors[ROLE_BIAS], 0, op->norm.size);

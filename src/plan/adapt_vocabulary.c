@@ -149,13 +149,18 @@ void fitting_take_vocabulary(const struct fitting *fitting, struct change *embed
     if (tied && (!outputs.tokens || outputs.trained == inputs.trained))
         outputs.tokens = inputs.tokens;
 
+    if (adapter_config_trains_tokens(files->config) && !inputs.trained && !outputs.trained)
+        error_set(fitting->error, ERROR_MALFORMED,
+                  "%s: the rows of trainable_token_indices are missing",
+                  files->files.items[0].path);
+
     embedding->columns = count_rows(fitting, &inputs, embedding->weight);
     head->columns = count_rows(fitting, &outputs, head->weight);
     if (embedding->columns != head->columns)
         error_set(fitting->error, ERROR_INVALID,
                   "%s: the adapter gives the embedding %d rows and the head %d; one that resizes "
                   "the vocabulary must save both",
-                  files->files.items[0].path, embedding->columns, head->columns);
+                  array_last(&files->files).path, embedding->columns, head->columns);
     take_rows(fitting, embedding, &inputs);
     take_rows(fitting, head, &outputs);
 }

@@ -1,6 +1,7 @@
 /* Reads the checkpoint's tensors and packs them into cells, on all threads. The matrices lie in
  * the order in which a step uses them, so that decoding reads memory from start to end. */
 #include "backend/cpu/state.h"
+#include "checkpoint/torch_view.h"
 
 static struct matrix lay_out_matrix(const struct cpu *cpu, struct region *region,
                                     const struct weight *weights, int count, bool gated)
@@ -68,7 +69,8 @@ struct loader {
 
     /* The part being loaded. */
     const struct matrix *matrix;
-    const struct weight *weight;
+    struct weight weight;
+    struct tensor transpose;
     int part;
 };
 
@@ -125,7 +127,7 @@ static const char *read_as(struct loader_thread *thread, const struct tensor *te
 static void load_stripe(void *context, int stripe, int thread)
 {
     const struct loader *loader = context;
-    const struct weight *weight = loader->weight;
+    const struct weight *weight = &loader->weight;
     const struct matrix *matrix = loader->matrix;
     enum dtype dtype = matrix->format.dtype;
     bool transposed = weight->transposed;
@@ -173,7 +175,12 @@ static void load_matrix(struct loader *loader, const struct matrix *matrix,
 {
     loader->matrix = matrix;
     for (loader->part = 0; loader->part < count; loader->part++) {
-        const struct weight *weight = loader->weight = &weights[loader->part];
+        struct weight *weight = &loader->weight;
+        *weight = weights[loader->part];
+        if (torch_view_transpose(weight->matrix, &loader->transpose)) {
+            weight->matrix = &loader->transpose;
+            weight->transposed = !weight->transposed;
+        }
         int stripes = DIVIDE_UP(weight->transposed ? weight->inputs : weight->columns, CELL);
         pool_run(loader->cpu->pool, stripes, load_stripe, loader);
 
