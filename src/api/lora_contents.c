@@ -7,8 +7,8 @@
 static void explain(const struct lora_source *source, struct error *error)
 {
     if (source->was_loaded && error->kind != ERROR_SYSTEM && error->kind != ERROR_UNAVAILABLE)
-        error_prefix(error, "its files have changed since it was first loaded; to serve what they "
-                            "hold now, load it again with load_inplace. The change");
+        error_prefix(error,
+                     "its files have changed since it was first loaded, and need load_inplace");
 }
 
 /* This takes the place of any other error, which may tell of a file that is half written, or that a
@@ -21,7 +21,8 @@ static bool check_signature(const struct lora_source *source, const struct lora_
         lora_digest_equal(&now, expected))
         return true;
     *error = (struct error){0};
-    return error_fail(error, ERROR_UNAVAILABLE, "its files changed while it was being loaded");
+    return error_fail(error, source->within ? ERROR_UNAVAILABLE : ERROR_INVALID,
+                      "its files changed while it was being loaded");
 }
 
 static void add_eos_token(struct api *api, int32_t id)
@@ -67,7 +68,7 @@ static bool open_parts(struct lora_contents *contents, const struct lora_source 
     if (!check_signature(source, &contents->signature, error) || !contents->text)
         return false;
     return !source->was_loaded || lora_digest_equal(&source->text, &contents->text_files.all) ||
-           error_fail(error, ERROR_INVALID, "another tokenizer or chat template");
+           error_fail(error, ERROR_INVALID, "they hold another tokenizer or chat template");
 }
 
 struct lora_contents *lora_contents_open(const struct lora_source *source, const struct api *model,
@@ -99,7 +100,7 @@ static bool check_weights(const struct adapter *adapter, const struct lora_sourc
 {
     return !source->was_loaded ||
            memcmp(&source->weights, adapter->digest, ADAPTER_DIGEST_SIZE) == 0 ||
-           error_fail(error, ERROR_INVALID, "other weights or options");
+           error_fail(error, ERROR_INVALID, "they hold other weights or options");
 }
 
 bool lora_contents_load(struct lora_contents *contents, struct lora_source *source,

@@ -71,7 +71,9 @@ static bool read_modules(struct lora_flags *flags, struct error *error)
     flags->pool.modules = modules;
     for (int i = 0; i < flags->modules.count; i++) {
         const char *text = flags->modules.items[i];
-        if (*text && !read_module(text, &modules[flags->pool.module_count++], &flags->arena, error))
+        const bool is_blank = *text == '\0' || strcmp(text, "None") == 0;
+        if (!is_blank &&
+            !read_module(text, &modules[flags->pool.module_count++], &flags->arena, error))
             return false;
     }
     return true;
@@ -82,12 +84,14 @@ bool lora_flags_apply(struct lora_flags *flags, struct api_options *options, str
     struct lora_options *pool = &flags->pool;
     if (!read_modules(flags, error))
         return false;
+    if (!flags->enable && pool->module_count == 0 && !pool->folder)
+        return true;
     if (pool->max_resident && pool->max_resident < flags->max_loras)
         return error_fail(error, ERROR_INVALID,
                           "--max-cpu-loras (%d) must be at least --max-loras (%d)",
                           pool->max_resident, flags->max_loras);
 
-    options->engine.enable_lora = flags->enable || pool->module_count > 0 || pool->folder;
+    options->engine.enable_lora = true;
     options->engine.max_loras = flags->max_loras;
     options->engine.max_lora_rank = flags->max_rank;
     options->engine.lora_dtype = flags->dtype;

@@ -194,8 +194,13 @@ int command_serve(int argc, char **argv)
     complete(&options);
 
     struct error error = {0};
-    const bool ok = lora_flags_apply(&options.lora, &options.api, &error) &&
-                    environment_apply(&options.api.engine, &error) && serve(&options, &error);
+    if (!lora_flags_apply(&options.lora, &options.api, &error)) {
+        fprintf(stderr, "samewise serve: %s (see --help)\n", error.message);
+        lora_flags_free(&options.lora);
+        return EXIT_USAGE;
+    }
+
+    const bool ok = environment_apply(&options.api.engine, &error) && serve(&options, &error);
     lora_flags_free(&options.lora);
     if (!ok)
         log_error("%s", error.message);

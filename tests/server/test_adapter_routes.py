@@ -60,21 +60,33 @@ def test_modules_come_as_pairs_json_and_yaml(serve, adapters, answers, tmp_path)
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--lora-modules {a}", "takes NAME=PATH"),
-        ("--lora-modules a=", "takes NAME=PATH"),
-        ('--lora-modules {{"name":"a"}}', "path"),
-        ('--lora-modules {{"name":"a","path":"{a}","rank":1}}', "rank"),
         ("--lora-modules a={a} a={a}", "already been loaded"),
         ("--served-model-name a --lora-modules a={a}", "conflicts with a served base model"),
         ("--lora-modules a={a}/none", "No adapter found for"),
         ("--lora-modules a={a}/..", "adapter_config.json"),
         ("--lora-modules a={a} --max-lora-rank 2", "--max-lora-rank"),
         ("--lora-dir {a}/none", "--lora-dir"),
-        ("--enable-lora --max-loras 3 --max-cpu-loras 2", "must be at least --max-loras"),
     ],
 )
 def test_a_bad_module_stops_the_start(build, chat_model, adapters, flags, cause):
     assert cause in failed_start(build, chat_model, *flags.format(a=adapters / "a").split())
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--lora-modules folder", "takes NAME=PATH"),
+        ("--lora-modules a=", "takes NAME=PATH"),
+        ('--lora-modules {"name":"a"}', "path"),
+        ('--lora-modules {"name":"a","path":"folder","rank":1}', "rank"),
+        ("--enable-lora --max-loras 3 --max-cpu-loras 2", "must be at least --max-loras"),
+        ("--enable-lora --lora-target-modules q_proj", "is not supported"),
+    ],
+)
+def test_bad_flags_are_a_bad_command_line(build, chat_model, flags, cause):
+    command = [build / "samewise", "serve", chat_model, "--port=0", *flags.split()]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 2 and cause in done.stderr
 
 
 def test_the_routes_need_their_switch_and_adapters_enabled(serve, adapters):
