@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/random.h"
+#include "checkpoint/modules.h"
 #include "checkpoint/overrides.h"
 #include "checkpoint/torch_file.h"
 #include "checkpoint/torch_view.h"
@@ -29,7 +30,7 @@ struct checkpoint {
     struct arena arena;
     const char *folder, *config_path;
     const char *weights_path; /* the single file, or the index of the shards */
-    const struct format *format;
+    const char *invented_module; /* with a final dot; or NULL */
     json_t *config;
     int max_model_len;
     enum weight_source source;
@@ -39,9 +40,17 @@ struct checkpoint {
     json_t *indices; /* into `tensors`, by name */
 };
 
-static const char *path_of(struct checkpoint *checkpoint, const char *name)
+/* The files of weights in one folder. */
+struct weights_source {
+    const char *folder;
+    const char *prefix; /* for the names of their tensors */
+    const struct format *format;
+    const char *path; /* of the single file, or of the index of the shards */
+};
+
+static const char *path_of(struct checkpoint *checkpoint, const char *folder, const char *name)
 {
-    return arena_format(&checkpoint->arena, "%s/%s", checkpoint->folder, name);
+    return arena_format(&checkpoint->arena, "%s/%s", folder, name);
 }
 
 static struct tensor *find(const struct checkpoint *checkpoint, const char *name)
@@ -50,17 +59,20 @@ static struct tensor *find(const struct checkpoint *checkpoint, const char *name
     return index ? checkpoint->tensors.items[json_integer_value(index)] : NULL;
 }
 
-static bool open_file(struct checkpoint *checkpoint, const char *path, struct error *error)
+static bool open_file(struct checkpoint *checkpoint, const struct weights_source *source, const char *path, struct error *error)
 {
     size_t first = checkpoint->tensors.count;
     int descriptor =
-        checkpoint->format->open(path, &checkpoint->arena, &checkpoint->tensors, error);
+        source->format->open(path, &checkpoint->arena, &checkpoint->tensors, error);
     if (descriptor < 0)
         return false;
     array_push(&checkpoint->descriptors, descriptor);
 
     for (size_t i = first; i < checkpoint->tensors.count; i++) {
         const char *name = checkpoint->tensors.items[i]->name;
+        if (*source->prefix)
+            name = checkpoint->tensors.items[i]->name =
+                arena_format(&checkpoint->arena, "%s%s", source->prefix, name);
         const struct tensor *twin = find(checkpoint, name);
         if (twin)
             return error_fail(error, ERROR_MALFORMED, "%s: tensor %s is also in %s", path, name,
@@ -70,9 +82,9 @@ static bool open_file(struct checkpoint *checkpoint, const char *path, struct er
     return true;
 }
 
-static bool open_shards(struct checkpoint *checkpoint, struct error *error)
+static bool open_shards(struct checkpoint *checkpoint, const struct weights_source *source, struct error *error)
 {
-    const char *path = checkpoint->weights_path;
+    const char *path = source->path;
     json_t *index = file_read_json(path, error);
     json_t *weight_map = json_object_get(index, "weight_map");
     bool ok = json_is_object(weight_map) ||
@@ -87,7 +99,7 @@ static bool open_shards(struct checkpoint *checkpoint, struct error *error)
             ok = error_fail(error, ERROR_MALFORMED, "%s: the shard of %s is not a file name", path,
                             name);
         if (ok && !json_object_get(opened, file)) {
-            ok = open_file(checkpoint, path_of(checkpoint, file), error);
+            ok = open_file(checkpoint, source, path_of(checkpoint, source->folder, file), error);
             json_object_set(opened, file, entry);
         }
     }
@@ -98,12 +110,12 @@ static bool open_shards(struct checkpoint *checkpoint, struct error *error)
 
 /* The best format that is allowed and present or, for the error's sake, the best that is allowed.
  */
-static const struct format *choose_format(struct checkpoint *checkpoint)
+static const struct format *choose_format(struct checkpoint *checkpoint, const char *folder)
 {
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         const struct format *format = &formats[i];
-        const bool present = file_exists(path_of(checkpoint, format->single)) ||
-                             file_exists(path_of(checkpoint, format->index));
+        const bool present = file_exists(path_of(checkpoint, folder, format->single)) ||
+                             file_exists(path_of(checkpoint, folder, format->index));
         if (checkpoint->source == WEIGHTS_FROM_FILES ? present
                                                      : checkpoint->source == format->source)
             return format;
@@ -111,28 +123,36 @@ static const struct format *choose_format(struct checkpoint *checkpoint)
     return &formats[0];
 }
 
-static bool open_weights(struct checkpoint *checkpoint, struct error *error)
+/* Returns the path of the single file or the index, or NULL. */
+static const char *open_weights(struct checkpoint *checkpoint, const char *folder,
+                                const char *prefix, struct error *error)
 {
-    checkpoint->format = choose_format(checkpoint);
-    const char *single = path_of(checkpoint, checkpoint->format->single);
-    const char *index = path_of(checkpoint, checkpoint->format->index);
-    if (!file_exists(single) && file_exists(index)) {
-        checkpoint->weights_path = index;
-        return open_shards(checkpoint, error);
-    }
-    checkpoint->weights_path = single;
-    return open_file(checkpoint, single, error);
+    struct weights_source source = {folder, prefix, choose_format(checkpoint, folder)};
+    const char *single = path_of(checkpoint, folder, source.format->single);
+    const char *index = path_of(checkpoint, folder, source.format->index);
+    const bool sharded = !file_exists(single) && file_exists(index);
+    source.path = sharded ? index : single;
+    const bool ok = sharded ? open_shards(checkpoint, &source, error)
+                            : open_file(checkpoint, &source, single, error);
+    return ok ? source.path : NULL;
 }
 
-static bool read_config(struct checkpoint *checkpoint, const json_t *overrides, struct error *error)
+bool checkpoint_add_folder(struct checkpoint *checkpoint, const char *name, struct error *error)
 {
-    checkpoint->config_path = path_of(checkpoint, "config.json");
+    return checkpoint->source == WEIGHTS_INVENTED ||
+           open_weights(checkpoint, path_of(checkpoint, checkpoint->folder, name),
+                        arena_format(&checkpoint->arena, "%s.", name), error);
+}
+
+static bool read_config(struct checkpoint *checkpoint, const char *folder, const json_t *overrides, struct error *error)
+{
+    checkpoint->config_path = path_of(checkpoint, folder, "config.json");
     checkpoint->config = file_read_json(checkpoint->config_path, error);
     if (!checkpoint->config)
         return false;
 
     if (json_object_size(overrides) > 0)
-        checkpoint->config_path = path_of(checkpoint, "config.json with --hf-overrides");
+        checkpoint->config_path = path_of(checkpoint, folder, "config.json with --hf-overrides");
     struct config config = checkpoint_config(checkpoint, error);
     overrides_apply(&config, overrides);
     if (config_has(&config, "quantization_config"))
@@ -165,8 +185,16 @@ struct checkpoint *checkpoint_open(const char *folder, struct checkpoint_options
     checkpoint->source = options.source;
     checkpoint->max_model_len = options.max_model_len;
     checkpoint->indices = json_object();
-    if (read_config(checkpoint, options.overrides, error) &&
-        (options.source == WEIGHTS_INVENTED || open_weights(checkpoint, error)))
+
+    struct buffer found = {0};
+    bool ok = modules_find_transformer(folder, &found, error) &&
+              read_config(checkpoint, found.data, options.overrides, error);
+    if (ok && options.source != WEIGHTS_INVENTED) {
+        checkpoint->weights_path = open_weights(checkpoint, found.data, "", error);
+        ok = checkpoint->weights_path != NULL;
+    }
+    buffer_free(&found);
+    if (ok)
         return checkpoint;
     checkpoint_free(checkpoint);
     return NULL;
@@ -190,6 +218,16 @@ struct config checkpoint_config(struct checkpoint *checkpoint, struct error *err
 {
     return (struct config){checkpoint->config, checkpoint->config_path, error,
                            checkpoint->max_model_len};
+}
+
+const char *checkpoint_folder(const struct checkpoint *checkpoint)
+{
+    return checkpoint->folder;
+}
+
+void checkpoint_invent_module(struct checkpoint *checkpoint, const char *module)
+{
+    checkpoint->invented_module = arena_format(&checkpoint->arena, "%s.", module);
 }
 
 bool checkpoint_has(const struct checkpoint *checkpoint, const char *name)
@@ -226,7 +264,9 @@ const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *
     struct tensor wanted = rows ? (struct tensor){name, .rank = 2, .shape = {rows, columns}}
                                 : (struct tensor){name, .rank = 1, .shape = {columns}};
     struct tensor *tensor = find(checkpoint, name);
-    if (!tensor && checkpoint->source == WEIGHTS_INVENTED)
+    const char *module = checkpoint->invented_module;
+    if (!tensor && (checkpoint->source == WEIGHTS_INVENTED ||
+                    (module && str_starts_with(str_from(name), str_from(module)))))
         tensor = invent(checkpoint, &wanted);
 
     if (!tensor) {

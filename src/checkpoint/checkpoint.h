@@ -27,6 +27,14 @@ struct checkpoint *checkpoint_open(const char *folder, struct checkpoint_options
                                    struct error *error);
 void checkpoint_free(struct checkpoint *checkpoint);
 
+const char *checkpoint_folder(const struct checkpoint *checkpoint);
+
+/* Adds the weights in a folder within the checkpoint's, as "NAME.tensor". */
+bool checkpoint_add_folder(struct checkpoint *checkpoint, const char *name, struct error *error);
+
+/* Until the next call, a missing tensor of this module is invented when it is taken. */
+void checkpoint_invent_module(struct checkpoint *checkpoint, const char *module);
+
 /* Its errors go to `error`. */
 struct config checkpoint_config(struct checkpoint *checkpoint, struct error *error);
 

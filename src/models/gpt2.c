@@ -42,7 +42,7 @@ static value self_attention(scope s, const struct gpt2 *c, value x, int layer)
 static value feed_forward(scope s, const struct gpt2 *c, value x)
 {
     value inner = linear(s, "c_fc", x, axis_inner(c->inner));
-    return linear(s, "c_proj", gelu_tanh(s, inner), axis_hidden(c->hidden));
+    return linear(s, "c_proj", activate(s, inner, ACTIVATION_GELU_TANH), axis_hidden(c->hidden));
 }
 
 static value block(scope s, const struct gpt2 *c, value x, int layer)

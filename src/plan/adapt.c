@@ -144,7 +144,8 @@ static void add_change(struct adaptation *adaptation, const struct fitting *fitt
     const struct adapter_module module = adapter_files_find(fitting->files, weight->module);
     check_saved(fitting, &module);
     take_factors(fitting, &module, &change);
-    if (weight->bias && change.columns != weight->columns)
+    if (weight->bias && (change.columns != weight->columns || weight->bias->descriptor < 0) &&
+        change.replacements.count > 0)
         require(fitting, &module, ROLE_BIAS, "bias");
     if (weight->bias)
         change.bias =
@@ -174,8 +175,7 @@ static struct change no_change(const struct plan *plan, int index, int part)
         return (struct change){index, .weight = &plan->head, .columns = plan->head.columns};
     const struct op *op = &plan->ops.items[index];
     return (struct change){index, part, &op->weights[part],
-                           .is_table =
-                               op->kind == OP_EMBED_TOKENS || op->kind == OP_EMBED_POSITIONS,
+                           .is_table = op_looks_up(op),
                            .columns = op->weights[part].columns};
 }
 
@@ -189,14 +189,16 @@ static void add_changes(struct adaptation *adaptation, const struct fitting *fit
             add_norm(adaptation, fitting, i);
         for (int part = 0; part < op->weight_count; part++) {
             struct change change = no_change(plan, i, part);
-            if (op->kind == OP_EMBED_TOKENS)
-                fitting_take_vocabulary(fitting, &change, &head);
-            else
+            if (op->kind == OP_EMBED_TOKENS) {
+                fitting_take_vocabulary(fitting, &change, plan->head.matrix ? &head : NULL);
+                adaptation->vocab_size = change.columns;
+            } else {
                 take_whole_matrix(fitting, &change);
+            }
             add_change(adaptation, fitting, change);
         }
     }
-    adaptation->vocab_size = head.columns;
+    if (plan->head.matrix)
     add_change(adaptation, fitting, head);
 }
 
@@ -255,6 +257,19 @@ static void check_all_targets(const struct fitting *fitting)
     json_decref(unmet);
 }
 
+static void check_untrained(const struct fitting *fitting)
+{
+    const struct plan *plan = fitting->plan;
+    for (size_t i = 0; i < plan->untrained.count; i++) {
+        const struct adapter_module module =
+            adapter_files_find(fitting->files, plan->untrained.items[i]);
+        if (!module.tensors[ROLE_OWN_WEIGHT])
+            error_set(fitting->error, ERROR_INVALID,
+                      "%s: has no %s, which the model lacks too; it must be in modules_to_save",
+                      weights_path(fitting), plan->untrained.items[i]);
+    }
+}
+
 bool plan_adapt(struct adaptation *adaptation, const struct plan *plan, struct adapter_files *files,
                 int max_rank, struct error *error)
 {
@@ -262,7 +277,8 @@ bool plan_adapt(struct adaptation *adaptation, const struct plan *plan, struct a
     add_changes(adaptation, &fitting);
     check_all_used(&fitting);
     check_all_targets(&fitting);
-    if (adaptation->changes.count == 0 && adaptation->vocab_size == plan->head.columns)
+    check_untrained(&fitting);
+    if (adaptation->changes.count == 0 && adaptation->vocab_size == plan->vocab_size)
         error_set(error, ERROR_INVALID, "%s: changes nothing that text passes through",
                   weights_path(&fitting));
     return error->kind == ERROR_NONE;

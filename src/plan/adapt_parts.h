@@ -16,6 +16,6 @@ const struct tensor *fitting_take(const struct fitting *fitting, struct tensor *
                                   int columns);
 
 /* adapt_vocabulary.c. Sets the columns and the replacements of the two changes that have the
- * vocabulary for their columns. */
+ * vocabulary for their columns. `head` is NULL for a plan without one. */
 void fitting_take_vocabulary(const struct fitting *fitting, struct change *embedding,
                              struct change *head);

@@ -130,37 +130,51 @@ static void take_rows(const struct fitting *fitting, struct change *change,
     free(rows);
 }
 
-void fitting_take_vocabulary(const struct fitting *fitting, struct change *embedding,
-                             struct change *head)
+/* Where the head's rows come from; may add to `inputs`, if the two are tied. */
+static struct sources find_head_sources(const struct adapter_files *files,
+                                        const struct change *embedding, const struct change *head,
+                                        struct sources *inputs)
 {
-    const struct adapter_files *files = fitting->files;
     const bool tied = embedding->weight->matrix == head->weight->matrix;
     const struct adapter_module input = adapter_files_find(files, embedding->weight->module);
     const struct adapter_module output = adapter_files_find(files, head->weight->module);
+    inputs->whole = find_sources(&input, tied ? &output : NULL).whole;
 
-    struct sources inputs = find_sources(&input, tied ? &output : NULL);
     struct sources outputs = find_sources(&output, tied ? &input : NULL);
-    inputs.new_rows = files->new_inputs;
     outputs.new_rows = files->new_outputs || !tied ? files->new_outputs : files->new_inputs;
 
     /* A tied head follows the embedding's trainable tokens, unless it has its own. */
     if (tied && !outputs.trained && !output.tensors[ROLE_OWN_WEIGHT])
-        outputs.trained = inputs.trained;
-    if (tied && (!outputs.tokens || outputs.trained == inputs.trained))
-        outputs.tokens = inputs.tokens;
+        outputs.trained = inputs->trained;
+    if (tied && (!outputs.tokens || outputs.trained == inputs->trained))
+        outputs.tokens = inputs->tokens;
+    return outputs;
+}
 
+void fitting_take_vocabulary(const struct fitting *fitting, struct change *embedding,
+                             struct change *head)
+{
+    const struct adapter_files *files = fitting->files;
+    const struct adapter_module input = adapter_files_find(files, embedding->weight->module);
+    struct sources inputs = find_sources(&input, NULL);
+    inputs.new_rows = files->new_inputs;
+    const struct sources outputs =
+        head ? find_head_sources(files, embedding, head, &inputs) : (struct sources){0};
     if (adapter_config_trains_tokens(files->config) && !inputs.trained && !outputs.trained)
         error_set(fitting->error, ERROR_MALFORMED,
                   "%s: the rows of trainable_token_indices are missing",
                   files->files.items[0].path);
 
     embedding->columns = count_rows(fitting, &inputs, embedding->weight);
+    take_rows(fitting, embedding, &inputs);
+    if (!head)
+        return;
+
     head->columns = count_rows(fitting, &outputs, head->weight);
     if (embedding->columns != head->columns)
         error_set(fitting->error, ERROR_INVALID,
                   "%s: the adapter gives the embedding %d rows and the head %d; one that resizes "
                   "the vocabulary must save both",
                   array_last(&files->files).path, embedding->columns, head->columns);
-    take_rows(fitting, embedding, &inputs);
     take_rows(fitting, head, &outputs);
 }

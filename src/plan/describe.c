@@ -1,23 +1,11 @@
 /* Records a model file's calls as ops, and checks their shapes against the checkpoint. */
-#include "plan/describe.h"
-
 #include <math.h>
 
-struct recorder {
-    struct plan *plan;
-    struct checkpoint *checkpoint;
-    struct config config;
-    struct weight embedding;
-};
-
-static bool failed(scope s)
-{
-    return s.recorder->config.error->kind != ERROR_NONE;
-}
+#include "plan/recorder.h"
 
 static const char *join(scope s, const char *path, const char *name)
 {
-    if (failed(s))
+    if (recorder_failed(s))
         return "";
     return arena_format(&s.recorder->plan->arena, "%s%s%s", path, *path ? "." : "", name);
 }
@@ -30,7 +18,7 @@ scope scope_in(scope s, const char *name)
 
 scope scope_layer(scope s, const char *name, int layer)
 {
-    if (!failed(s))
+    if (!recorder_failed(s))
         s.path = arena_format(&s.recorder->plan->arena, "%s.%d", join(s, s.path, name), layer);
     return s;
 }
@@ -41,9 +29,16 @@ scope scope_biased(scope s, bool biased)
     return s;
 }
 
+static const char *stored_name(scope s, const char *tensor)
+{
+    const char *name = join(s, s.path, tensor);
+    const struct str prefix = STR("model.");
+    return s.recorder->bare && str_starts_with(str_from(name), prefix) ? name + prefix.size : name;
+}
+
 bool scope_has(scope s, const char *tensor)
 {
-    return !failed(s) && checkpoint_has(s.recorder->checkpoint, join(s, s.path, tensor));
+    return !recorder_failed(s) && checkpoint_has(s.recorder->checkpoint, stored_name(s, tensor));
 }
 
 void ignore_tensors(scope s, const char *suffix)
@@ -78,6 +73,13 @@ struct axis axis_heads(int heads, int head_size)
     return (struct axis){AXIS_HEADS, heads, head_size};
 }
 
+struct axis axis_split(scope s, int width, int heads)
+{
+    if (width % heads != 0)
+        config_refuse(&s.recorder->config, "%d heads cannot share a width of %d", heads, width);
+    return axis_heads(heads, MAX_OF(width / heads, 1));
+}
+
 static int width_of(scope s, struct axis axis)
 {
     if (axis.size <= MAX_HEAD_SIZE && (int64_t)axis.count * axis.size <= MAX_CONFIG_SIZE)
@@ -86,23 +88,18 @@ static int width_of(scope s, struct axis axis)
     return 1;
 }
 
-static struct axis axis_of(scope s, value x)
-{
-    return s.recorder->plan->values.items[x.index].axis;
-}
-
 static const struct tensor *take(scope module, const char *name, int rows, int columns)
 {
-    if (failed(module))
+    if (recorder_failed(module))
         return NULL;
-    return checkpoint_take(module.recorder->checkpoint, join(module, module.path, name), rows,
+    return checkpoint_take(module.recorder->checkpoint, stored_name(module, name), rows,
                            columns, module.recorder->config.error);
 }
 
-static value record(scope s, struct op op, struct axis axis)
+value recorder_add(scope s, struct op op, struct axis axis)
 {
     struct plan *plan = s.recorder->plan;
-    if (failed(s))
+    if (recorder_failed(s))
         return (value){NO_VALUE};
     op.name = s.path;
     op.outputs[0] = plan_add_value(plan, axis, ROWS_TOKENS);
@@ -121,21 +118,42 @@ value embed_tokens(scope s, const char *name, struct axis vocab, struct axis hid
     s = scope_in(s, name);
     struct weight table = take_table(s, vocab.count, hidden.count);
     s.recorder->embedding = table;
-    return record(s, (struct op){OP_EMBED_TOKENS, .weights = {table}, .weight_count = 1}, hidden);
+    s.recorder->plan->vocab_size = vocab.count;
+    return recorder_add(s, (struct op){OP_EMBED_TOKENS, .weights = {table}, .weight_count = 1}, hidden);
 }
 
 value embed_positions(scope s, const char *name, int positions, struct axis hidden)
 {
-    s = scope_in(s, name);
-    struct weight table = take_table(s, positions, hidden.count);
-    s.recorder->plan->context = positions;
-    return record(s, (struct op){OP_EMBED_POSITIONS, .weights = {table}, .weight_count = 1},
-                  hidden);
+    return embed_positions_after(s, name, positions, NO_PADDING_TOKEN, hidden);
 }
 
-static struct weight take_linear(scope module, value x, int outputs)
+value embed_positions_after(scope s, const char *name, int positions, int padding_token,
+                            struct axis hidden)
 {
-    int inputs = width_of(module, axis_of(module, x));
+    s = scope_in(s, name);
+    struct weight table = take_table(s, positions, hidden.count);
+    struct plan *plan = s.recorder->plan;
+    plan->padding_token = padding_token;
+    plan->context = positions - (padding_token + 1);
+    if (plan->context < 1)
+        config_refuse(&s.recorder->config, "the padding token %d leaves none of the %d positions",
+                      padding_token, positions);
+    return recorder_add(s, (struct op){OP_EMBED_POSITIONS, .weights = {table}, .weight_count = 1},
+                        hidden);
+}
+
+value embed_types(scope s, const char *name, int types, struct axis hidden)
+{
+    s = scope_in(s, name);
+    struct weight table = take_table(s, types, hidden.count);
+    s.recorder->plan->token_types = types;
+    return recorder_add(s, (struct op){OP_EMBED_TYPES, .weights = {table}, .weight_count = 1},
+                        hidden);
+}
+
+struct weight recorder_take_linear(scope module, value x, int outputs)
+{
+    int inputs = width_of(module, recorder_axis(module, x));
     struct weight weight = {.transposed = module.transposed,
                             .inputs = inputs,
                             .columns = outputs,
@@ -152,13 +170,13 @@ static value record_linear(scope s, value x, struct weight weight, int first, st
     weight.first = first;
     weight.columns = width_of(s, outputs);
     struct op op = {OP_LINEAR, .inputs = {x.index}, .weights = {weight}, .weight_count = 1};
-    return record(s, op, outputs);
+    return recorder_add(s, op, outputs);
 }
 
 value linear(scope s, const char *name, value x, struct axis outputs)
 {
     s = scope_in(s, name);
-    return record_linear(s, x, take_linear(s, x, width_of(s, outputs)), 0, outputs);
+    return record_linear(s, x, recorder_take_linear(s, x, width_of(s, outputs)), 0, outputs);
 }
 
 struct qkv linear_qkv(scope s, const char *name, value x, struct axis q, struct axis kv)
@@ -166,7 +184,7 @@ struct qkv linear_qkv(scope s, const char *name, value x, struct axis q, struct 
     s = scope_in(s, name);
     int q_width = width_of(s, q);
     int kv_width = width_of(s, kv);
-    struct weight weight = take_linear(s, x, q_width + 2 * kv_width);
+    struct weight weight = recorder_take_linear(s, x, q_width + 2 * kv_width);
 
     struct qkv result;
     result.q = record_linear(s, x, weight, 0, q);
@@ -179,7 +197,7 @@ struct gate_up linear_gate_up(scope s, const char *name, value x, struct axis in
 {
     s = scope_in(s, name);
     int width = width_of(s, inner);
-    struct weight weight = take_linear(s, x, 2 * width);
+    struct weight weight = recorder_take_linear(s, x, 2 * width);
 
     struct gate_up result;
     result.gate = record_linear(s, x, weight, 0, inner);
@@ -189,12 +207,15 @@ struct gate_up linear_gate_up(scope s, const char *name, value x, struct axis in
 
 static value record_norm(scope module, value x, struct norm norm)
 {
-    struct axis axis = axis_of(module, x);
+    struct axis axis = recorder_axis(module, x);
     norm.size = axis.kind == AXIS_HEADS ? axis.size : axis.count;
-    norm.gain = take(module, "weight", 0, norm.size);
+
+    /* Checkpoints that came from TensorFlow have its names. */
+    const bool is_old = scope_has(module, "gamma");
+    norm.gain = take(module, is_old ? "gamma" : "weight", 0, norm.size);
     if (norm.centered && module.biased)
-        norm.bias = take(module, "bias", 0, norm.size);
-    return record(module, (struct op){OP_NORM, .inputs = {x.index}, .norm = norm}, axis);
+        norm.bias = take(module, is_old ? "beta" : "bias", 0, norm.size);
+    return recorder_add(module, (struct op){OP_NORM, .inputs = {x.index}, .norm = norm}, axis);
 }
 
 value rms_norm(scope s, const char *name, value x, float eps)
@@ -232,28 +253,35 @@ static value angles_of(scope s, const struct rope *rope)
     struct rope *copy = arena_alloc(&plan->arena, 1, sizeof *copy);
     *copy = *rope;
     plan->context = rope->context;
-    return record(s, (struct op){OP_ANGLES, .rope = copy}, axis_hidden(rope->size));
+    return recorder_add(s, (struct op){OP_ANGLES, .rope = copy}, axis_hidden(rope->size));
 }
 
 value rotary(scope s, value x, const struct rope *rope)
 {
-    if (failed(s))
+    if (recorder_failed(s))
         return (value){NO_VALUE};
     struct op op = {OP_ROTARY, .inputs = {x.index, angles_of(s, rope).index}};
-    return record(s, op, axis_of(s, x));
+    return recorder_add(s, op, recorder_axis(s, x));
+}
+
+struct distance_bias distance_bias(scope s, const char *name, int buckets, int heads,
+                                   int (*bucket_of)(int distance))
+{
+    return (struct distance_bias){take(scope_in(s, name), "weight", buckets, heads), bucket_of};
 }
 
 value attend(scope s, value q, value k, value v, struct attention settings)
 {
-    struct axis heads = axis_of(s, q);
-    int kv_heads = axis_of(s, k).count;
+    struct axis heads = recorder_axis(s, q);
+    int kv_heads = recorder_axis(s, k).count;
     if (heads.count % kv_heads != 0)
         config_refuse(&s.recorder->config, "%d attention heads cannot share %d key-value heads",
                       heads.count, kv_heads);
+    s.recorder->plan->bidirectional |= settings.bidirectional;
     if (settings.scale == 0)
         settings.scale = (float)(1 / sqrt(heads.size));
     struct op op = {OP_ATTENTION, .inputs = {q.index, k.index, v.index}, .attention = settings};
-    return record(s, op, heads);
+    return recorder_add(s, op, heads);
 }
 
 value add(scope s, value x, value y)
@@ -264,30 +292,50 @@ value add(scope s, value x, value y)
 value add_scaled(scope s, value x, value y, float y_factor)
 {
     struct op op = {OP_ADD, .inputs = {x.index, y.index}, .factor = y_factor};
-    return record(s, op, axis_of(s, x));
+    return recorder_add(s, op, recorder_axis(s, x));
 }
 
 value multiply(scope s, value x, float factor)
 {
-    return record(s, (struct op){OP_SCALE, .inputs = {x.index}, .factor = factor}, axis_of(s, x));
+    return recorder_add(s, (struct op){OP_SCALE, .inputs = {x.index}, .factor = factor}, recorder_axis(s, x));
 }
 
 value multiply_by_rounded(scope s, value x, float factor)
 {
     struct op op = {OP_SCALE, .inputs = {x.index}, .factor = factor, .round_factor = true};
-    return record(s, op, axis_of(s, x));
+    return recorder_add(s, op, recorder_axis(s, x));
 }
 
-value gelu_tanh(scope s, value x)
+enum activation config_activation(struct config *json, const char *key)
 {
-    struct op op = {OP_ACTIVATE, .inputs = {x.index}, .activation = ACTIVATION_GELU_TANH};
-    return record(s, op, axis_of(s, x));
+    static const struct {
+        const char *name;
+        enum activation kind;
+    } kinds[] = {
+        {"gelu", ACTIVATION_GELU},           {"gelu_python", ACTIVATION_GELU},
+        {"gelu_new", ACTIVATION_GELU_TANH},  {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
+        {"gelu_fast", ACTIVATION_GELU_TANH}, {"relu", ACTIVATION_RELU},
+        {"silu", ACTIVATION_SILU},           {"swish", ACTIVATION_SILU},
+    };
+    const char *name = config_text_or(json, key, "gelu");
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (strcmp(name, kinds[i].name) == 0)
+            return kinds[i].kind;
+    }
+    config_refuse(json, "%s '%s' is not supported", key, name);
+    return ACTIVATION_NONE;
+}
+
+value activate(scope s, value x, enum activation activation)
+{
+    struct op op = {OP_ACTIVATE, .inputs = {x.index}, .activation = activation};
+    return activation == ACTIVATION_NONE ? x : recorder_add(s, op, recorder_axis(s, x));
 }
 
 static value record_gate(scope s, value gate, value up, enum activation activation)
 {
     struct op op = {OP_GATE, .inputs = {gate.index, up.index}, .activation = activation};
-    return record(s, op, axis_of(s, gate));
+    return recorder_add(s, op, recorder_axis(s, gate));
 }
 
 value gelu_tanh_gate(scope s, value gate, value up)
@@ -300,45 +348,18 @@ value silu_gate(scope s, value gate, value up)
     return record_gate(s, gate, up, ACTIVATION_SILU);
 }
 
-/* A tied matrix may be stored under the head's name alone, but adapters tell the two apart. */
-static void name_embedding(struct plan *plan)
-{
-    for (size_t i = 0; i < plan->ops.count; i++) {
-        struct op *op = &plan->ops.items[i];
-        if (op->kind == OP_EMBED_TOKENS && strcmp(op->weights[0].module, plan->head.module) == 0)
-            op->weights[0].module = "embed_tokens";
-    }
-}
-
-void output_logits(scope s, const char *name, value x, struct head settings)
-{
-    struct recorder *recorder = s.recorder;
-    struct weight embedding = recorder->embedding;
-    struct weight head = embedding;
-    s = scope_in(s, name);
-    if (!settings.tied || scope_has(s, "weight"))
-        head = take_linear(s, x, embedding.columns);
-
-    /* Many tied checkpoints store the matrix twice; one copy in memory is enough. */
-    if (settings.tied && !failed(s) && head.matrix != embedding.matrix && !head.bias &&
-        tensor_equal(head.matrix, embedding.matrix, recorder->config.error))
-        head = embedding;
-    head.module = s.path;
-    recorder->plan->head = head;
-    recorder->plan->head_input = x.index;
-    recorder->plan->logit_scale = settings.scale == 0 ? 1 : settings.scale;
-    recorder->plan->logit_cap = settings.cap;
-    name_embedding(recorder->plan);
-}
-
 bool plan_describe(struct plan *plan, const struct model_family *family,
                    struct checkpoint *checkpoint, struct error *error)
 {
     struct recorder recorder = {plan, checkpoint, checkpoint_config(checkpoint, error)};
+    recorder.bare = checkpoint_has(checkpoint, "embed_tokens.weight");
+    plan->padding_token = NO_PADDING_TOKEN;
     plan_add_value(plan, axis_hidden(1), ROWS_TOKENS);
     config_require(&recorder.config, "model_type", family->model_type);
     if (!config_bool_or(&recorder.config, "is_causal", true))
         config_refuse(&recorder.config, "is_causal: false is not supported");
     family->describe((scope){&recorder, ""}, &recorder.config);
+    if (plan->pooler.task == TASK_GENERATE && !plan->head.matrix)
+        config_refuse(&recorder.config, "a %s model cannot generate text", family->model_type);
     return error->kind == ERROR_NONE && checkpoint_check_all_used(checkpoint, error);
 }

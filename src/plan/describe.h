@@ -24,7 +24,8 @@ struct model_family {
     void (*describe)(scope root, struct config *json);
 };
 
-/* Records `family` into a zeroed plan, which refers to the checkpoint's tensors. */
+/* Records `family` into a plan that has only its pooler and `adapters_may_bring_heads`, and then
+ * refers to the checkpoint's tensors. */
 bool plan_describe(struct plan *plan, const struct model_family *family,
                    struct checkpoint *checkpoint, struct error *error);
 
@@ -44,10 +45,19 @@ struct axis axis_inner(int size);
 struct axis axis_vocab(int size);
 struct axis axis_heads(int heads, int head_size);
 
+/* Heads that share `width` evenly. */
+struct axis axis_split(scope s, int width, int heads);
+
 value embed_tokens(scope s, const char *name, struct axis vocab, struct axis hidden);
 
 /* Learned positions; the table's length becomes the model's context. */
 value embed_positions(scope s, const char *name, int positions, struct axis hidden);
+
+/* The same for a model that counts from after its padding token, as `struct plan` says. */
+value embed_positions_after(scope s, const char *name, int positions, int padding_token,
+                            struct axis hidden);
+
+value embed_types(scope s, const char *name, int types, struct axis hidden);
 
 value linear(scope s, const char *name, value x, struct axis outputs);
 
@@ -74,6 +84,8 @@ value layer_norm(scope s, const char *name, value x, float eps);
 /* The rope's context becomes the model's. */
 value rotary(scope s, value x, const struct rope *rope);
 
+struct distance_bias distance_bias(scope s, const char *name, int buckets, int heads,
+                                   int (*bucket_of)(int distance));
 value attend(scope s, value q, value k, value v, struct attention settings);
 
 value add(scope s, value x, value y);
@@ -84,10 +96,25 @@ value multiply(scope s, value x, float factor);
  * to the type that the model runs in, as in transformers. */
 value multiply_by_rounded(scope s, value x, float factor);
 
-value gelu_tanh(scope s, value x);
+/* By transformers' name for it; GELU if the key is absent. */
+enum activation config_activation(struct config *json, const char *key);
+
+value activate(scope s, value x, enum activation activation);
 value gelu_tanh_gate(scope s, value gate, value up);
 value silu_gate(scope s, value gate, value up);
 
-/* Ends the description. A tied head is the token embedding, unless the checkpoint holds
- * a different matrix under `name`: transformers then leaves them untied too. */
+/* Ends a decoder's description. A tied head is the token embedding, unless the checkpoint holds a
+ * different matrix under `name`: transformers then leaves them untied too. For another task than
+ * generation this is output_states. */
 void output_logits(scope s, const char *name, value x, struct head settings);
+
+/* Ends an encoder's description with whatever its task needs: the pooling, and then the modules of
+ * sentence-transformers or the linear that is called `classifier`. */
+void output_states(scope s, const char *classifier, value x);
+
+/* A family whose classifier of sequences is more than one linear records it by itself if this is
+ * true: `pool`, then its own ops, then output_labels with the last linear. */
+bool scope_labels_sequences(scope s);
+value pool(scope s, value x);
+value classifier_linear(scope s, const char *name, value x, struct axis outputs);
+void output_labels(scope s, const char *name, value x);

@@ -10,7 +10,7 @@ struct fusion {
 static bool join_sibling_linears(struct fusion f)
 {
     if (f.last->kind != OP_LINEAR || f.next->kind != OP_LINEAR ||
-        f.last->inputs[0] != f.next->inputs[0] || f.last->weight_count == MAX_OP_VALUES ||
+        f.last->activation != ACTIVATION_NONE || f.last->inputs[0] != f.next->inputs[0] || f.last->weight_count == MAX_OP_VALUES ||
         f.last->weights[0].matrix->dtype != f.next->weights[0].matrix->dtype)
         return false;
     f.last->outputs[f.last->weight_count] = f.next->outputs[0];
@@ -33,6 +33,17 @@ static bool join_gate(struct fusion f)
     return true;
 }
 
+static bool join_activation(struct fusion f)
+{
+    if (f.last->kind != OP_LINEAR || f.last->weight_count != 1 ||
+        f.last->activation != ACTIVATION_NONE || f.next->kind != OP_ACTIVATE ||
+        f.next->inputs[0] != f.last->outputs[0] || f.readers[f.next->inputs[0]] != 1)
+        return false;
+    f.last->activation = f.next->activation;
+    f.last->outputs[0] = f.next->outputs[0];
+    return true;
+}
+
 static bool join_add_and_norm(struct fusion f)
 {
     if (f.last->kind != OP_ADD || f.next->kind != OP_NORM ||
@@ -50,7 +61,7 @@ void plan_fuse(struct plan *plan)
 {
     struct op *ops = plan->ops.items;
     int *readers = memory_alloc(plan->values.count, sizeof *readers);
-    readers[plan->head_input]++;
+    readers[plan->result]++;
     for (size_t i = 0; i < plan->ops.count; i++) {
         for (int j = 0; j < MAX_OP_VALUES; j++)
             readers[ops[i].inputs[j]]++;
@@ -59,7 +70,7 @@ void plan_fuse(struct plan *plan)
     size_t kept = 1;
     for (size_t i = 1; i < plan->ops.count; i++) {
         struct fusion fusion = {&ops[kept - 1], &ops[i], readers};
-        if (!join_sibling_linears(fusion) && !join_gate(fusion) && !join_add_and_norm(fusion))
+        if (!join_sibling_linears(fusion) && !join_gate(fusion) && !join_activation(fusion) && !join_add_and_norm(fusion))
             ops[kept++] = ops[i];
     }
     plan->ops.count = kept;

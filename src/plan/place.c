@@ -25,7 +25,7 @@ static void place_values(struct plan *plan)
         for (int j = 0; j < MAX_OP_VALUES; j++)
             last_read[plan->ops.items[i].inputs[j]] = i;
     }
-    last_read[plan->head_input] = plan->ops.count;
+    last_read[plan->result] = plan->ops.count;
 
     /* An op's outputs never overlap its inputs, which die only after it. */
     int_array live = {0};
@@ -71,7 +71,7 @@ bool plan_place(struct plan *plan, struct error *error)
     place_values(plan);
     for (size_t i = 0; i < plan->ops.count; i++) {
         struct op *op = &plan->ops.items[i];
-        if (op->kind == OP_ATTENTION && !place_in_cache(plan, op, error))
+        if (op->kind == OP_ATTENTION && !op->attention.bidirectional && !place_in_cache(plan, op, error))
             return false;
     }
     return true;

@@ -16,6 +16,7 @@ const char *op_kind_name(enum op_kind kind)
     static const char *const names[OP_KINDS] = {
         [OP_EMBED_TOKENS] = "embed_tokens",
         [OP_EMBED_POSITIONS] = "embed_positions",
+        [OP_EMBED_TYPES] = "embed_types",
         [OP_ANGLES] = "angles",
         [OP_NORM] = "norm",
         [OP_LINEAR] = "linear",
@@ -26,7 +27,9 @@ const char *op_kind_name(enum op_kind kind)
         [OP_SCALE] = "scale",
         [OP_ACTIVATE] = "activate",
         [OP_GATE] = "gate",
+        [OP_UNIT_LENGTH] = "unit_length",
         [OP_SELECT] = "select",
+        [OP_POOL] = "pool",
     };
     return names[kind];
 }
@@ -49,8 +52,9 @@ void plan_print(const struct plan *plan, FILE *out)
 {
     for (size_t i = 0; i < plan->ops.count; i++)
         print_op(plan, &plan->ops.items[i], out);
+    if (plan->head.matrix)
     fprintf(out, "%-15s %-40s v%d -> logits[outputs][%d]\n", "head", plan->head.matrix->name,
-            plan->head_input, plan->head.columns);
+            plan->result, plan->head.columns);
     for (int i = 0; i < plan->cache_group_count; i++) {
         const struct cache_group *group = &plan->cache_groups[i];
         fprintf(out, "cache group %d: %d heads of %d, window %d\n", i, group->heads,
@@ -63,5 +67,7 @@ void plan_free(struct plan *plan)
     array_free(&plan->ops);
     array_free(&plan->values);
     array_free(&plan->ignored);
+    array_free(&plan->untrained);
+    pooler_free(&plan->pooler);
     arena_free(&plan->arena);
 }

@@ -5,11 +5,12 @@
 
 #include <stdio.h>
 
-#include "checkpoint/checkpoint.h"
+#include "checkpoint/pooler.h"
 #include "checkpoint/rope.h"
 
 enum {
     NO_VALUE = 0,
+    NO_PADDING_TOKEN = -1,
     MAX_OP_VALUES = 3,    /* inputs of an op, and likewise outputs */
     MAX_CACHE_GROUPS = 4, /* kinds of attention in one model */
     ROW_ALIGNMENT = 32,   /* rows are padded to a multiple of this many floats */
@@ -29,7 +30,7 @@ struct axis {
 
 enum row_space {
     ROWS_TOKENS,  /* all the tokens of a step */
-    ROWS_OUTPUTS, /* those that need logits */
+    ROWS_OUTPUTS, /* those that need logits; or the inputs that are pooled */
     ROW_SPACES,
 };
 
@@ -49,25 +50,34 @@ struct weight {
 };
 
 enum activation {
+    ACTIVATION_NONE,
     ACTIVATION_SILU,
+    ACTIVATION_GELU,
     ACTIVATION_GELU_TANH,
+    ACTIVATION_RELU,
+    ACTIVATION_TANH,
+    ACTIVATION_SIGMOID,
+    ACTIVATIONS,
 };
 
 /* With each kind: inputs -> outputs. */
 enum op_kind {
     OP_EMBED_TOKENS,    /* -> x */
     OP_EMBED_POSITIONS, /* -> x */
+    OP_EMBED_TYPES,     /* -> x, by which text of a pair each token is in */
     OP_ANGLES,          /* -> the cosines and then the sines of each token's position */
     OP_NORM,            /* x -> norm(x); or, fused: x, y -> norm(sum), sum, as OP_ADD gives it */
-    OP_LINEAR,          /* x -> one output for each weight */
+    OP_LINEAR,          /* x -> one output for each weight; or, fused: x -> activation(output) */
     OP_GATED_LINEAR,    /* fused: x -> activation(x weights[0]) * (x weights[1]) */
     OP_ROTARY,          /* x, angles -> x turned */
-    OP_ATTENTION,       /* q, k, v -> the mixed values; also stores k and v in the cache */
+    OP_ATTENTION,       /* q, k, v -> the mixed values; a causal one stores k and v in the cache */
     OP_ADD,             /* x, y -> x + y * factor */
     OP_SCALE,           /* x -> x * factor */
     OP_ACTIVATE,        /* x -> activation(x) */
     OP_GATE,            /* x, y -> activation(x) * y */
-    OP_SELECT,          /* x -> its rows that need logits */
+    OP_UNIT_LENGTH,     /* x -> x / |x| */
+    OP_SELECT,          /* x -> its rows that the step's outputs name */
+    OP_POOL,            /* x -> for each output, the pooler's modes over its sequence so far */
     OP_KINDS,
 };
 
@@ -79,8 +89,17 @@ struct norm {
     bool plus_one; /* the gain is 1 + its tensor */
 };
 
-/* Causal attention. A zero picks the default. */
+/* What is added to the scaled score of a key that lies `distance` tokens after the query:
+ * table[bucket_of(distance)][head]. */
+struct distance_bias {
+    const struct tensor *table; /* NULL for none */
+    int (*bucket_of)(int distance);
+};
+
+/* A zero picks the default. */
 struct attention {
+    bool bidirectional; /* a token sees its whole sequence; by default it is causal */
+    struct distance_bias bias;
     int window;  /* a token sees this many keys, its own included; by default all before it */
     float scale; /* of the scores; by default 1 / sqrt(head size) */
     float cap;   /* scaled scores become cap * tanh(score / cap); by default they stay */
@@ -122,18 +141,45 @@ struct plan {
     ARRAY(struct op) ops;
     ARRAY(struct plan_value) values; /* item NO_VALUE is a placeholder */
 
-    /* The head runs after the ops, a few rows at a time, since logits are large. */
+    /* The last value. To generate, the head turns it into logits, a few rows at a time since they
+     * are large. For other tasks it is the answer, and the head has no matrix. */
+    int result;
+    struct pooler pooler;
     struct weight head;
-    int head_input;
     float logit_scale, logit_cap; /* the cap is 0 for none */
 
     ARRAY(const char *) ignored; /* modules that no text passes through, each with a final dot */
 
-    int context; /* the longest sequence that the model was built for */
+    /* If adapters may, the modules of a classifier that the checkpoint lacks get invented weights,
+     * which every adapter must replace. */
+    bool adapters_may_bring_heads;
+    ARRAY(const char *) untrained;
+
+    int vocab_size;
+    int token_types; /* 0 if the model takes none */
+    int context;     /* the longest sequence that the model was built for */
+
+    /* Unless it is NO_PADDING_TOKEN, positions count on from this id, and tokens that have it are
+     * not counted and take it as their position. */
+    int padding_token;
+
+    /* A sequence must then pass through in one step, and nothing is cached. */
+    bool bidirectional;
     struct cache_group cache_groups[MAX_CACHE_GROUPS];
     int cache_group_count;
     size_t floats_per_token; /* of the buffer that holds all values */
 };
+
+static inline int plan_result_width(const struct plan *plan)
+{
+    return plan->values.items[plan->result].width;
+}
+
+static inline bool op_looks_up(const struct op *op)
+{
+    return op->kind == OP_EMBED_TOKENS || op->kind == OP_EMBED_POSITIONS ||
+           op->kind == OP_EMBED_TYPES;
+}
 
 /* Returns the new value's index. */
 int plan_add_value(struct plan *plan, struct axis axis, enum row_space rows);

@@ -1,7 +1,7 @@
-/* The pass that drops rows which cannot reach the logits. */
+/* The pass that drops rows which cannot reach the result. */
 #include "plan/passes.h"
 
-/* Every other op computes each row from the same row of its inputs. */
+/* Every other op but the pooling computes each row from the same row of its inputs. */
 static bool needs_all_tokens(const struct op *op)
 {
     return op->kind == OP_ATTENTION || op->inputs[0] == NO_VALUE;
@@ -17,7 +17,7 @@ static void assign_row_spaces(struct plan *plan)
         const struct op *op = &plan->ops.items[i];
         if (needs_all_tokens(op))
             values[op->outputs[0]].rows = ROWS_TOKENS;
-        if (values[op->outputs[0]].rows == ROWS_TOKENS) {
+        if (values[op->outputs[0]].rows == ROWS_TOKENS || op->kind == OP_POOL) {
             for (int j = 0; j < MAX_OP_VALUES; j++)
                 values[op->inputs[j]].rows = ROWS_TOKENS;
         }
@@ -43,12 +43,12 @@ void plan_prune(struct plan *plan)
     memset(&plan->ops, 0, sizeof plan->ops);
     for (size_t i = 0; i < count; i++) {
         struct op op = ops[i];
-        if (plan->values.items[op.outputs[0]].rows == ROWS_OUTPUTS) {
+        if (plan->values.items[op.outputs[0]].rows == ROWS_OUTPUTS && op.kind != OP_POOL) {
             for (int j = 0; j < MAX_OP_VALUES; j++)
                 op.inputs[j] = select_rows(plan, op.inputs[j], op.name);
         }
         array_push(&plan->ops, op);
     }
-    plan->head_input = select_rows(plan, plan->head_input, "head");
+    plan->result = select_rows(plan, plan->result, "result");
     free(ops);
 }

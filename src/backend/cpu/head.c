@@ -49,7 +49,7 @@ void head_sample(struct backend *backend, struct scored_token *results)
     struct cpu *cpu = cpu_of(backend);
     const struct step *step = cpu->step;
     const struct step_output *outputs = step_outputs(step);
-    struct rows hidden = cpu_rows(cpu, backend->plan->head_input);
+    struct rows hidden = cpu_rows(cpu, backend->plan->result);
 
     for (int done = 0; done < hidden.count; done += HEAD_ROWS) {
         int count = MIN_OF(hidden.count - done, HEAD_ROWS);

@@ -1,0 +1,28 @@
+/* What the files that record a plan give one another. */
+#pragma once
+
+#include "plan/describe.h"
+
+struct recorder {
+    struct plan *plan;
+    struct checkpoint *checkpoint;
+    struct config config;
+    struct weight embedding;
+    bool bare; /* the checkpoint's names lack the "model." of the description's */
+};
+
+static inline bool recorder_failed(scope s)
+{
+    return s.recorder->config.error->kind != ERROR_NONE;
+}
+
+static inline struct axis recorder_axis(scope s, value x)
+{
+    return s.recorder->plan->values.items[x.index].axis;
+}
+
+/* Appends an op, which is named after the scope, and gives it its output. */
+value recorder_add(scope s, struct op op, struct axis axis);
+
+/* The weight and the bias of a linear that reads `x`. */
+struct weight recorder_take_linear(scope module, value x, int outputs);
