@@ -95,9 +95,11 @@ static void read_form(void *normalizer, struct component component)
     add_step(normalizer, (struct normalizer_step){apply_form, .form = form});
 }
 
-static void read_lowercase(void *normalizer, struct component component)
+static void read_lowercase(void *target, struct component component)
 {
     (void)component;
+    struct normalizer *normalizer = target;
+    normalizer->has_lowercase = true;
     add_step(normalizer, (struct normalizer_step){apply_lowercase});
 }
 
@@ -169,4 +171,14 @@ bool normalizer_apply(const struct normalizer *normalizer, struct passage *passa
         passage->at_start &= !rewrite.drops_start;
     }
     return true;
+}
+
+void normalizer_lower_case(const struct normalizer *normalizer, struct passage *passage)
+{
+    if (normalizer->has_lowercase)
+        return;
+    struct rewrite rewrite = {.text = buffer_str(&passage->text)};
+    apply_lowercase(NULL, &rewrite);
+    buffer_free(&passage->text);
+    passage->text = rewrite.output;
 }

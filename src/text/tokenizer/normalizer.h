@@ -6,6 +6,7 @@
 /* Starts as `{0}`, which changes nothing. */
 struct normalizer {
     ARRAY(struct normalizer_step) steps;
+    bool has_lowercase; /* as a component of its own */
 };
 
 /* `root` must outlive the normalizer. */
@@ -20,3 +21,7 @@ struct passage {
 
 bool normalizer_apply(const struct normalizer *normalizer, struct passage *passage,
                       struct search *search, struct error *error);
+
+/* What sentence-transformers' do_lower_case puts before `normalizer_apply`: a Lowercase step,
+ * unless the normalizer has one of its own. */
+void normalizer_lower_case(const struct normalizer *normalizer, struct passage *passage);

@@ -19,4 +19,7 @@ struct tokenizer {
     struct bpe *bpe;
     struct post_processor post_processor;
     struct decoder decoder;
+
+    int max_length;
+    bool gives_types;
 };

@@ -40,6 +40,40 @@ bool tokenizer_encode(const struct tokenizer *tokenizer, struct str text,
 /* How many tokens add_special_tokens puts before a text. */
 size_t tokenizer_leading_tokens(const struct tokenizer *tokenizer);
 
+/* A text or a pair of texts, as an encoder model takes them. */
+struct tokenizer_input {
+    struct str first, second; /* `second` is used only if `is_pair` */
+    bool is_pair;
+    bool add_special_tokens;
+    bool lower_case; /* sentence-transformers' do_lower_case, which spares the special tokens */
+
+    /* The most tokens in the result, special ones included; 0 for no limit. The texts are cut as by
+     * transformers' "longest_first", and the special tokens stay. */
+    size_t limit;
+    bool cut_left; /* `limit` takes tokens from the start of a text */
+
+    /* Before that, each text is cut on the right to so many tokens of its own; 0 for no limit. */
+    size_t first_limit, second_limit;
+};
+
+struct encoding {
+    int_array ids, types; /* [tokens] */
+    size_t uncut;         /* how many tokens there would be without `limit` */
+};
+
+/* Fills a `{0}` encoding, which a failure leaves empty. Fails with ERROR_INVALID if `limit` cannot
+ * hold the special tokens. */
+bool tokenizer_encode_input(const struct tokenizer *tokenizer, const struct tokenizer_input *input,
+                            struct encoding *encoding, struct error *error);
+void encoding_free(struct encoding *encoding);
+
+/* model_max_length of tokenizer_config.json; 0 if it is absent, or so large as to mean no limit. */
+int tokenizer_max_length(const struct tokenizer *tokenizer);
+
+/* Whether transformers would hand the type ids to the model. If not, a model takes them all as 0.
+ * An encoding has them either way. */
+bool tokenizer_gives_types(const struct tokenizer *tokenizer);
+
 struct decode_options {
     bool skip_special_tokens;
 };

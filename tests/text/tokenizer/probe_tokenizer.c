@@ -4,24 +4,61 @@
  *   {"text": ..., "special": true}            -> the ids, or {"error": ...}
  *   {"ids": ..., "prompt": ..., "skip": true} -> the text of each push, then of the finish
  *   {"token": ...}                            -> its spelling, bytes and id, and the size
+ *   {"first": ..., "limit": ...}              -> the encoding of a tokenizer_input with these
+ * fields
+ *   {}                                        -> max_length and gives_types
  */
 #include <jansson.h>
 #include <stdio.h>
 
 #include "text/tokenizer/tokenizer.h"
 
+static struct str text_of(const json_t *request, const char *key)
+{
+    const json_t *value = json_object_get(request, key);
+    return (struct str){json_string_value(value), json_string_length(value)};
+}
+
+static json_t *list_of(const int_array *ids)
+{
+    json_t *list = json_array();
+    for (size_t i = 0; i < ids->count; i++)
+        json_array_append_new(list, json_integer(ids->items[i]));
+    return list;
+}
+
+static json_t *encode_input(const struct tokenizer *tokenizer, const json_t *request)
+{
+    const struct tokenizer_input input = {
+        .first = text_of(request, "first"),
+        .second = text_of(request, "second"),
+        .is_pair = json_is_string(json_object_get(request, "second")),
+        .add_special_tokens = !json_is_false(json_object_get(request, "special")),
+        .lower_case = json_is_true(json_object_get(request, "lower_case")),
+        .limit = json_integer_value(json_object_get(request, "limit")),
+        .cut_left = json_is_true(json_object_get(request, "cut_left")),
+        .first_limit = json_integer_value(json_object_get(request, "first_limit")),
+        .second_limit = json_integer_value(json_object_get(request, "second_limit")),
+    };
+    struct encoding encoding = {0};
+    struct error error = {0};
+    if (!tokenizer_encode_input(tokenizer, &input, &encoding, &error))
+        return json_pack("{ss}", "error", error.message);
+    json_t *answer = json_pack("{so so si}", "ids", list_of(&encoding.ids), "types",
+                               list_of(&encoding.types), "uncut", (int)encoding.uncut);
+    encoding_free(&encoding);
+    return answer;
+}
+
 static json_t *encode(const struct tokenizer *tokenizer, const json_t *request)
 {
-    const json_t *value = json_object_get(request, "text");
-    const struct str text = {json_string_value(value), json_string_length(value)};
+    const struct str text = text_of(request, "text");
     const struct encode_options options = {json_is_true(json_object_get(request, "special"))};
     int_array ids = {0};
     struct error error = {0};
     json_t *answer = tokenizer_encode(tokenizer, text, options, &ids, &error)
-                         ? json_array()
+                         ? list_of(&ids)
                          : json_pack("{ss}", "error", error.message);
-    for (size_t i = 0; i < ids.count; i++)
-        json_array_append_new(answer, json_integer(ids.items[i]));
     array_free(&ids);
     return answer;
 }
@@ -73,6 +110,20 @@ static json_t *describe(const struct tokenizer *tokenizer, const json_t *request
                      "id", tokenizer_find(tokenizer, spelling), "size", tokenizer_size(tokenizer));
 }
 
+static json_t *answer_request(const struct tokenizer *tokenizer, const json_t *request)
+{
+    if (json_object_get(request, "text"))
+        return encode(tokenizer, request);
+    if (json_object_get(request, "first"))
+        return encode_input(tokenizer, request);
+    if (json_object_get(request, "ids"))
+        return decode(tokenizer, request);
+    if (json_object_get(request, "token"))
+        return describe(tokenizer, request);
+    return json_pack("{si sb}", "max_length", tokenizer_max_length(tokenizer), "gives_types",
+                     tokenizer_gives_types(tokenizer));
+}
+
 int main(int argc, char **argv)
 {
     struct error error = {0};
@@ -84,9 +135,7 @@ int main(int argc, char **argv)
 
     json_t *request;
     while ((request = json_loadf(stdin, JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL, NULL))) {
-        json_t *answer = json_object_get(request, "text")  ? encode(tokenizer, request)
-                         : json_object_get(request, "ids") ? decode(tokenizer, request)
-                                                           : describe(tokenizer, request);
+        json_t *answer = answer_request(tokenizer, request);
         json_dumpf(answer, stdout, JSON_COMPACT | JSON_ENSURE_ASCII);
         putchar('\n');
         json_decref(answer);

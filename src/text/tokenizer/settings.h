@@ -1,0 +1,21 @@
+/* What transformers reads beside tokenizer.json: tokenizer_config.json, and the older files that it
+ * took over. */
+#pragma once
+
+#include <jansson.h>
+
+#include "base/error.h"
+
+/* tokenizer_config.json as one object, completed from special_tokens_map.json and, for the
+ * tokenizer's class, from config.json. Any of the files may be missing. The caller owns it. */
+json_t *settings_read(const char *folder, struct error *error);
+
+/* The added and special tokens that the settings declare, as entries of tokenizer.json's
+ * added_tokens, in the order in which transformers numbers them. The caller owns the list. */
+json_t *settings_tokens(json_t *settings);
+
+/* 0 if none is stated. */
+int settings_max_length(const json_t *settings);
+
+/* Whether the model is handed type ids; `otherwise` if the settings leave that to the class. */
+bool settings_give_types(const json_t *settings, bool otherwise);
