@@ -39,7 +39,7 @@ include(cmake/kernels.cmake)
 include(cmake/module.cmake)
 
 add_module(base PkgConfig::jansson PkgConfig::libutf8proc PkgConfig::hwloc Threads::Threads m)
-add_module(text/tokenizer base PkgConfig::libpcre2-8)
+add_module(text/tokenizer base PkgConfig::libpcre2-8 PkgConfig::libcrypto)
 add_module(text/template base)
 add_module(checkpoint/hub base PkgConfig::libcurl PkgConfig::libcrypto)
 add_module(checkpoint base PkgConfig::libpcre2-8 PkgConfig::minizip)

@@ -1,7 +1,6 @@
 /* Merges the symbols of a word, kept as a linked list, in the order of a heap of candidates. */
-#include "text/tokenizer/bpe.h"
-
 #include "base/random.h"
+#include "text/tokenizer/model.h"
 #include "text/tokenizer/unicode.h"
 
 enum {
@@ -78,12 +77,8 @@ static void load_alphabet(struct bpe *bpe, bool byte_fallback)
         unicode_append(&spelling, code);
         bpe->character_ids[code] = vocabulary_find(bpe->vocabulary, buffer_str(&spelling));
     }
-    for (int byte = 0; byte < 256; byte++) {
-        buffer_truncate(&spelling, 0);
-        buffer_format(&spelling, "<0x%02X>", byte);
-        bpe->byte_ids[byte] =
-            byte_fallback ? vocabulary_find(bpe->vocabulary, buffer_str(&spelling)) : NONE;
-    }
+    for (int byte = 0; byte < 256; byte++)
+        bpe->byte_ids[byte] = byte_fallback ? vocabulary_find_byte(bpe->vocabulary, byte) : NONE;
     buffer_free(&spelling);
 }
 
@@ -100,12 +95,19 @@ static void check_fields(struct component model)
         error_set(model.error, ERROR_MALFORMED, "\"merges\" is missing");
 }
 
-struct bpe *bpe_load(const struct document *document, const struct vocabulary *vocabulary,
-                     struct error *error)
+static void bpe_free(void *model)
+{
+    struct bpe *bpe = model;
+    free(bpe->merges);
+    free(bpe);
+}
+
+static void *bpe_load(const struct document *document, const struct vocabulary *vocabulary,
+                      struct error *error)
 {
     const struct component model = {json_object_get(document->root, "model"), error};
     check_fields(model);
-    if (vocabulary->entries.count == 0)
+    if (vocabulary->entries.count == 0 || document->scores.count > 0)
         error_set(error, ERROR_MALFORMED, "\"vocab\" must be an object of tokens and their ids");
 
     struct bpe *bpe = memory_alloc(1, sizeof *bpe);
@@ -125,13 +127,6 @@ struct bpe *bpe_load(const struct document *document, const struct vocabulary *v
         return NULL;
     }
     return bpe;
-}
-
-void bpe_free(struct bpe *bpe)
-{
-    if (bpe)
-        free(bpe->merges);
-    free(bpe);
 }
 
 struct symbol {
@@ -286,8 +281,8 @@ static bool encode_word(const struct bpe *bpe, struct word *word, struct str tex
     return true;
 }
 
-bool bpe_encode(const struct bpe *bpe, const struct words *words, int_array *ids,
-                struct error *error)
+static bool bpe_encode(const void *bpe, const struct words *words, int_array *ids,
+                       struct error *error)
 {
     struct word word = {0};
     bool ok = true;
@@ -297,3 +292,5 @@ bool bpe_encode(const struct bpe *bpe, const struct words *words, int_array *ids
     array_free(&word.candidates);
     return ok;
 }
+
+const struct model_kind bpe_kind = {"BPE", bpe_load, bpe_free, bpe_encode};

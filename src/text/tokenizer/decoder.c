@@ -43,6 +43,28 @@ static void read_metaspace(void *decoder, struct component component)
     add_replacement(decoder, replacement, component.error);
 }
 
+static void read_wordpiece(void *target, struct component component)
+{
+    static const char *const cleanups[][2] = {
+        {" .", "."},   {" ?", "?"},     {" !", "!"},     {" ,", ","},
+        {" ' ", "'"},  {" n't", "n't"}, {" 'm", "'m"},   {" do not", " don't"},
+        {" 's", "'s"}, {" 've", "'ve"}, {" 're", "'re"},
+    };
+    struct decoder *decoder = target;
+    check_tokens_are_apart(decoder, component.error);
+    if (decoder->joins_pieces || decoder->replacements.count > 0)
+        error_set(component.error, ERROR_UNSUPPORTED, "supported only as the first decoder");
+    decoder->joins_pieces = true;
+    decoder->inner_prefix = component_string(component, "prefix");
+
+    if (!component_flag(component, "cleanup", true))
+        return;
+    for (size_t i = 0; i < COUNT_OF(cleanups); i++) {
+        const struct str old = str_from(cleanups[i][0]), new = str_from(cleanups[i][1]);
+        add_replacement(decoder, (struct replacement){old, new, new}, component.error);
+    }
+}
+
 static void read_byte_level(void *target, struct component component)
 {
     struct decoder *decoder = target;
@@ -88,6 +110,7 @@ bool decoder_load(struct decoder *decoder, const json_t *root, struct error *err
         {"ByteFallback", read_byte_fallback},
         {"Fuse", read_fuse},
         {"Strip", read_strip},
+        {"WordPiece", read_wordpiece},
         {0},
     };
     static const struct component_stage stage = {"decoder", "decoders", types};
@@ -111,6 +134,13 @@ bool decoder_token_bytes(const struct decoder *decoder, struct str spelling, enu
                          struct buffer *bytes)
 {
     struct buffer replaced = {0};
+    if (decoder->joins_pieces && place == TOKEN_LATER) {
+        const bool inner = str_starts_with(spelling, decoder->inner_prefix);
+        buffer_append(&replaced, inner ? STR("") : STR(" "));
+        buffer_append(&replaced,
+                      str_slice(spelling, inner ? decoder->inner_prefix.size : 0, spelling.size));
+        spelling = buffer_str(&replaced);
+    }
     for (size_t i = 0; i < decoder->replacements.count; i++) {
         const struct replacement *replacement = &decoder->replacements.items[i];
         const struct str new = place == TOKEN_FIRST ? replacement->new_in_first : replacement->new;

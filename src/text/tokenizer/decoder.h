@@ -1,6 +1,7 @@
 /* The decoder: turns a token's spelling back into bytes. The file gives it as a chain over the
  * whole list of tokens. We take the chains that can run one token at a time, which are those in
- * this order: replacements in each token, a way to read bytes, then a strip of the text's start. */
+ * this order: WordPiece's joining, replacements in each token, a way to read bytes, then a strip of
+ * the text's start. */
 #pragma once
 
 #include "base/array.h"
@@ -19,7 +20,9 @@ enum byte_spelling {
 
 /* Starts as `{0}`. */
 struct decoder {
-    bool absent; /* the file has none, so spaces go between the tokens */
+    bool absent;       /* the file has none, so spaces go between the tokens */
+    bool joins_pieces; /* spaces go between the tokens, except before one with this prefix: */
+    struct str inner_prefix;
     ARRAY(struct replacement) replacements;
     enum byte_spelling bytes;
     bool fused;

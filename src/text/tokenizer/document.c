@@ -2,6 +2,9 @@
  * any string with an escape in it, is left to Jansson. */
 #include "text/tokenizer/document.h"
 
+#include <ctype.h>
+#include <math.h>
+
 #include "text/tokenizer/component.h"
 #include "text/tokenizer/unicode.h"
 
@@ -124,6 +127,70 @@ static bool read_token(struct reader *reader, struct str spelling, json_t *objec
     return true;
 }
 
+/* serde_json, with which `tokenizers` reads a number such as -12.345, rounds twice: the digits to a
+ * double, and then their quotient by a power of ten. Any other form stays `nearest`. */
+static double round_as_serde(struct str number, double nearest)
+{
+    uint64_t digits = 0;
+    double scale = 1;
+    bool in_fraction = false;
+    for (size_t i = number.data[0] == '-'; i < number.size; i++) {
+        if (number.data[i] == '.') {
+            in_fraction = true;
+            continue;
+        }
+        if (!isdigit((uint8_t)number.data[i]) || digits >= UINT64_MAX / 10)
+            return nearest;
+        digits = 10 * digits + (number.data[i] - '0');
+        scale *= in_fraction ? 10 : 1;
+    }
+    return copysign((double)digits / scale, nearest);
+}
+
+static bool read_score(struct reader *reader)
+{
+    peek(reader);
+    const char *start = reader->text.data + reader->at;
+    char *end;
+    const double score = strtod(start, &end);
+    if (end == start || !isfinite(score))
+        return fail(reader, "a token's score must be a number");
+
+    const struct str number = {start, end - start};
+    struct document *document = reader->document;
+    array_push(&document->scores, document->exact_scores ? score : round_as_serde(number, score));
+    reader->at += number.size;
+    return true;
+}
+
+static bool read_scored_token(struct reader *reader, struct buffer *spelling)
+{
+    const char *cause = "expected a token and its score";
+    const size_t id = reader->document->scores.count;
+    if (id > MAX_TOKEN_ID)
+        return fail(reader, "more than 2^24 tokens");
+    buffer_truncate(spelling, 0);
+    if (!expect(reader, '[', cause) || !read_string(reader, spelling) ||
+        !expect(reader, ',', cause) || !read_score(reader))
+        return false;
+    vocabulary_add(&reader->document->vocabulary, buffer_str(spelling), (int32_t)id);
+    return expect(reader, ']', cause);
+}
+
+/* After the opening bracket. */
+static bool read_scored_tokens(struct reader *reader)
+{
+    if (accept(reader, ']'))
+        return true;
+    struct buffer spelling = {0};
+    bool ok;
+    do
+        ok = read_scored_token(reader, &spelling);
+    while (ok && accept(reader, ','));
+    buffer_free(&spelling);
+    return ok && expect(reader, ']', "expected ',' or ']'");
+}
+
 static bool read_merge_part(struct reader *reader)
 {
     struct document *document = reader->document;
@@ -186,6 +253,10 @@ static bool read_model_member(struct reader *reader, struct str key, json_t *mod
         json_object_set_new(model, "vocab", json_true());
         return read_object(reader, read_token, NULL);
     }
+    if (str_equal(key, STR("vocab")) && accept(reader, '[')) {
+        json_object_set_new(model, "vocab", json_true());
+        return read_scored_tokens(reader);
+    }
     if (str_equal(key, STR("merges"))) {
         json_object_set_new(model, "merges", json_true());
         return read_merges(reader);
@@ -212,10 +283,35 @@ bool document_parse(struct document *document, struct str text, struct error *er
     return reader.at == text.size || fail(&reader, "text after the end of the JSON object");
 }
 
+bool document_parse_lines(struct document *document, struct str text, struct error *error)
+{
+    document->root = json_pack("{s{ss}}", "model", "type", "WordPiece");
+    struct reader reader = {.text = text, .at = unicode_valid_prefix(text), .error = error};
+    if (reader.at < text.size)
+        return fail(&reader, "the text is not UTF-8");
+
+    text = str_trim_end(text);
+    reader.at = 0;
+    for (int32_t id = 0; reader.at < text.size; id++) {
+        const struct str rest = str_slice(text, reader.at, text.size);
+        const size_t newline = str_find(rest, STR("\n"));
+        const struct str line = str_slice(rest, 0, MIN_OF(newline, rest.size));
+        const struct str spelling = unicode_trim_end(line);
+        if (id > MAX_TOKEN_ID)
+            return fail(&reader, "more than 2^24 tokens");
+        if (id == 0 && spelling.size == 0)
+            return fail(&reader, "a blank first line would shift every id");
+        vocabulary_add(&document->vocabulary, spelling, id);
+        reader.at += line.size + 1;
+    }
+    return true;
+}
+
 void document_free(struct document *document)
 {
     json_decref(document->root);
     vocabulary_free(&document->vocabulary);
+    array_free(&document->scores);
     buffer_free(&document->merge_text);
     array_free(&document->merge_ends);
 }

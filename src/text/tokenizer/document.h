@@ -10,12 +10,22 @@
 
 struct document {
     json_t *root;                 /* all but the two tables */
-    struct vocabulary vocabulary; /* model.vocab, if it is an object */
+    struct vocabulary vocabulary; /* model.vocab */
+    ARRAY(double) scores;         /* by id, if that is an array of tokens and their scores */
     struct buffer merge_text;     /* model.merges: every left and right part, joined */
     ARRAY(uint32_t) merge_ends;   /* [merges][2]: where each part ends */
+
+    /* Set before parsing. Scores are then the nearest doubles, as when Python reads the file, and
+     * otherwise what `tokenizers` makes of them. The last bit decides ties, as between the ways to
+     * cut "0000000". */
+    bool exact_scores;
 };
 
-/* Fills a `{0}` document, which must be freed even after a failure. `text` is under 4 GiB. */
+/* Fills a `{0}` document, which must be freed even after a failure. `text` is under 4 GiB, and is
+ * followed by a NUL. */
 bool document_parse(struct document *document, struct str text, struct error *error);
+
+/* The same for a vocab.txt, which lists the tokens of a WordPiece model, one a line. */
+bool document_parse_lines(struct document *document, struct str text, struct error *error);
 
 void document_free(struct document *document);

@@ -31,7 +31,7 @@ static bool encode_plain(struct encoder *encoder, struct str text, bool at_start
 
     return pre_tokenizer_apply(&tokenizer->pre_tokenizer, words, &encoder->search,
                                encoder->error) &&
-           bpe_encode(tokenizer->bpe, words, encoder->ids, encoder->error);
+           tokenizer->model_kind->encode(tokenizer->model, words, encoder->ids, encoder->error);
 }
 
 typedef bool plain_encoder(struct encoder *encoder, struct str text, bool at_start);

@@ -3,6 +3,8 @@
 
 #include <utf8proc.h>
 
+#include "text/tokenizer/bert_text.h"
+#include "text/tokenizer/character_map.h"
 #include "text/tokenizer/unicode.h"
 
 /* One step's work on one passage. */
@@ -19,6 +21,8 @@ struct normalizer_step {
     struct str content;
     struct unicode_form form;
     bool left, right;
+    void (*function)(struct str text, struct buffer *output);
+    struct character_map *map;
 };
 
 static void apply_form(const struct normalizer_step *step, struct rewrite *rewrite)
@@ -26,15 +30,40 @@ static void apply_form(const struct normalizer_step *step, struct rewrite *rewri
     unicode_normalize(rewrite->text, step->form, &rewrite->output);
 }
 
+static void append_lower_ascii(struct buffer *output, struct str ascii)
+{
+    buffer_append(output, ascii);
+    char *letters = output->data + output->size - ascii.size;
+    for (size_t i = 0; i < ascii.size; i++)
+        letters[i] = (char)(letters[i] + (letters[i] >= 'A' && letters[i] <= 'Z' ? 'a' - 'A' : 0));
+}
+
 static void apply_lowercase(const struct normalizer_step *step, struct rewrite *rewrite)
 {
     (void)step;
-    for (size_t at = 0; at < rewrite->text.size;) {
-        const int32_t code = unicode_next(rewrite->text, &at);
+    const struct str text = rewrite->text;
+    for (size_t at = 0; at < text.size;) {
+        if (unicode_is_ascii(text.data[at])) {
+            const size_t start = at;
+            at = unicode_skip_ascii(text, at);
+            append_lower_ascii(&rewrite->output, str_slice(text, start, at));
+            continue;
+        }
+        const int32_t code = unicode_next(text, &at);
         unicode_append(&rewrite->output, utf8proc_tolower(code));
         if (code == 0x130) /* İ alone has a lower case of two characters. */
             unicode_append(&rewrite->output, 0x307);
     }
+}
+
+static void apply_function(const struct normalizer_step *step, struct rewrite *rewrite)
+{
+    step->function(rewrite->text, &rewrite->output);
+}
+
+static void apply_map(const struct normalizer_step *step, struct rewrite *rewrite)
+{
+    character_map_apply(step->map, rewrite->text, &rewrite->output);
 }
 
 static void apply_strip_accents(const struct normalizer_step *step, struct rewrite *rewrite)
@@ -131,6 +160,28 @@ static void read_replace(void *normalizer, struct component component)
     add_step(normalizer, step);
 }
 
+static void read_bert(void *normalizer, struct component component)
+{
+    const bool lowercase = component_flag(component, "lowercase", true);
+    if (component_flag(component, "clean_text", true))
+        add_step(normalizer, (struct normalizer_step){apply_function, .function = bert_clean});
+    if (component_flag(component, "handle_chinese_chars", true))
+        add_step(normalizer,
+                 (struct normalizer_step){apply_function, .function = bert_space_chinese});
+    if (component_flag(component, "strip_accents", lowercase))
+        add_step(normalizer,
+                 (struct normalizer_step){apply_function, .function = bert_strip_accents});
+    if (lowercase)
+        add_step(normalizer, (struct normalizer_step){apply_lowercase});
+}
+
+static void read_precompiled(void *normalizer, struct component component)
+{
+    const struct str base64 = component_string(component, "precompiled_charsmap");
+    struct character_map *map = character_map_load(base64, component.error);
+    add_step(normalizer, (struct normalizer_step){apply_map, .map = map});
+}
+
 bool normalizer_load(struct normalizer *normalizer, const json_t *root, struct error *error)
 {
     static const struct component_type types[] = {
@@ -143,6 +194,8 @@ bool normalizer_load(struct normalizer *normalizer, const json_t *root, struct e
         {"Strip", read_strip},
         {"Prepend", read_prepend},
         {"Replace", read_replace},
+        {"BertNormalizer", read_bert},
+        {"Precompiled", read_precompiled},
         {0},
     };
     static const struct component_stage stage = {"normalizer", "normalizers", types};
@@ -151,8 +204,10 @@ bool normalizer_load(struct normalizer *normalizer, const json_t *root, struct e
 
 void normalizer_free(struct normalizer *normalizer)
 {
-    for (size_t i = 0; i < normalizer->steps.count; i++)
+    for (size_t i = 0; i < normalizer->steps.count; i++) {
         pattern_free(normalizer->steps.items[i].pattern);
+        character_map_free(normalizer->steps.items[i].map);
+    }
     array_free(&normalizer->steps);
 }
 

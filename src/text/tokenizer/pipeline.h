@@ -2,8 +2,8 @@
 #pragma once
 
 #include "text/tokenizer/added_tokens.h"
-#include "text/tokenizer/bpe.h"
 #include "text/tokenizer/decoder.h"
+#include "text/tokenizer/model.h"
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/post_processor.h"
 #include "text/tokenizer/pre_tokenizer.h"
@@ -16,7 +16,8 @@ struct tokenizer {
     struct normalizer normalizer;
     struct pre_tokenizer pre_tokenizer;
     struct vocabulary vocabulary;
-    struct bpe *bpe;
+    const struct model_kind *model_kind;
+    void *model;
     struct post_processor post_processor;
     struct decoder decoder;
 

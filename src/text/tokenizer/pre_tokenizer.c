@@ -1,9 +1,11 @@
-/* Every kind of pre-tokenizer is made of four steps: split a word at a pattern, put a space before
- * it, spell its bytes, or mark its spaces. */
+/* Every kind of pre-tokenizer is made of a few steps: split a word at a pattern or at whitespace,
+ * put a space before it, spell its bytes, or mark its spaces. */
 #include "text/tokenizer/pre_tokenizer.h"
 
+#include "text/tokenizer/bert_text.h"
 #include "text/tokenizer/byte_level.h"
 #include "text/tokenizer/metaspace.h"
+#include "text/tokenizer/unicode.h"
 
 /* What a split does with a match. */
 enum behavior {
@@ -28,6 +30,7 @@ struct pre_tokenizer_step {
     enum behavior behavior;
     bool invert; /* what lies between the matches counts as the matches */
     struct metaspace metaspace;
+    bool isolates_punctuation; /* as well as splitting at whitespace */
 };
 
 static bool joins_previous(enum behavior behavior, bool previous_matched, bool matched)
@@ -72,6 +75,45 @@ static void apply_split(const struct pre_tokenizer_step *step, const struct rewr
     }
     if (done < word.size)
         add_part(step, str_slice(word, done, word.size), step->invert, &previous, output);
+}
+
+static void add_word(struct words *output, struct str word)
+{
+    if (word.size == 0)
+        return;
+    buffer_append(&output->text, word);
+    words_cut(output);
+}
+
+static bool is_small_letter(char byte)
+{
+    return byte >= 'a' && byte <= 'z';
+}
+
+static void apply_whitespace(const struct pre_tokenizer_step *step, const struct rewrite *rewrite)
+{
+    const struct str word = rewrite->word;
+    struct words *output = rewrite->output;
+    size_t done = 0;
+    for (size_t at = 0; at < word.size;) {
+        if (is_small_letter(word.data[at])) { /* as most characters are */
+            at++;
+            continue;
+        }
+        const size_t start = at;
+        const int32_t code = unicode_next(word, &at);
+        const bool space = unicode_is_space(code);
+        if (!space && !(step->isolates_punctuation && bert_is_punctuation(code)))
+            continue;
+
+        add_word(output, str_slice(word, done, start));
+        if (!space)
+            add_word(output, str_slice(word, start, at));
+        else if (output->text.size == 0)
+            output->at_start = false;
+        done = at;
+    }
+    add_word(output, str_slice(word, done, word.size));
 }
 
 static void apply_prefix_space(const struct pre_tokenizer_step *step, const struct rewrite *rewrite)
@@ -162,7 +204,15 @@ static void read_punctuation(void *pre_tokenizer, struct component component)
 
 static void read_whitespace_split(void *pre_tokenizer, struct component component)
 {
-    add_split(pre_tokenizer, pattern_from_regex(STR("\\s+"), component.error), REMOVED);
+    (void)component;
+    add_step(pre_tokenizer, (struct pre_tokenizer_step){apply_whitespace});
+}
+
+static void read_bert(void *pre_tokenizer, struct component component)
+{
+    (void)component;
+    add_step(pre_tokenizer,
+             (struct pre_tokenizer_step){apply_whitespace, .isolates_punctuation = true});
 }
 
 static void read_whitespace(void *pre_tokenizer, struct component component)
@@ -190,6 +240,7 @@ bool pre_tokenizer_load(struct pre_tokenizer *pre_tokenizer, const json_t *root,
         {"Whitespace", read_whitespace},
         {"WhitespaceSplit", read_whitespace_split},
         {"CharDelimiterSplit", read_delimiter},
+        {"BertPreTokenizer", read_bert},
         {0},
     };
     static const struct component_stage stage = {"pre_tokenizer", "pretokenizers", types};

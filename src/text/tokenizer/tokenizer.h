@@ -8,8 +8,8 @@
 
 struct tokenizer;
 
-/* Reads `folder`/tokenizer.json, and any further tokens that tokenizer_config.json declares. A
- * component that we lack is refused by name. */
+/* Reads `folder`/tokenizer.json, or else a BERT-like model's vocab.txt, with the settings that
+ * transformers reads beside it. A component that we lack is refused by name. */
 struct tokenizer *tokenizer_load(const char *folder, struct error *error);
 void tokenizer_free(struct tokenizer *tokenizer);
 

@@ -5,6 +5,18 @@
 
 #include "base/array.h"
 
+size_t unicode_skip_ascii(struct str text, size_t offset)
+{
+    for (uint64_t eight; offset + sizeof eight <= text.size; offset += sizeof eight) {
+        memcpy(&eight, text.data + offset, sizeof eight);
+        if (eight & 0x8080808080808080u)
+            break;
+    }
+    while (offset < text.size && unicode_is_ascii(text.data[offset]))
+        offset++;
+    return offset;
+}
+
 int32_t unicode_next(struct str text, size_t *offset)
 {
     const uint8_t *bytes = (const uint8_t *)text.data + *offset;
@@ -37,10 +49,9 @@ size_t unicode_valid_prefix(struct str bytes)
 {
     const utf8proc_uint8_t *data = (const utf8proc_uint8_t *)bytes.data;
     size_t at = 0;
-    while (at < bytes.size) {
+    while ((at = unicode_skip_ascii(bytes, at)) < bytes.size) {
         utf8proc_int32_t code;
-        const utf8proc_ssize_t width =
-            data[at] < 0x80 ? 1 : utf8proc_iterate(data + at, bytes.size - at, &code);
+        const utf8proc_ssize_t width = utf8proc_iterate(data + at, bytes.size - at, &code);
         if (width < 0)
             break;
         at += (size_t)width;
@@ -66,16 +77,17 @@ bool unicode_is_word(int32_t code)
            utf8proc_category(code) == UTF8PROC_CATEGORY_PC;
 }
 
-static bool is_space(int32_t code)
+bool unicode_is_space(int32_t code)
 {
-    return (code >= '\t' && code <= '\r') || code == 0x85 ||
-           in_categories(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
+    if (code < 0x80)
+        return code == ' ' || (code >= '\t' && code <= '\r');
+    return code == 0x85 || in_categories(code, UTF8PROC_CATEGORY_ZS, UTF8PROC_CATEGORY_ZP);
 }
 
 struct str unicode_trim_start(struct str text)
 {
     size_t start = 0;
-    for (size_t at = 0; at < text.size && is_space(unicode_next(text, &at));)
+    for (size_t at = 0; at < text.size && unicode_is_space(unicode_next(text, &at));)
         start = at;
     return str_slice(text, start, text.size);
 }
@@ -83,7 +95,7 @@ struct str unicode_trim_start(struct str text)
 struct str unicode_trim_end(struct str text)
 {
     size_t end = text.size;
-    for (size_t at = end; at > 0 && is_space(unicode_previous(text, &at));)
+    for (size_t at = end; at > 0 && unicode_is_space(unicode_previous(text, &at));)
         end = at;
     return str_slice(text, 0, end);
 }
@@ -136,10 +148,9 @@ static void decompose(struct str text, utf8proc_option_t options, int_array *cod
     }
 }
 
-/* Where the run of ASCII, or else of other characters, that begins at `at` ends. */
-static size_t skip_run(struct str text, size_t at, bool ascii)
+static size_t find_ascii(struct str text, size_t at)
 {
-    while (at < text.size && ((uint8_t)text.data[at] < 0x80) == ascii)
+    while (at < text.size && !unicode_is_ascii(text.data[at]))
         at++;
     return at;
 }
@@ -152,9 +163,9 @@ void unicode_normalize(struct str text, struct unicode_form form, struct buffer 
     int_array codes = {0};
     for (size_t done = 0, end; done < text.size; done = end) {
         /* ASCII stays as it is, but the last of a run may combine with what follows. */
-        const size_t ascii_end = skip_run(text, done, true);
+        const size_t ascii_end = unicode_skip_ascii(text, done);
         const size_t start = ascii_end > done ? ascii_end - 1 : done;
-        end = skip_run(text, ascii_end, false);
+        end = find_ascii(text, ascii_end);
         buffer_append(normalized, str_slice(text, done, start));
 
         decompose(str_slice(text, start, end), options, &codes);

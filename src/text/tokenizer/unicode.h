@@ -15,6 +15,14 @@ static inline bool unicode_is_continuation(char byte)
     return ((uint8_t)byte & 0xC0) == 0x80;
 }
 
+static inline bool unicode_is_ascii(char byte)
+{
+    return (uint8_t)byte < 0x80;
+}
+
+/* Where the run of ASCII that begins at `offset` ends. */
+size_t unicode_skip_ascii(struct str text, size_t offset);
+
 /* The character that starts at `*offset`, which moves past it. */
 int32_t unicode_next(struct str text, size_t *offset);
 
@@ -27,6 +35,7 @@ void unicode_append(struct buffer *text, int32_t code);
 size_t unicode_valid_prefix(struct str bytes);
 
 bool unicode_is_mark(int32_t code);
+bool unicode_is_space(int32_t code);
 
 /* Whether `\w` matches it: a letter, mark, digit or connector. */
 bool unicode_is_word(int32_t code);

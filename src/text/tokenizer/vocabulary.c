@@ -1,6 +1,8 @@
 /* Keeps a vocabulary in four flat arrays: about 40 bytes a token. */
 #include "text/tokenizer/vocabulary.h"
 
+#include <stdio.h>
+
 #include "base/random.h"
 
 static uint64_t hash_of(struct str text)
@@ -60,6 +62,13 @@ int32_t vocabulary_find(const struct vocabulary *vocabulary, struct str spelling
 {
     const uint32_t number = vocabulary->by_hash ? *slot_of(vocabulary, spelling) : 0;
     return number ? vocabulary->entries.items[number - 1].id : -1;
+}
+
+int32_t vocabulary_find_byte(const struct vocabulary *vocabulary, uint8_t byte)
+{
+    char spelling[sizeof "<0x0A>"];
+    snprintf(spelling, sizeof spelling, "<0x%02X>", byte);
+    return vocabulary_find(vocabulary, str_from(spelling));
 }
 
 struct str vocabulary_spelling(const struct vocabulary *vocabulary, int32_t id)

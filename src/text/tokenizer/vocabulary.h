@@ -24,6 +24,9 @@ void vocabulary_add(struct vocabulary *vocabulary, struct str spelling, int32_t 
 /* -1 for an unknown spelling. */
 int32_t vocabulary_find(const struct vocabulary *vocabulary, struct str spelling);
 
+/* The id of the fallback token for a byte, such as "<0x0A>", or -1. */
+int32_t vocabulary_find_byte(const struct vocabulary *vocabulary, uint8_t byte);
+
 /* Empty for an unknown id. */
 struct str vocabulary_spelling(const struct vocabulary *vocabulary, int32_t id);
 

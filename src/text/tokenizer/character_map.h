@@ -1,0 +1,14 @@
+/* SentencePiece's precompiled character map, which is how its models carry their normalization. */
+#pragma once
+
+#include "base/str.h"
+
+/* Never changes, so threads may share it. */
+struct character_map;
+
+/* `base64` is the map as tokenizer.json holds it. */
+struct character_map *character_map_load(struct str base64, struct error *error);
+void character_map_free(struct character_map *map);
+
+/* Appends what valid UTF-8 `text` maps to, which is valid UTF-8 whatever the map holds. */
+void character_map_apply(const struct character_map *map, struct str text, struct buffer *output);
