@@ -31,6 +31,33 @@ static int32_t assign_id(struct loader *loader, struct str content)
     return id;
 }
 
+static void add_to_set(struct added_set *set, struct added_token token)
+{
+    array_push(&set->tokens, token);
+    set->first_bytes[(uint8_t)buffer_str(&token.text).data[0]] = true;
+}
+
+static void normalize(const struct loader *loader, struct passage *passage, struct error *error)
+{
+    struct search search = {0};
+    normalizer_apply(loader->normalizer, passage, &search, error);
+    search_free(&search);
+}
+
+static void add_lowered(struct loader *loader, struct added_token token, struct str content,
+                        struct error *error)
+{
+    struct passage passage = {0};
+    buffer_append(&passage.text, content);
+    normalizer_lower_case(loader->normalizer, &passage);
+    normalize(loader, &passage, error);
+    token.text = passage.text;
+    if (token.text.size > 0)
+        add_to_set(&loader->added->lowered, token);
+    else
+        buffer_free(&token.text);
+}
+
 static void load_token(struct loader *loader, struct component entry)
 {
     struct added_tokens *added = loader->added;
@@ -54,9 +81,8 @@ static void load_token(struct loader *loader, struct component entry)
     struct passage passage = {0};
     buffer_append(&passage.text, content);
     if (normalized) {
-        struct search search = {0};
-        normalizer_apply(loader->normalizer, &passage, &search, entry.error);
-        search_free(&search);
+        normalize(loader, &passage, entry.error);
+        add_lowered(loader, token, content, entry.error);
     }
     token.text = passage.text;
     if (token.text.size == 0)
@@ -64,9 +90,7 @@ static void load_token(struct loader *loader, struct component entry)
     else
         vocabulary_add(&added->decoded, buffer_str(&token.text), token.id);
 
-    struct added_set *set = normalized ? &added->normalized : &added->raw;
-    array_push(&set->tokens, token);
-    set->first_bytes[(uint8_t)buffer_str(&token.text).data[0]] = true;
+    add_to_set(normalized ? &added->normalized : &added->raw, token);
 }
 
 static int compare_tokens(const void *left, const void *right)
@@ -90,7 +114,8 @@ bool added_tokens_load(struct added_tokens *added, const json_t *root,
 {
     const struct component file = {root, error};
     const json_t *entries = component_array(file, "added_tokens");
-    struct loader loader = {added, model, normalizer, .next_id = model->entries.count};
+    struct loader loader = {added, model, normalizer,
+                            .next_id = model->entries.count + model->repeats};
     for (size_t i = 0; i < json_array_size(entries); i++) {
         load_token(&loader, (struct component){json_array_get(entries, i), error});
         if (error->kind) {
@@ -100,6 +125,7 @@ bool added_tokens_load(struct added_tokens *added, const json_t *root,
     }
     sort_set(&added->raw);
     sort_set(&added->normalized);
+    sort_set(&added->lowered);
     return !error->kind;
 }
 
@@ -116,6 +142,7 @@ void added_tokens_free(struct added_tokens *added)
     vocabulary_free(&added->decoded);
     free_set(&added->raw);
     free_set(&added->normalized);
+    free_set(&added->lowered);
     array_free(&added->special);
 }
 

@@ -16,6 +16,7 @@ struct added_tokens {
     struct vocabulary decoded;   /* as the normalizer leaves them, which is how they decode */
     struct added_set raw;        /* looked for before the normalizer runs */
     struct added_set normalized; /* and after it */
+    struct added_set lowered;    /* the same, after normalizer_lower_case too */
     ARRAY(bool) special;         /* by id */
 };
 

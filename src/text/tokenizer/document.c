@@ -188,6 +188,9 @@ static bool read_scored_tokens(struct reader *reader)
         ok = read_scored_token(reader, &spelling);
     while (ok && accept(reader, ','));
     buffer_free(&spelling);
+
+    struct vocabulary *vocabulary = &reader->document->vocabulary;
+    vocabulary->repeats = vocabulary->by_id.count - vocabulary->entries.count;
     return ok && expect(reader, ']', "expected ',' or ']'");
 }
 

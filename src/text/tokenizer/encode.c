@@ -63,7 +63,9 @@ static bool encode_passage(struct encoder *encoder, struct str text, bool at_sta
     if (!normalizer_apply(&tokenizer->normalizer, passage, &encoder->search, encoder->error))
         return false;
 
-    const struct added_scan scan = {&tokenizer->added.normalized, buffer_str(&passage->text)};
+    const struct added_set *set =
+        encoder->lower_case ? &tokenizer->added.lowered : &tokenizer->added.normalized;
+    const struct added_scan scan = {set, buffer_str(&passage->text)};
     return encode_around(encoder, scan, passage->at_start, encode_plain);
 }
 

@@ -16,6 +16,7 @@ struct vocabulary {
     uint32_t *by_hash;     /* the same, with open addressing */
     size_t slot_count;     /* of `by_hash`: a power of two */
     size_t longest;        /* spelling, in bytes */
+    size_t repeats;        /* in a list of scored tokens, where they count as tokens of their own */
 };
 
 /* A spelling that is there already takes the new id. */

@@ -26,8 +26,12 @@ def model(**fields):
 @pytest.mark.parametrize(
     "stages, cause",
     [
-        (model(type="WordPiece"), "model: WordPiece is not supported"),
-        ({"model": {"vocab": [["a", -1.0]]}}, "model: Unigram is not supported"),
+        (model(type="WordLevel"), "model: WordLevel is not supported"),
+        (model(type="WordPiece"), '"unk_token" must be a string'),
+        (model(type="Unigram"), '"vocab" must be an array'),
+        ({"model": {"vocab": [["a", -1.0]], "unk_id": 1}}, "unk_id 1 is not in the vocabulary"),
+        ({"model": {"vocab": [["a", "b"]]}}, "score must be a number"),
+        ({"model": {"vocab": [["a" * 2000, 0]]}}, "a token is longer than 1024 bytes"),
         (model(dropout=0.1), '"dropout" is not supported'),
         (model(end_of_word_suffix="</w>"), '"end_of_word_suffix" is not supported'),
         (model(merges=[["a", "b"]]), 'merge 1: "b" is not in the vocabulary'),
@@ -39,7 +43,7 @@ def model(**fields):
         (model(vocab=[]), '"vocab" must be an object'),
         (model(fuse_unk="yes"), '"fuse_unk" must be true or false'),
         ({"version": "2.0"}, 'the version "2.0" is not supported'),
-        ({"normalizer": {"type": "Precompiled"}}, "normalizer: Precompiled is not supported"),
+        ({"normalizer": {"type": "Nmt"}}, "normalizer: Nmt is not supported"),
         ({"normalizer": {"type": "Line\nBreak"}}, "Line?Break is not supported"),
         ({"normalizer": 3}, 'normalizer: "type" must be a string'),
         ({"normalizer": replace("", "a")}, 'Replace: "pattern" must hold'),
