@@ -294,10 +294,11 @@ bool document_parse_lines(struct document *document, struct str text, struct err
         return fail(&reader, "the text is not UTF-8");
 
     text = str_trim_end(text);
+    const struct str line_end = str_find(text, STR("\n")) == STR_NOT_FOUND ? STR("\r") : STR("\n");
     reader.at = 0;
     for (int32_t id = 0; reader.at < text.size; id++) {
         const struct str rest = str_slice(text, reader.at, text.size);
-        const size_t newline = str_find(rest, STR("\n"));
+        const size_t newline = str_find(rest, line_end);
         const struct str line = str_slice(rest, 0, MIN_OF(newline, rest.size));
         const struct str spelling = unicode_trim_end(line);
         if (id > MAX_TOKEN_ID)

@@ -256,6 +256,7 @@ def test_vocab_txt_stands_in_for_tokenizer_json(build, tmp_path, wordpiece, mode
     [
         (b"\xef\xbb\xbf[UNK] \r\na\r\n##b", None),
         (b"[UNK]\na\n##b\n\n\n", None),
+        (b"[UNK]\ra\r##b\r", None),
         (b"\n[UNK]\na\n##b\n", "line 1: a blank first line"),
         (b"[UNK]\n\xe9\n", "line 2: the text is not UTF-8"),
         (b"", 'the unknown token "[UNK]" is not in the vocabulary'),
