@@ -3,6 +3,7 @@
 
 #include <malloc.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <time.h>
 
 #include "api/emit.h"
@@ -10,6 +11,7 @@
 #include "api/lora.h"
 #include "api/template_option.h"
 #include "checkpoint/hub/hub.h"
+#include "checkpoint/modules.h"
 
 /* The tokenizer and the template load on a thread of their own, while the weights do. */
 struct text_loader {
@@ -63,10 +65,8 @@ static bool find_folders(struct folders *folders, const struct api_options *opti
     };
     if (!hub_resolve(wanted, &folders->model, error))
         return false;
-    if (options->skip_tokenizer || !wanted.skip_tokenizer) {
-        buffer_append(&folders->tokenizer, buffer_str(&folders->model));
-        return true;
-    }
+    if (options->skip_tokenizer || !wanted.skip_tokenizer)
+        return modules_find_transformer(folders->model.data, &folders->tokenizer, error);
 
     wanted.skip_tokenizer = false;
     wanted.tokenizer_only = true;
@@ -114,8 +114,9 @@ static bool complete(struct api *api, const struct api_options *options,
                      const struct folders *folders, struct error *error)
 {
     api->vocab_size = engine_vocab_size(api->engine);
+    const bool generates = engine_task(api->engine).pooler->task == TASK_GENERATE;
     const struct defaults_source source = {
-        .folder = folders->model.data,
+        .folder = generates ? folders->model.data : NULL,
         .settings = &api->settings,
         .hf_overrides = options->engine.hf_overrides,
         .vocab_size = api->vocab_size,
@@ -179,6 +180,25 @@ bool api_need_tokenizer(const struct api *api, const char *field, struct error *
     return api->tokenizer ||
            field_fail(error, ERROR_INVALID, field,
                       "needs the tokenizer, which --skip-tokenizer-init has left out");
+}
+
+bool api_take_room(const struct api *api, int choices, struct error *error)
+{
+    const int limit = api->settings.max_open_choices;
+    if (limit > 0 && choices > limit)
+        return error_fail(error, ERROR_INVALID,
+                          "The request has %d choices, and the server holds at most %d "
+                          "(--max-num-queued-reqs).",
+                          choices, limit);
+    const int before = atomic_fetch_add(&api->counters->open_choices, choices);
+    if (limit == 0 || before + choices <= limit)
+        return true;
+
+    api->counters->open_choices -= choices;
+    return error_fail(error, ERROR_OVERLOADED,
+                      "The server holds at most %d choices (--max-num-queued-reqs), and has no "
+                      "room for %d more. Try again later.",
+                      limit, choices);
 }
 
 const char *api_find_name(const struct api *api, struct str name)

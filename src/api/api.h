@@ -72,6 +72,10 @@ void api_free(struct api *api);
 /* Fails, and names `field`, if the tokenizer was skipped. */
 bool api_need_tokenizer(const struct api *api, const char *field, struct error *error);
 
+/* A choice takes as much memory as a request, so it takes as much room in the queue. The caller
+ * subtracts them from `open_choices` when it is done. */
+bool api_take_room(const struct api *api, int choices, struct error *error);
+
 /* The one of `names` that is spelled so, or NULL. */
 const char *api_find_name(const struct api *api, struct str name);
 

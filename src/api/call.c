@@ -1,4 +1,4 @@
-/* Takes a request through the api layer: fields, task, generation, response. */
+/* Takes a request through the api layer: fields, task, the engine's work, answer. */
 #include "api/call.h"
 
 #include "api/body.h"
@@ -6,6 +6,8 @@
 #include "api/lora_update.h"
 #include "api/response.h"
 #include "api/tokenize.h"
+#include "api/vector_answer.h"
+#include "api/vector_job.h"
 #include "base/clock.h"
 
 enum {
@@ -15,13 +17,15 @@ enum {
 
 struct call {
     const struct api *model;
-    struct buffer answer; /* of an endpoint that needs no engine */
+    struct buffer answer; /* of an endpoint that needs no engine, or the start of a job's */
 
     /* Until the call has begun, it has one of these two. */
     struct lora_update *update;
     struct lora_claim *claim;
     int claims;
     struct call_request kept; /* while a claim waits; the call owns its texts */
+
+    struct vector_job *job;
 
     struct generation *generation;
     struct progress progress;
@@ -34,6 +38,14 @@ static const struct {
 } endpoints[] = {
     {"/v1/chat/completions", ENDPOINT_CHAT},
     {"/v1/completions", ENDPOINT_COMPLETIONS},
+    {"/v1/embeddings", ENDPOINT_EMBEDDINGS},
+    {"/pooling", ENDPOINT_POOLING},
+    {"/classify", ENDPOINT_CLASSIFY},
+    {"/score", ENDPOINT_SCORE},
+    {"/v1/score", ENDPOINT_SCORE},
+    {"/rerank", ENDPOINT_RERANK},
+    {"/v1/rerank", ENDPOINT_RERANK},
+    {"/v2/rerank", ENDPOINT_RERANK},
     {"/tokenize", ENDPOINT_TOKENIZE},
     {"/detokenize", ENDPOINT_DETOKENIZE},
     {"/v1/load_lora_adapter", ENDPOINT_LOAD_ADAPTER},
@@ -58,11 +70,15 @@ static void read_priority(const char *text, int64_t *priority)
         *priority = number;
 }
 
+static struct str id_of(const struct call_request *request, const struct fields *fields)
+{
+    const bool from_body = !request->id || (request->id_is_default && fields->request_id);
+    return from_body ? fields_text(fields->request_id) : str_from(request->id);
+}
+
 static bool generate(struct call *call, const struct api *api, const struct call_request *request,
                      struct fields *fields, struct error *error)
 {
-    if (request->priority)
-        read_priority(request->priority, &fields->priority);
     fields->seed_key = request->seed_key;
     struct task task;
     if (!task_prepare(&task, api, fields, error)) {
@@ -75,10 +91,24 @@ static bool generate(struct call *call, const struct api *api, const struct call
     call->generation = generation_start(api, &task, request->waker, error);
     if (!call->generation)
         return false;
-    const bool from_body = !request->id || (request->id_is_default && fields->request_id);
-    response_init(&call->response, api, generation_task(call->generation),
-                  from_body ? fields_text(fields->request_id) : str_from(request->id));
+    response_init(&call->response, api, generation_task(call->generation), id_of(request, fields));
     return true;
+}
+
+static bool pool(struct call *call, const struct api *api, const struct call_request *request,
+                 const struct fields *fields, struct error *error)
+{
+    struct vector_task task;
+    if (!vector_task_prepare(&task, api, fields, error)) {
+        vector_task_free(&task);
+        return false;
+    }
+    if (request->arrived > 0)
+        task.arrived = request->arrived;
+
+    vector_answer_begin(api, request->endpoint, id_of(request, fields), &call->answer);
+    call->job = vector_job_start(api, &task, request->waker, error);
+    return call->job != NULL;
 }
 
 static bool begin(struct call *call, const struct api *api, const struct call_request *request,
@@ -88,7 +118,10 @@ static bool begin(struct call *call, const struct api *api, const struct call_re
         return tokenize_answer(api, fields, &call->answer, error);
     if (request->endpoint == ENDPOINT_DETOKENIZE)
         return tokenize_answer_inverse(api, fields, &call->answer, error);
-    return generate(call, api, request, fields, error);
+    if (request->priority)
+        read_priority(request->priority, &fields->priority);
+    return request->endpoint & ENDPOINTS_OF_VECTORS ? pool(call, api, request, fields, error)
+                                                    : generate(call, api, request, fields, error);
 }
 
 static void drop_claim(struct call *call)
@@ -185,7 +218,8 @@ struct call *call_start(const struct api *api, const struct call_request *reques
 {
     struct call *call = memory_alloc(1, sizeof *call);
     call->model = api;
-    if (!attempt(call, request, error)) {
+    if (!vector_task_check_endpoint(api, request->endpoint, error) ||
+        !attempt(call, request, error)) {
         call_free(call);
         return NULL;
     }
@@ -224,14 +258,30 @@ enum call_state call_state(const struct call *call)
     if (call->claim)
         return lora_claim_is_settled(call->claim) ? CALL_DUE : CALL_WAITING;
 
-    size_t size = 0;
+    size_t size = call->job ? vector_answer_size(vector_job_task(call->job)) : 0;
+    if (call->job && !vector_job_ended(call->job))
+        return CALL_WAITING;
     if (call->generation && !generation_peek(call->generation, &size))
         return CALL_WAITING;
     return size > SLOW_READ ? CALL_READY_SLOW : CALL_READY;
 }
 
+static bool read_vectors(struct call *call, struct buffer *out, struct error *error)
+{
+    if (!vector_job_ended(call->job))
+        return false;
+    float *values = vector_job_values(call->job, error);
+    if (values) {
+        buffer_append(out, buffer_str(&call->answer));
+        vector_answer_end(vector_job_task(call->job), values, out);
+    }
+    return true;
+}
+
 bool call_read(struct call *call, struct buffer *out, struct error *error)
 {
+    if (call->job)
+        return read_vectors(call, out, error);
     if (!call->generation) {
         buffer_append(out, buffer_str(&call->answer));
         return true;
@@ -256,6 +306,8 @@ void call_free(struct call *call)
         lora_update_free(call->update);
     drop_claim(call);
     drop_request(call);
+    if (call->job)
+        vector_job_free(call->job);
     response_free(&call->response);
     if (call->generation)
         generation_free(call->generation);

@@ -158,6 +158,8 @@ bool defaults_load(struct defaults *defaults, struct defaults_source source, str
     *defaults = (struct defaults){0};
     for (size_t i = 0; i < COUNT_OF(settings); i++)
         *member(defaults, &settings[i]) = settings[i].neutral;
+    if (!source.folder)
+        return true;
     add_eos_token(defaults, source.tokenizer_eos, source.vocab_size);
 
     const char *choice = source.settings->generation_config;

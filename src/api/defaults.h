@@ -15,7 +15,7 @@ struct defaults {
 };
 
 struct defaults_source {
-    const char *folder;
+    const char *folder; /* NULL for a model that does not generate */
     const struct api_settings *settings;
     json_t *hf_overrides; /* or NULL */
     int vocab_size;

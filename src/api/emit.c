@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
+#include <sys/random.h>
 #include <utf8proc.h>
 
 /* No value ends with one of these bytes, so the last byte tells whether a comma is due. */
@@ -131,4 +132,20 @@ void emit_number(struct buffer *out, const char *key, double number)
 {
     begin_value(out, key);
     buffer_format(out, number == floor(number) ? "%.0f" : "%.17g", number);
+}
+
+void emit_id(struct buffer *out, const char *prefix, struct str suffix)
+{
+    struct buffer id = {0};
+    buffer_append(&id, str_from(prefix));
+    if (suffix.size > 0) {
+        buffer_append(&id, suffix);
+    } else {
+        uint64_t bits[2];
+        if (getentropy(bits, sizeof bits) != 0)
+            abort();
+        buffer_format(&id, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
+    }
+    emit_text(out, "id", buffer_str(&id));
+    buffer_free(&id);
 }

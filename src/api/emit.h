@@ -30,3 +30,6 @@ void emit_float(struct buffer *out, const char *key, float number);
 
 /* A finite number, which is written as an integer if it is one. */
 void emit_number(struct buffer *out, const char *key, double number);
+
+/* An answer's "id". An empty suffix is replaced by a random one. */
+void emit_id(struct buffer *out, const char *prefix, struct str suffix);

@@ -2,6 +2,7 @@
 #include "api/errors.h"
 
 #include "api/emit.h"
+#include "base/log.h"
 
 /* What is not supported gets a 400, not a 501: clients retry a 5xx, and no retry would help. */
 static const struct {
@@ -26,6 +27,14 @@ void errors_blame(struct error *error, const char *field)
     error->kind = ERROR_NONE;
     error_set(error, rest.kind, "`%s` %s", field, rest.message);
     error_name_field(error, field);
+}
+
+void errors_set_not_finite(struct error *error)
+{
+    error_set(error, ERROR_SYSTEM,
+              "The model's numbers are not finite: its weights hold NaN, or it overflows and needs "
+              "--dtype float32.");
+    log_error("a request failed. %s", error->message);
 }
 
 int errors_status(const struct error *error)

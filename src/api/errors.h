@@ -10,6 +10,9 @@
 /* Puts the field's name before a message that goes on from it, and names it as the one at fault. */
 void errors_blame(struct error *error, const char *field);
 
+/* For FINISH_ERROR. Logs it too, since it is the operator's to mend. */
+void errors_set_not_finite(struct error *error);
+
 int errors_status(const struct error *error);
 
 /* Appends vLLM's error body. `status` is errors_status, unless HTTP has a more exact one. */

@@ -12,8 +12,15 @@ enum {
     TOKENIZE = ENDPOINT_TOKENIZE,
     DETOKENIZE = ENDPOINT_DETOKENIZE,
     GENERATE = CHAT | COMPLETIONS,
-    RENDER = CHAT | TOKENIZE,
-    ALL = GENERATE | TOKENIZE | DETOKENIZE,
+    SCORE = ENDPOINT_SCORE,
+    RERANK = ENDPOINT_RERANK,
+    PAIRS = ENDPOINTS_OF_PAIRS,
+    VECTORS = ENDPOINTS_OF_VECTORS,
+    EMBED = ENDPOINT_EMBEDDINGS | ENDPOINT_POOLING,
+    INPUTS = EMBED | ENDPOINT_CLASSIFY,
+    RUN = GENERATE | VECTORS,
+    RENDER = CHAT | TOKENIZE | INPUTS,
+    ALL = RUN | TOKENIZE | DETOKENIZE,
 };
 
 enum field_kind {
@@ -49,19 +56,19 @@ static const struct field {
     json_type type;  /* of a JSON value; JSON_TRUE lets a number be given as a boolean */
 } supported[] = {
     {"model", ALL, INTO(model), .type = JSON_STRING},
-    {"request_id", GENERATE, INTO(request_id), .type = JSON_STRING},
+    {"request_id", RUN, INTO(request_id), .type = JSON_STRING},
     {"prompt", COMPLETIONS | TOKENIZE, INTO(prompt), .type = ANY_TYPE},
     {"messages", RENDER, INTO(messages), .type = JSON_ARRAY},
     {"tokens", DETOKENIZE, INTO(tokens), .type = JSON_ARRAY},
-    {"add_special_tokens", GENERATE | TOKENIZE, INTO(add_special_tokens)},
+    {"add_special_tokens", GENERATE | TOKENIZE | INPUTS, INTO(add_special_tokens)},
     {"add_generation_prompt", RENDER, INTO(add_generation_prompt)},
     {"continue_final_message", RENDER, INTO(continue_final_message)},
     {"chat_template", RENDER, INTO(chat_template), .type = JSON_STRING},
-    {"chat_template_kwargs", RENDER, INTO(chat_template_kwargs), .type = JSON_OBJECT},
+    {"chat_template_kwargs", RENDER | PAIRS, INTO(chat_template_kwargs), .type = JSON_OBJECT},
     {"documents", RENDER, INTO(documents), .type = JSON_ARRAY},
     {"reasoning_effort", RENDER, INTO(reasoning_effort), .type = JSON_STRING},
-    {"truncate_prompt_tokens", GENERATE, INTO(truncate_prompt_tokens), -1, INFINITY},
-    {"truncation_side", GENERATE, INTO(truncation_side), .type = JSON_STRING},
+    {"truncate_prompt_tokens", RUN, INTO(truncate_prompt_tokens), -1, INFINITY},
+    {"truncation_side", RUN, INTO(truncation_side), .type = JSON_STRING},
 
     {"n", GENERATE, INTO(n), 1, INT32_MAX},
     {"best_of", GENERATE, INTO(best_of), 1, INT32_MAX},
@@ -84,8 +91,8 @@ static const struct field {
     {"stop_token_ids", GENERATE, INTO(stop_token_ids), .type = JSON_ARRAY},
     {"ignore_eos", GENERATE, INTO(ignore_eos)},
 
-    {"priority", GENERATE, INTO(priority), -INFINITY, INFINITY},
-    {"cache_salt", GENERATE, INTO(cache_salt), .type = JSON_STRING},
+    {"priority", RUN, INTO(priority), -INFINITY, INFINITY},
+    {"cache_salt", RUN, INTO(cache_salt), .type = JSON_STRING},
 
     {"stream", GENERATE, INTO(stream)},
     {"stream_options", GENERATE, INTO(stream_options), .type = JSON_OBJECT},
@@ -101,6 +108,28 @@ static const struct field {
     {"return_token_ids", GENERATE, INTO(return_token_ids)},
     {"return_tokens_as_token_ids", GENERATE, INTO(return_tokens_as_token_ids)},
     {"return_token_strs", TOKENIZE, INTO(return_token_strs)},
+
+    {"input", INPUTS, INTO(input), .type = ANY_TYPE},
+    {"query", RERANK, INTO(queries), .type = JSON_STRING},
+    {"queries", SCORE, INTO(queries), .type = ANY_TYPE},
+    {"text_1", SCORE, INTO(queries), .type = ANY_TYPE},
+    {"data_1", SCORE, INTO(queries), .type = ANY_TYPE},
+    {"documents", PAIRS, INTO(items), .type = ANY_TYPE},
+    {"items", SCORE, INTO(items), .type = ANY_TYPE},
+    {"text_2", SCORE, INTO(items), .type = ANY_TYPE},
+    {"data_2", SCORE, INTO(items), .type = ANY_TYPE},
+    {"prompt_name", VECTORS, INTO(prompt_name), .type = JSON_STRING},
+    {"task", ENDPOINT_POOLING, INTO(task), .type = JSON_STRING},
+    {"max_tokens_per_query", PAIRS, INTO(max_tokens_per_query), 0, INFINITY},
+    {"max_tokens_per_doc", PAIRS, INTO(max_tokens_per_doc), 0, INFINITY},
+    {"top_n", RERANK, INTO(top_n), 0, INFINITY},
+    {"dimensions", EMBED, INTO(dimensions), 1, INFINITY},
+    {"normalize", EMBED, INTO(use_activation)}, /* these two are its older names */
+    {"activation", VECTORS, INTO(use_activation)},
+    {"use_activation", VECTORS, INTO(use_activation)},
+    {"encoding_format", EMBED, INTO(encoding_format), .type = JSON_STRING},
+    {"embed_dtype", EMBED, INTO(embed_dtype), .type = JSON_STRING},
+    {"endianness", EMBED, INTO(endianness), .type = JSON_STRING},
 
     {"lora_name", ENDPOINTS_OF_ADAPTERS, INTO(lora_name), .type = JSON_STRING},
     {"lora_path", ENDPOINT_LOAD_ADAPTER, INTO(lora_path), .type = JSON_STRING},
@@ -122,6 +151,8 @@ static const struct unsupported_field {
     {"return_token_offsets", GENERATE, "[false]"},
     {"kv_transfer_params", GENERATE, "[{}]"},
     {"prompt_embeds", COMPLETIONS, "[]"},
+    {"padding", VECTORS, "[\"do_not_pad\"]"},
+    {"instruction", PAIRS, "[]"},
 
     {"response_format", GENERATE, "[{\"type\": \"text\"}]"},
     {"structured_outputs", GENERATE, "[]"},
@@ -224,6 +255,8 @@ static bool read_field(const struct field *field, json_t *value, struct fields *
     if (field->kind != FIELD_JSON)
         return read_scalar(field, value, member, error);
 
+    if (*(json_t **)member)
+        return field_fail(error, ERROR_INVALID, field->name, "is given under another name too");
     *(json_t **)member = value;
     return field->type == ANY_TYPE || json_typeof(value) == field->type ||
            field_fail(error, ERROR_MALFORMED, field->name, "must be %s", type_names[field->type]);
@@ -294,15 +327,21 @@ static bool check_together(const struct fields *f, struct error *error)
     return true;
 }
 
+static bool has_messages(enum endpoint endpoint, const json_t *body)
+{
+    const json_t *first = json_array_get(find_value(body, "input"), 0);
+    const bool in_input = json_is_object(first) || json_is_object(json_array_get(first, 0));
+    return endpoint == ENDPOINT_CHAT || (endpoint & RENDER && find_value(body, "messages")) ||
+           (endpoint & INPUTS && in_input);
+}
+
 static struct fields default_fields(const struct api *api, enum endpoint endpoint,
                                     const json_t *body)
 {
     const struct defaults *defaults = &api->defaults;
-    const bool is_chat = endpoint == ENDPOINT_CHAT ||
-                         (endpoint == ENDPOINT_TOKENIZE && find_value(body, "messages"));
     return (struct fields){
         .endpoint = endpoint,
-        .add_special_tokens = !is_chat, /* a template prints its own BOS */
+        .add_special_tokens = !has_messages(endpoint, body), /* a template prints its own BOS */
         .truncate_prompt_tokens = FIELD_UNSET,
         .n = 1,
         .temperature = defaults->temperature,
@@ -319,6 +358,8 @@ static struct fields default_fields(const struct api *api, enum endpoint endpoin
         .top_logprobs = FIELD_UNSET,
         .prompt_logprobs = FIELD_UNSET,
         .return_tokens_as_token_ids = api->settings.tokens_as_token_ids,
+        .dimensions = FIELD_UNSET,
+        .use_activation = engine_task(api->engine).pooler->use_activation,
     };
 }
 
@@ -337,7 +378,7 @@ bool fields_read(struct fields *fields, const struct api *api, enum endpoint end
         if (value && !is_neutral(field, value))
             return refuse(field, error);
     }
-    if (!find_value(body, "add_generation_prompt"))
+    if (!find_value(body, "add_generation_prompt") && !(endpoint & VECTORS))
         fields->add_generation_prompt = !fields->continue_final_message;
     if (fields->max_completion_tokens != FIELD_UNSET)
         fields->max_tokens = fields->max_completion_tokens;

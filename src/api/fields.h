@@ -14,6 +14,15 @@ enum endpoint {
     ENDPOINT_DETOKENIZE = 1 << 3,
     ENDPOINT_LOAD_ADAPTER = 1 << 4,
     ENDPOINT_UNLOAD_ADAPTER = 1 << 5,
+    ENDPOINT_EMBEDDINGS = 1 << 6,
+    ENDPOINT_POOLING = 1 << 7,
+    ENDPOINT_CLASSIFY = 1 << 8,
+    ENDPOINT_SCORE = 1 << 9,
+    ENDPOINT_RERANK = 1 << 10,
+
+    ENDPOINTS_OF_PAIRS = ENDPOINT_SCORE | ENDPOINT_RERANK,
+    ENDPOINTS_OF_VECTORS =
+        ENDPOINT_EMBEDDINGS | ENDPOINT_POOLING | ENDPOINT_CLASSIFY | ENDPOINTS_OF_PAIRS,
 
     /* These change the server, and answer in plain text. */
     ENDPOINTS_OF_ADAPTERS = ENDPOINT_LOAD_ADAPTER | ENDPOINT_UNLOAD_ADAPTER,
@@ -62,6 +71,14 @@ struct fields {
     int64_t top_logprobs;    /* or FIELD_UNSET; completions call it `logprobs` */
     int64_t prompt_logprobs; /* or FIELD_UNSET */
     bool return_token_ids, return_tokens_as_token_ids, return_token_strs;
+
+    json_t *input, *queries,
+        *items; /* the last two are the sides of pairs, by any of their names */
+    json_t *prompt_name, *task;
+    int64_t max_tokens_per_query, max_tokens_per_doc, top_n;
+    int64_t dimensions; /* or FIELD_UNSET */
+    bool use_activation;
+    json_t *encoding_format, *embed_dtype, *endianness;
 
     json_t *lora_name, *lora_path;
     bool load_inplace;

@@ -3,14 +3,12 @@
 #include "api/generation.h"
 
 #include <pthread.h>
-#include <stdatomic.h>
 #include <sys/queue.h>
 
 #include "api/errors.h"
 #include "api/lora.h"
 #include "api/transcriber.h"
 #include "base/clock.h"
-#include "base/log.h"
 
 struct choice {
     struct transcriber transcriber;
@@ -100,16 +98,12 @@ static void fail(struct generation *generation, enum finish_reason finish)
 {
     struct error *failure = &generation->failure;
     generation->over = true;
-    if (finish == FINISH_NO_TOKEN) {
+    if (finish == FINISH_NO_TOKEN)
         error_set(failure, ERROR_INVALID,
                   "No token is left to draw: `allowed_token_ids`, `bad_words` and `min_tokens` "
                   "together ban them all.");
-        return;
-    }
-    error_set(failure, ERROR_SYSTEM,
-              "The model's numbers are not finite: its weights hold NaN, or it overflows and needs "
-              "--dtype float32.");
-    log_error("a request failed. %s", failure->message);
+    else
+        errors_set_not_finite(failure);
 }
 
 /* For an output token or an end. */
@@ -245,30 +239,10 @@ static bool submit(struct generation *generation, size_t index, struct error *er
     return group->id != 0;
 }
 
-/* A choice takes as much memory as a request, so it takes as much room in the queue. */
-static bool take_room(const struct api *api, int choices, struct error *error)
-{
-    const int limit = api->settings.max_open_choices;
-    if (limit > 0 && choices > limit)
-        return error_fail(error, ERROR_INVALID,
-                          "The request has %d choices, and the server holds at most %d "
-                          "(--max-num-queued-reqs).",
-                          choices, limit);
-    const int before = atomic_fetch_add(&api->counters->open_choices, choices);
-    if (limit == 0 || before + choices <= limit)
-        return true;
-
-    api->counters->open_choices -= choices;
-    return error_fail(error, ERROR_OVERLOADED,
-                      "The server holds at most %d choices (--max-num-queued-reqs), and has no "
-                      "room for %d more. Try again later.",
-                      limit, choices);
-}
-
 struct generation *generation_start(const struct api *api, struct task *task, struct waker waker,
                                     struct error *error)
 {
-    if (!take_room(api, task_choices(task), error)) {
+    if (!api_take_room(api, task_choices(task), error)) {
         task_free(task);
         *task = (struct task){0};
         return NULL;

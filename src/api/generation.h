@@ -4,13 +4,7 @@
 
 #include "api/progress.h"
 #include "api/task.h"
-
-/* How the owner hears that there is something to take. It is called on the engine's thread or the
- * adapters' loader, so it must do no more than signal. */
-struct waker {
-    void (*wake)(void *context);
-    void *context;
-};
+#include "api/waker.h"
 
 struct generation;
 

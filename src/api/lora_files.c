@@ -35,6 +35,7 @@ static const struct {
     {"chat_template.json", FILE_TEXT},
     {"additional_chat_templates/tool_use.jinja", FILE_TEXT},
     {"vocab.json", FILE_OLD_TOKENIZER},
+    {"vocab.txt", FILE_OLD_TOKENIZER},
     {"tokenizer.model", FILE_OLD_TOKENIZER},
 };
 

@@ -2,8 +2,6 @@
  * every choice, whole. What was not asked for is null in a body, and left out of a chunk. */
 #include "api/response.h"
 
-#include <inttypes.h>
-#include <sys/random.h>
 #include <time.h>
 
 #include "api/emit.h"
@@ -21,22 +19,6 @@ struct written_choice {
 static const char *const finish_names[FINISH_REASONS] = {
     [FINISH_STOP] = "stop", [FINISH_LENGTH] = "length", [FINISH_ABORT] = "abort"};
 
-static void write_id(const struct task *task, struct str suffix, struct buffer *out)
-{
-    struct buffer id = {0};
-    buffer_append(&id, task->is_chat ? STR("chatcmpl-") : STR("cmpl-"));
-    if (suffix.size > 0) {
-        buffer_append(&id, suffix);
-    } else {
-        uint64_t bits[2];
-        if (getentropy(bits, sizeof bits) != 0)
-            abort();
-        buffer_format(&id, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
-    }
-    emit_text(out, "id", buffer_str(&id));
-    buffer_free(&id);
-}
-
 void response_init(struct response *response, const struct api *api, const struct task *task,
                    struct str id)
 {
@@ -51,7 +33,7 @@ void response_init(struct response *response, const struct api *api, const struc
     const char *chat_object = task->stream ? "chat.completion.chunk" : "chat.completion";
     buffer_append(head, task->stream ? STR("data: ") : STR(""));
     emit_object(head, NULL);
-    write_id(task, id, head);
+    emit_id(head, task->is_chat ? "chatcmpl-" : "cmpl-", id);
     emit_string(head, "object", task->is_chat ? chat_object : "text_completion");
     emit_int(head, "created", time(NULL));
     emit_string(head, "model", api->names[0]);

@@ -10,13 +10,16 @@ struct api_limits {
     int max_logprobs; /* -1 for the whole vocabulary */
     int max_stop_strings, max_stop_length;
     int max_bad_words;
+    int max_inputs; /* to embed, classify or score */
+    int max_vector_values;
     int max_json_depth;
 
     /* Parsed, a value takes about 40 bytes and an object over 200, however briefly they were
      * written. So a sixteenth as many may be objects and lists. */
     int max_json_values;
     size_t max_template_steps;
-    size_t max_repeated_size; /* of the prompt's parts that further samples copy into an answer */
+    size_t max_repeated_size; /* of what further samples copy into an answer, or documents of a
+                                 query */
 };
 
 struct api_settings {

@@ -36,15 +36,15 @@ struct backend_table {
                                             struct error *error);
     void (*free_adapter)(struct backend_adapter *adapter);
 
-    /* A step is `begin`, then each of the plan's ops in order, then `sample`. That runs the head,
-     * and fills one result for each of the step's outputs, whose `top` is set. The first of the
+    /* A step is `begin`, then each of the plan's ops in order, then `sample` if there is a head.
+     * That fills one result for each of the step's outputs, whose `top` is set. The first of the
      * `adapters` is NULL. */
     void (*begin)(struct backend *backend, const struct step *step,
                   const struct backend_adapter *const *adapters);
     void (*ops[OP_KINDS])(struct backend *backend, const struct op *op);
     void (*sample)(struct backend *backend, struct scored_token *results);
 
-    /* Copies out one row of a live value, for tracing. */
+    /* Copies out one row of a live value. */
     void (*read)(struct backend *backend, int value, int row, float *to);
 
     void (*free)(struct backend *backend);

@@ -16,6 +16,11 @@ struct step_limits {
     int tokens, sequences;
     int adapters; /* in one step; 0 if there never are any */
     int sequence_length;
+
+    /* If sequences must pass whole, steps are filled up to this, and a longer one goes alone.
+     * Otherwise 0. */
+    int packed_tokens;
+
     int block_size; /* tokens; a multiple of 16 */
     int cache_groups;
     int blocks[MAX_CACHE_GROUPS];
@@ -25,6 +30,7 @@ struct step_token {
     int32_t token;
     int32_t position; /* for the model; not an index into the cache */
     int32_t chunk;
+    int32_t type; /* which text of a pair it is in */
 };
 
 /* Consecutive tokens of one sequence. */
@@ -34,6 +40,7 @@ struct step_chunk {
     int32_t first_token, token_count;
     int32_t first_output, output_count;
     int32_t past; /* the sequence's tokens before these, whose keys and values are in the cache */
+    int32_t unpooled; /* the sequence's first tokens, which OP_POOL leaves out */
 
     /* Where each group's block table starts in step_blocks. Entry i holds the tokens from
      * i * block_size on; entries behind a window name no block. */
@@ -48,7 +55,7 @@ struct step_edits {
     int32_t seen;    /* the tokens to penalize, once each, with their counts in the output */
 };
 
-/* A token whose logits are needed. */
+/* A token whose logits are needed or, if the plan has no head, its row of the result. */
 struct step_output {
     int32_t row;      /* among the step's tokens */
     int32_t target;   /* the token to score, or TOKEN_TO_DRAW */

@@ -52,3 +52,13 @@ struct sincos numeric_sincos(double angle)
     const struct sincos by_quarter[] = {{s, c}, {c, -s}, {-s, -c}, {-c, s}};
     return by_quarter[quarters % 4];
 }
+
+void numeric_unit_length(float *out, const float *x, int count)
+{
+    double squares = 0;
+    for (int i = 0; i < count; i++)
+        squares += (double)x[i] * x[i];
+    const double inverse = 1 / fmax(sqrt(squares), 1e-12);
+    for (int i = 0; i < count; i++)
+        out[i] = (float)(x[i] * inverse);
+}

@@ -1,8 +1,8 @@
 /* Takes the name of a class of transformers apart: "BertForMaskedLM" is Bert with some head. */
 #pragma once
 
-#include "checkpoint/config.h"
 #include "base/str.h"
+#include "checkpoint/config.h"
 
 enum head_kind {
     HEAD_UNKNOWN,

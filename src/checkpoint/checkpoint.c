@@ -29,7 +29,7 @@ static const struct format {
 struct checkpoint {
     struct arena arena;
     const char *folder, *config_path;
-    const char *weights_path; /* the single file, or the index of the shards */
+    const char *weights_path;    /* the single file, or the index of the shards */
     const char *invented_module; /* with a final dot; or NULL */
     json_t *config;
     int max_model_len;
@@ -59,11 +59,11 @@ static struct tensor *find(const struct checkpoint *checkpoint, const char *name
     return index ? checkpoint->tensors.items[json_integer_value(index)] : NULL;
 }
 
-static bool open_file(struct checkpoint *checkpoint, const struct weights_source *source, const char *path, struct error *error)
+static bool open_file(struct checkpoint *checkpoint, const struct weights_source *source,
+                      const char *path, struct error *error)
 {
     size_t first = checkpoint->tensors.count;
-    int descriptor =
-        source->format->open(path, &checkpoint->arena, &checkpoint->tensors, error);
+    int descriptor = source->format->open(path, &checkpoint->arena, &checkpoint->tensors, error);
     if (descriptor < 0)
         return false;
     array_push(&checkpoint->descriptors, descriptor);
@@ -82,7 +82,8 @@ static bool open_file(struct checkpoint *checkpoint, const struct weights_source
     return true;
 }
 
-static bool open_shards(struct checkpoint *checkpoint, const struct weights_source *source, struct error *error)
+static bool open_shards(struct checkpoint *checkpoint, const struct weights_source *source,
+                        struct error *error)
 {
     const char *path = source->path;
     json_t *index = file_read_json(path, error);
@@ -144,7 +145,8 @@ bool checkpoint_add_folder(struct checkpoint *checkpoint, const char *name, stru
                         arena_format(&checkpoint->arena, "%s.", name), error);
 }
 
-static bool read_config(struct checkpoint *checkpoint, const char *folder, const json_t *overrides, struct error *error)
+static bool read_config(struct checkpoint *checkpoint, const char *folder, const json_t *overrides,
+                        struct error *error)
 {
     checkpoint->config_path = path_of(checkpoint, folder, "config.json");
     checkpoint->config = file_read_json(checkpoint->config_path, error);

@@ -11,7 +11,8 @@ static bool read_module(struct module *module, const json_t *entry, struct arena
     if (!type || !folder)
         return error_fail(error, ERROR_MALFORMED, "each module needs a type and a path");
     if (strchr(folder, '/') || folder[0] == '.')
-        return error_fail(error, ERROR_UNSUPPORTED, "the path '%.200s' is not a plain name", folder);
+        return error_fail(error, ERROR_UNSUPPORTED, "the path '%.200s' is not a plain name",
+                          folder);
 
     /* The classes have moved between packages, and kept their names. */
     if (str_starts_with(str_from(type), STR("sentence_transformers.")))

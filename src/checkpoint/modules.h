@@ -1,8 +1,8 @@
 /* modules.json, in which sentence-transformers lists the parts of a model. */
 #pragma once
 
-#include "checkpoint/config.h"
 #include "base/arena.h"
+#include "checkpoint/config.h"
 
 #define MODULES_FILE "modules.json"
 

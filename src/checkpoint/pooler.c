@@ -47,10 +47,12 @@ static bool pools(struct sources *from, const struct checkpoint *checkpoint)
 {
     const struct pooler_options *options = from->options;
     const bool generates = from->architecture.head == HEAD_NEXT_TOKEN;
-    const bool converts = is(options->convert, "embed") || is(options->convert, "classify") ||
-                          (options->task && !is(options->task, "auto") && !is(options->task, "generate"));
+    const bool converts =
+        is(options->convert, "embed") || is(options->convert, "classify") ||
+        (options->task && !is(options->task, "auto") && !is(options->task, "generate"));
     if (!is(options->runner, "generate") && !is(options->task, "generate") &&
-        (is(options->runner, "pooling") || converts || !generates || sentence_files_exist(checkpoint)))
+        (is(options->runner, "pooling") || converts || !generates ||
+         sentence_files_exist(checkpoint)))
         return true;
 
     if (!generates)
@@ -186,8 +188,12 @@ static void read_embedding(struct pooler *pooler, struct sources *from)
 
 static void check_override_keys(const struct pooler *pooler, struct config *overrides)
 {
-    static const char *const common[] = {"task",           "pooling_type", "seq_pooling_type",
-                                         "tok_pooling_type", "use_activation", "normalize",
+    static const char *const common[] = {"task",
+                                         "pooling_type",
+                                         "seq_pooling_type",
+                                         "tok_pooling_type",
+                                         "use_activation",
+                                         "normalize",
                                          "enable_flash_late_interaction"};
     const char *key;
     json_t *value;
@@ -205,7 +211,8 @@ static void check_override_keys(const struct pooler *pooler, struct config *over
 bool pooler_load(struct pooler *pooler, struct checkpoint *checkpoint,
                  const struct pooler_options *options, struct error *error)
 {
-    struct sources from = {options, checkpoint_config(checkpoint, error),
+    struct sources from = {options,
+                           checkpoint_config(checkpoint, error),
                            {options->overrides, "--pooler-config", error}};
     from.architecture = architecture_of(&from.model);
     if (!pools(&from, checkpoint))

@@ -6,9 +6,9 @@
 
 enum model_task {
     TASK_GENERATE,
-    TASK_EMBED,          /* a vector for each input */
-    TASK_CLASSIFY,       /* a score for each label */
-    TASK_TOKEN_EMBED,    /* the same two, for each token */
+    TASK_EMBED,       /* a vector for each input */
+    TASK_CLASSIFY,    /* a score for each label */
+    TASK_TOKEN_EMBED, /* the same two, for each token */
     TASK_TOKEN_CLASSIFY,
     MODEL_TASKS,
 };

@@ -45,8 +45,7 @@ static struct config read_optional(struct reader *reader, const char *path)
 /* Releases before 0.4 named the file after the family. */
 static struct config read_transformer_config(struct reader *reader, const char *folder)
 {
-    static const char *const families[] = {"bert", "roberta", "distilbert", "camembert",
-                                           "xlm-roberta"};
+    static const char *const families[] = {"bert", "roberta", "distilbert", "xlm-roberta"};
     struct config config;
     for (size_t i = 0; i < COUNT_OF(families); i++) {
         const char *name =
@@ -61,8 +60,8 @@ static struct config read_transformer_config(struct reader *reader, const char *
 static void read_transformer(struct reader *reader, const char *folder)
 {
     static const char *const lacking[] = {
-        "processing_kwargs", "query_length",   "document_length", "query_expansion",
-        "tokenizer_args",    "config_args",    "model_args",      "processor_kwargs",
+        "processing_kwargs", "query_length",          "document_length", "query_expansion",
+        "tokenizer_args",    "config_args",           "model_args",      "processor_kwargs",
         "config_kwargs",     "tokenizer_name_or_path"};
     struct config config = read_transformer_config(reader, folder);
     for (size_t i = 0; i < COUNT_OF(lacking); i++) {
@@ -82,7 +81,8 @@ static void read_transformer(struct reader *reader, const char *folder)
         reader->pooler->max_length = config_size(&config, "max_seq_length");
         return;
     }
-    struct config tokenizer = read_optional(reader, path_in(reader, folder, "tokenizer_config.json"));
+    struct config tokenizer =
+        read_optional(reader, path_in(reader, folder, "tokenizer_config.json"));
     const double length = config_float_or(&tokenizer, "model_max_length", 0);
     reader->pooler->max_length = length <= MAX_CONFIG_SIZE ? (int)length : 0;
 }

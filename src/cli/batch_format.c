@@ -74,7 +74,8 @@ static bool read_fields(struct batch_request *request, const json_t *json, const
     request->endpoint = call_find_endpoint(url);
     if (request->endpoint == ENDPOINT_NONE || (request->endpoint & ENDPOINTS_OF_ADAPTERS))
         return field_fail(error, ERROR_UNSUPPORTED, "url",
-                          "%.200s is not supported; /v1/chat/completions and /v1/completions are",
+                          "%.200s is not supported; /v1/chat/completions, /v1/completions, "
+                          "/v1/embeddings, /pooling, /classify, /score and /rerank are",
                           url);
 
     const json_t *body = json_object_get(json, "body");

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "api/vector_task.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/bench_samples.h"
@@ -122,7 +123,8 @@ int bench_engine_run(struct bench_options *options, bench_measure *measure, cons
     struct api *api =
         environment_apply(&options->api.engine, &error) ? api_create(&options->api, &error) : NULL;
     struct bench_engine bench = {options, api, .random = {options->seed}};
-    if (api && check_lengths(options, api, &error))
+    if (api && vector_task_check_endpoint(api, ENDPOINT_COMPLETIONS, &error) &&
+        check_lengths(options, api, &error))
         bench.pool = call_pool_create(api, &options->api.engine, &error);
 
     const bool ok = bench.pool && measure_and_save(&bench, measure, context, &error);

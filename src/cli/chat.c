@@ -1,6 +1,7 @@
 /* `samewise chat`: a conversation in the terminal. Each turn is a chat request to the api layer, so
  * it gets the answer that the server would give. */
 #include "api/lora.h"
+#include "api/vector_task.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
@@ -156,6 +157,8 @@ static bool run_chat(const struct api *api, const struct chat_options *options, 
 static bool choose_and_chat(const struct api *model, const struct chat_options *options,
                             struct error *error)
 {
+    if (!vector_task_check_endpoint(model, ENDPOINT_CHAT, error))
+        return false;
     if (!model->lora)
         return run_chat(model, options, error);
     struct lora_claim *claim =

@@ -45,9 +45,9 @@ static const struct vllm_rule {
     {REFUSED, FLAG_BOOL, "disable-sliding-window"},
     {REFUSED, FLAG_TEXT,
      "quantization,q kv-cache-dtype=auto tokenizer-mode=auto|hf config-format=auto|hf "
-     "hf-config-path task=auto|generate runner=auto|generate convert=auto|none"},
+     "hf-config-path"},
     {REFUSED, FLAG_JSON,
-     "quantization-config model-class-overrides pooler-config override-pooler-config "
+     "quantization-config model-class-overrides "
      "diffusion-config,dc engram-config"},
     {REFUSED, FLAG_JSON, "rope-scaling", "use --hf-overrides '{\"rope_scaling\": {...}}'"},
     {REFUSED, FLAG_TEXT, "rope-theta", "use --hf-overrides '{\"rope_theta\": ...}'"},

@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "engine/pacing.h"
+#include "engine/pooling.h"
 #include "engine/runner.h"
 
 struct engine {
@@ -66,7 +67,7 @@ static bool submit_step(struct engine *engine)
         return false;
 
     double start = clock_seconds();
-    runner_run(&engine->runner, batch->step, batch->adapters, batch->results);
+    runner_run(&engine->runner, batch->step, batch->adapters, batch->results, batch->vectors);
     pacing_record(&engine->pacing, batch, clock_seconds() - start);
     engine->in_flight++;
     return true;
@@ -117,18 +118,25 @@ struct engine *engine_create(const struct engine_options *options, struct error 
         return NULL;
     }
 
+    const struct plan *plan = &engine->runner.plan;
     struct paging paging = {engine->runner.limits,
-                            .prefix_caching = !options->disable_prefix_caching};
+                            .prefix_caching =
+                                !options->disable_prefix_caching && !plan->bidirectional};
     for (int group = 0; group < paging.limits.cache_groups; group++)
-        paging.windows[group] = engine->runner.plan.cache_groups[group].window;
+        paging.windows[group] = plan->cache_groups[group].window;
     engine->scheduler = scheduler_create(paging);
     engine->honours_priority =
         options->scheduling_policy && strcmp(options->scheduling_policy, "priority") == 0;
 
     engine->batch_count = MAX_OF(options->steps_in_flight, 1);
     engine->batches = memory_alloc(engine->batch_count, sizeof *engine->batches);
-    for (int i = 0; i < engine->batch_count; i++)
+    for (int i = 0; i < engine->batch_count; i++) {
         engine->batches[i] = batch_create(&paging.limits);
+        if (!plan->head.matrix)
+            engine->batches[i].vectors = memory_alloc(
+                pooler_is_per_token(&plan->pooler) ? paging.limits.tokens : paging.limits.sequences,
+                plan_result_width(plan) * sizeof(float));
+    }
 
     TAILQ_INIT(&engine->arrivals);
     pthread_mutex_init(&engine->inbox_lock, NULL);
@@ -161,7 +169,7 @@ void engine_log_sizes(const struct engine *engine)
 
 int engine_vocab_size(const struct engine *engine)
 {
-    return engine->runner.plan.head.columns;
+    return engine->runner.plan.vocab_size;
 }
 
 int engine_max_model_len(const struct engine *engine)
@@ -172,6 +180,13 @@ int engine_max_model_len(const struct engine *engine)
 int engine_max_loras(const struct engine *engine)
 {
     return engine->runner.limits.adapters;
+}
+
+struct engine_task engine_task(const struct engine *engine)
+{
+    const struct plan *plan = &engine->runner.plan;
+    return (struct engine_task){&plan->pooler, plan->untrained.count > 0, plan_result_width(plan),
+                                plan->token_types, plan->bidirectional};
 }
 
 size_t engine_spare_memory(const struct engine *engine)
@@ -213,9 +228,41 @@ static bool check_rules(int vocab_size, const struct token_rules *rules, struct 
     return ok;
 }
 
+static bool check_inputs(const struct engine *engine, const struct engine_request *request,
+                         int vocab_size, struct error *error)
+{
+    const struct engine_task task = engine_task(engine);
+    if (task.needs_adapter && !request->adapter) {
+        error_name_field(error, "model");
+        return error_fail(
+            error, ERROR_INVALID,
+            "The model has no classifier of its own, so `model` must name an adapter.");
+    }
+
+    for (int i = 0; i < MAX_OF(request->samples, 1); i++) {
+        const struct engine_input *input = &request->inputs[i];
+        if (input->length <= input->unpooled || input->length > engine_max_model_len(engine))
+            return error_fail(error, ERROR_INVALID, "input %d must have %d to %d tokens, not %d", i,
+                              input->unpooled + 1, engine_max_model_len(engine), input->length);
+        if (!check_ids(vocab_size, input->ids, input->length, "input", error) ||
+            (input->types &&
+             !check_ids(task.token_types, input->types, input->length, "token_type_ids", error)))
+            return false;
+    }
+    return true;
+}
+
 static bool check_request(const struct engine *engine, const struct engine_request *request,
                           struct error *error)
 {
+    const struct pooler *pooler = &engine->runner.plan.pooler;
+    if ((pooler->task == TASK_GENERATE) == (request->inputs != NULL))
+        return error_fail(error, ERROR_UNSUPPORTED, "The model is loaded for the task %s.",
+                          pooler_task_name(pooler->task));
+    int vocab_size = request->adapter ? request->adapter->vocab_size : engine_vocab_size(engine);
+    if (request->inputs)
+        return check_inputs(engine, request, vocab_size, error);
+
     int context = engine_max_model_len(engine);
     if (request->prompt_length == 0) {
         error_set(error, ERROR_INVALID, "The prompt cannot be empty");
@@ -231,7 +278,6 @@ static bool check_request(const struct engine *engine, const struct engine_reque
         return false;
     }
 
-    int vocab_size = request->adapter ? request->adapter->vocab_size : engine_vocab_size(engine);
     return check_ids(vocab_size, request->prompt, request->prompt_length, "prompt", error) &&
            check_ids(vocab_size, request->stop_tokens, request->stop_token_count, "stop_token_ids",
                      error) &&
@@ -249,7 +295,9 @@ uint64_t engine_submit(struct engine *engine, const struct engine_request *reque
     const uint64_t id = ++engine->last_id;
     struct sequence_list samples = TAILQ_HEAD_INITIALIZER(samples);
     for (int sample = 0; sample < MAX_OF(request->samples, 1); sample++) {
-        struct sequence *sequence = sequence_create(&settled, id, sample);
+        struct sequence *sequence = request->inputs
+                                        ? pooling_create(&settled, id, sample, &engine->runner.plan)
+                                        : sequence_create(&settled, id, sample);
         TAILQ_INSERT_TAIL(&samples, sequence, in_list);
     }
 

@@ -1,5 +1,5 @@
-/* The engine: token ids in, token ids out. It loads a model and runs it on a thread of its own,
- * batching whatever requests are there. Any thread may call these functions. */
+/* The engine: token ids in, and token ids or vectors out. It loads a model and runs it on a thread
+ * of its own, batching whatever requests are there. Any thread may call these functions. */
 #pragma once
 
 #include <jansson.h>
@@ -8,6 +8,7 @@
 #include "base/array.h"
 #include "base/histogram.h"
 #include "base/str.h"
+#include "checkpoint/pooler.h"
 
 struct adapter;
 struct engine;
@@ -18,7 +19,8 @@ struct engine_options {
     const char *dtype;       /* auto, float32 (or float), bfloat16, float16 (or half) */
     const char *load_format; /* auto, safetensors, or dummy for seeded random weights */
     json_t *hf_overrides;    /* an object that patches config.json */
-    int max_model_len;       /* prompt plus output; the model's, or what fits */
+    struct pooler_options pooler;
+    int max_model_len; /* prompt plus output; the model's, or what fits */
     int max_num_seqs;
     int max_num_batched_tokens;
     int block_size;
@@ -49,13 +51,24 @@ int engine_vocab_size(const struct engine *engine);
 int engine_max_model_len(const struct engine *engine);
 int engine_max_loras(const struct engine *engine);
 
+/* What the model is loaded for. All but the first two are for other tasks than generation. */
+struct engine_task {
+    const struct pooler *pooler;
+    bool needs_adapter; /* since the checkpoint lacks its classifier */
+    int width;          /* of a vector */
+    int token_types;    /* 0 if the model takes none */
+    bool bidirectional;
+};
+
+struct engine_task engine_task(const struct engine *engine);
+
 /* The bytes that were free at the start, less the weights and all that steps and the KV cache may
  * come to take. */
 size_t engine_spare_memory(const struct engine *engine);
 
 enum finish_reason {
     FINISH_NONE,
-    FINISH_STOP,   /* a stop token was drawn, or the listener asked to stop */
+    FINISH_STOP,   /* a stop token was drawn, the listener asked to stop, or all is pooled */
     FINISH_LENGTH, /* max_tokens were drawn */
     FINISH_ABORT,
     FINISH_ERROR,    /* the model's numbers became infinite or NaN */
@@ -70,6 +83,7 @@ enum engine_event_kind {
      * unless it ends early they come before any sample's output. */
     EVENT_PROMPT_TOKEN,
     EVENT_OUTPUT_TOKEN,
+    EVENT_VECTORS,  /* an input's one vector, or those of some of its tokens; they may come twice */
     EVENT_FINISHED, /* a sample's last, exactly once */
 };
 
@@ -79,6 +93,9 @@ struct engine_event {
     enum finish_reason finish;        /* set for EVENT_FINISHED, and for the last output token */
     int sample;
     int cached_tokens; /* prompt tokens that the prefix cache supplied */
+
+    const float *vectors; /* [vector_count][width], all finite; valid during the call */
+    int first_vector, vector_count;
 };
 
 /* Runs on the engine's thread between steps, so it must be quick and never block. Returning false
@@ -94,8 +111,18 @@ struct token_rules {
     int_array too_early; /* banned until the output has `min_tokens` */
 };
 
+struct engine_input {
+    const int32_t *ids, *types; /* the types may be NULL for zeros */
+    int length;
+    int unpooled; /* so many of the first tokens are only context; fewer than `length` */
+};
+
 /* What it points to must last until every sample has finished. */
 struct engine_request {
+    /* Unless the task is generation: one for each of the samples, in place of all that is about
+     * prompts and draws. */
+    const struct engine_input *inputs;
+
     const int32_t *prompt;
     int prompt_length;
     int max_tokens; /* may be 0 */

@@ -25,7 +25,10 @@ static bool make_plan(struct runner *runner, const struct engine_options *option
 
     struct config config = checkpoint_config(runner->checkpoint, error);
     const struct model_family *family = families_find(&config);
-    if (!family || !plan_describe(&runner->plan, family, runner->checkpoint, error))
+    runner->plan.adapters_may_bring_heads = options->enable_lora;
+    if (!family ||
+        !pooler_load(&runner->plan.pooler, runner->checkpoint, &options->pooler, error) ||
+        !plan_describe(&runner->plan, family, runner->checkpoint, error))
         return false;
     plan_prune(&runner->plan);
     if (!options->disable_fusion)
@@ -60,12 +63,32 @@ static void log_longrope(const struct plan *plan)
     }
 }
 
+static void log_pooler(const struct plan *plan)
+{
+    struct buffer text = {0};
+    pooler_describe(&plan->pooler, &text);
+    log_info("%s", text.data);
+    buffer_free(&text);
+    if (plan->pooler.modes_are_guessed)
+        log_warning("the checkpoint does not say how to pool; --pooler-config chooses another way");
+    if (plan->untrained.count > 0)
+        log_warning("the checkpoint lacks %s, so only adapters that bring it can answer",
+                    plan->untrained.items[0]);
+}
+
 void runner_log_sizes(const struct runner *runner)
 {
     const struct backend *backend = runner->backend;
     const struct step_limits *limits = &runner->limits;
     log_info("%s; context of %d tokens", backend->description, limits->sequence_length);
     log_longrope(&runner->plan);
+    if (runner->plan.pooler.task != TASK_GENERATE)
+        log_pooler(&runner->plan);
+    if (limits->cache_groups == 0) {
+        log_info("weights %zu MiB; as needed, buffers %zu MiB", backend->weight_bytes >> 20,
+                 backend->buffer_bytes >> 20);
+        return;
+    }
     log_info("weights %zu MiB; as needed, buffers %zu MiB and KV cache %zu MiB (%s, %lld tokens)",
              backend->weight_bytes >> 20, backend->buffer_bytes >> 20,
              sizing_cache_bytes(backend, limits) >> 20, dtype_name(backend->cache_dtype),
@@ -141,7 +164,8 @@ static void trace_value(const struct runner *runner, const struct step *step, co
 }
 
 void runner_run(const struct runner *runner, const struct step *step,
-                const struct backend_adapter *const *adapters, struct scored_token *results)
+                const struct backend_adapter *const *adapters, struct scored_token *results,
+                float *vectors)
 {
     struct backend *backend = runner->backend;
     backend->table->begin(backend, step, adapters);
@@ -155,5 +179,11 @@ void runner_run(const struct runner *runner, const struct step *step,
                 trace_value(runner, step, op, op->outputs[j]);
         }
     }
-    backend->table->sample(backend, results);
+
+    const struct plan *plan = &runner->plan;
+    if (plan->head.matrix)
+        backend->table->sample(backend, results);
+    for (int i = 0; !plan->head.matrix && i < step->output_count; i++)
+        backend->table->read(backend, plan->result, i,
+                             vectors + (size_t)i * plan_result_width(plan));
 }

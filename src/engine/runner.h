@@ -27,6 +27,8 @@ void runner_log_sizes(const struct runner *runner);
 struct adapter *runner_open_adapter(const struct runner *runner, const char *folder,
                                     struct error *error);
 
-/* Gives one result for each of the step's outputs. Its chunks name their adapters by index. */
+/* Gives a result or, with no head, a row of `vectors` for each of the step's outputs. Its chunks
+ * name their adapters by index. */
 void runner_run(const struct runner *runner, const struct step *step,
-                const struct backend_adapter *const *adapters, struct scored_token *results);
+                const struct backend_adapter *const *adapters, struct scored_token *results,
+                float *vectors);

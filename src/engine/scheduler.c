@@ -3,6 +3,8 @@
 
 #include <assert.h>
 
+#include "engine/pooling.h"
+
 enum {
     /* Fewer prompt tokens than this cost a step nearly as much, as the weights must be read. */
     MIN_PACED_PREFILL = 16
@@ -22,6 +24,7 @@ void batch_free(struct batch *batch)
     free(batch->step);
     free(batch->sequences);
     free(batch->results);
+    free(batch->vectors);
     array_free(&batch->tops);
 }
 
@@ -295,6 +298,13 @@ static const struct sequence *serve_decoders(struct scheduler *scheduler, struct
     return NULL;
 }
 
+static bool fits_in(const struct step *step, const struct sequence *sequence,
+                    const struct step_limits *limits)
+{
+    return limits->packed_tokens == 0 || step->token_count == 0 ||
+           step->token_count + sequence->known <= limits->packed_tokens;
+}
+
 /* Admits the sequences that come before `next`, or any if that is NULL, while there is room.
  * Returns false if one was cut short. */
 static bool serve_arrivals(struct scheduler *scheduler, const struct sequence *next,
@@ -304,6 +314,7 @@ static bool serve_arrivals(struct scheduler *scheduler, const struct sequence *n
            fill->batch->step->token_count < fill->budget) {
         struct sequence *first = next_in_line(scheduler);
         if (!first || (next && !precedes(first, next, SEQUENCE_RUNNING)) ||
+            !fits_in(fill->batch->step, first, &scheduler->paging.limits) ||
             !admit(scheduler, first))
             return true;
         if (!take_turn(scheduler, first, fill))
@@ -362,8 +373,10 @@ void scheduler_complete(struct scheduler *scheduler, const struct batch *batch)
         }
 
         int known = sequence->known;
+        const struct step_chunk *chunk = &step_chunks(batch->step)[i];
         enum finish_reason reason =
-            sequence_accept(sequence, batch->step, &step_chunks(batch->step)[i], batch->results);
+            sequence->reading.input ? pooling_accept(sequence, chunk, batch->vectors)
+                                    : sequence_accept(sequence, batch->step, chunk, batch->results);
         scheduler->totals.generation_tokens += sequence->known - known;
         if (reason != FINISH_ERROR)
             paging_commit(&scheduler->paging, &sequence->pages, sequence->computed);

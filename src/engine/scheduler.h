@@ -27,6 +27,7 @@ struct batch {
     const struct backend_adapter *const *adapters; /* those in use stay until it is completed */
     struct sequence **sequences;                   /* for each chunk */
     struct scored_token *results;                  /* for each output; the back end fills them */
+    float *vectors;                                /* in their place, if the model has no head */
     ARRAY(struct token_value) tops;                /* what the results point to */
     int prefill_tokens;
 };

@@ -1,6 +1,8 @@
 /* Writes a sequence's tokens into steps, and reads their results back. */
 #include "engine/sequence.h"
 
+#include "engine/pooling.h"
+
 struct sequence *sequence_create(const struct engine_request *request, uint64_t id, int sample)
 {
     struct sequence *sequence = memory_alloc(1, sizeof *sequence);
@@ -58,6 +60,8 @@ int sequence_ready_tokens(const struct sequence *sequence)
 
 int sequence_reusable_tokens(const struct sequence *sequence)
 {
+    if (sequence->reading.input)
+        return sequence->reading.reusable;
     bool scoring = sequence->scored < sequence->request.prompt_length - 1;
     return scoring ? sequence->scored : sequence->known - 1;
 }
@@ -99,22 +103,11 @@ static struct step *add_draw(struct sequence *sequence, struct step *step, int r
     return step;
 }
 
-struct step *sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
-                                const struct paging *paging)
+static struct step *add_tokens(struct sequence *sequence, struct step *step,
+                               const struct step_chunk *chunk, int newest)
 {
     const struct engine_request *request = &sequence->request;
-    struct step_chunk chunk = {
-        .slot = sequence->slot,
-        .adapter = sequence->seat,
-        .first_token = step->token_count,
-        .token_count = count,
-        .first_output = step->output_count,
-        .past = sequence->scheduled,
-    };
-    add_tables(sequence, step, &chunk, paging);
-
-    int newest = sequence->known + sequence->pending - 1;
-    for (int i = chunk.past; i < chunk.past + count; i++) {
+    for (int i = chunk->past; i < chunk->past + chunk->token_count; i++) {
         int row = step->token_count++;
         bool unknown = i >= sequence->known && i <= newest;
         step_tokens(step)[row] = (struct step_token){unknown ? TOKEN_PENDING : sequence->tokens[i],
@@ -127,6 +120,29 @@ struct step *sequence_add_chunk(struct sequence *sequence, struct step *step, in
             step = add_draw(sequence, step, row, i + 1);
         }
     }
+    return step;
+}
+
+struct step *sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
+                                const struct paging *paging)
+{
+    const struct engine_input *input = sequence->reading.input;
+    struct step_chunk chunk = {
+        .slot = sequence->slot,
+        .adapter = sequence->seat,
+        .first_token = step->token_count,
+        .token_count = count,
+        .first_output = step->output_count,
+        .past = sequence->scheduled,
+        .unpooled = input ? input->unpooled : 0,
+    };
+    add_tables(sequence, step, &chunk, paging);
+
+    int newest = sequence->known + sequence->pending - 1;
+    if (input)
+        pooling_add_tokens(sequence, step, &chunk);
+    else
+        step = add_tokens(sequence, step, &chunk, newest);
     chunk.output_count = step->output_count - chunk.first_output;
     step_chunks(step)[step->chunk_count++] = chunk;
 
@@ -137,7 +153,7 @@ struct step *sequence_add_chunk(struct sequence *sequence, struct step *step, in
     return step;
 }
 
-static bool report(const struct sequence *sequence, struct engine_event event)
+bool sequence_report(const struct sequence *sequence, struct engine_event event)
 {
     event.sample = sequence->sample;
     event.cached_tokens = sequence->cached_tokens;
@@ -155,7 +171,8 @@ static enum finish_reason accept_output(struct sequence *sequence, const struct 
         if (sequence->request.stop_tokens[i] == drawn->token)
             finish = FINISH_STOP;
     }
-    bool goes_on = report(sequence, (struct engine_event){EVENT_OUTPUT_TOKEN, drawn, finish});
+    bool goes_on =
+        sequence_report(sequence, (struct engine_event){EVENT_OUTPUT_TOKEN, drawn, finish});
     return goes_on ? finish : FINISH_STOP;
 }
 
@@ -173,7 +190,7 @@ enum finish_reason sequence_accept(struct sequence *sequence, const struct step 
             return results[i].fault == FAULT_NO_TOKEN ? FINISH_NO_TOKEN : FINISH_ERROR;
         if (output->target != TOKEN_TO_DRAW) {
             sequence->scored++;
-            if (!report(sequence, (struct engine_event){EVENT_PROMPT_TOKEN, &results[i]}))
+            if (!sequence_report(sequence, (struct engine_event){EVENT_PROMPT_TOKEN, &results[i]}))
                 finish = FINISH_STOP;
             continue;
         }
@@ -197,10 +214,10 @@ enum finish_reason sequence_accept(struct sequence *sequence, const struct step 
 
 void sequence_report_start(const struct sequence *sequence)
 {
-    report(sequence, (struct engine_event){EVENT_STARTED});
+    sequence_report(sequence, (struct engine_event){EVENT_STARTED});
 }
 
 void sequence_report_finish(const struct sequence *sequence, enum finish_reason finish)
 {
-    report(sequence, (struct engine_event){EVENT_FINISHED, .finish = finish});
+    sequence_report(sequence, (struct engine_event){EVENT_FINISHED, .finish = finish});
 }

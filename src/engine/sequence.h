@@ -15,11 +15,20 @@ enum sequence_state {
     SEQUENCE_STATES,
 };
 
+/* What is wanted of an input that is pooled. */
+struct reading {
+    const struct plan *plan;
+    const struct engine_input *input; /* NULL for a sequence that generates */
+    int first_output, end_output;     /* the tokens whose rows are read */
+    int reusable;                     /* the first tokens, whose own states are not needed */
+};
+
 struct sequence {
     uint64_t id; /* of the request */
     int sample;
     struct engine_request request; /* as it applies to this sample */
     struct steering steering;
+    struct reading reading;
     enum sequence_state state;
     TAILQ_ENTRY(sequence) in_list;
     int slot, seat;
@@ -78,5 +87,7 @@ enum finish_reason sequence_accept(struct sequence *sequence, const struct step 
                                    const struct step_chunk *chunk,
                                    const struct scored_token *results);
 
+/* Returns what the listener does. */
+bool sequence_report(const struct sequence *sequence, struct engine_event event);
 void sequence_report_start(const struct sequence *sequence);
 void sequence_report_finish(const struct sequence *sequence, enum finish_reason finish);

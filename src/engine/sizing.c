@@ -51,10 +51,18 @@ static int longest_that_fits(const struct backend *backend, struct step_limits l
     return fits;
 }
 
+/* sentence-transformers' length is a default, which --max-model-len may exceed. */
+static int wanted_length(const struct plan *plan, const struct engine_options *options)
+{
+    if (options->max_model_len)
+        return options->max_model_len;
+    return plan->pooler.max_length ? MIN_OF(plan->pooler.max_length, plan->context) : plan->context;
+}
+
 static bool size_cache(const struct backend *backend, const struct engine_options *options,
                        size_t spare_memory, struct step_limits *limits, struct error *error)
 {
-    int wanted = options->max_model_len ? options->max_model_len : backend->plan->context;
+    int wanted = wanted_length(backend->plan, options);
     size_t needed = fit_one_sequence(backend, limits, wanted);
     size_t bytes = options->kv_cache_memory_bytes;
     if (bytes > spare_memory)
@@ -115,5 +123,11 @@ bool sizing_choose(const struct backend *backend, const struct engine_options *o
         return error_fail(error, ERROR_TOO_LARGE,
                           "the weights take %.0f MiB, but only %.0f MiB of memory are free",
                           mebibytes(backend->weight_bytes), mebibytes(free_memory));
-    return size_cache(backend, options, free_memory - backend->weight_bytes, limits, error);
+    if (!backend->plan->bidirectional)
+        return size_cache(backend, options, free_memory - backend->weight_bytes, limits, error);
+
+    limits->sequence_length = wanted_length(backend->plan, options);
+    limits->packed_tokens = tokens;
+    limits->tokens = MAX_OF(tokens, limits->sequence_length);
+    return true;
 }

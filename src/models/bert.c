@@ -34,7 +34,9 @@ static value embeddings(scope s, const struct bert *c)
     value x = embed_tokens(s, "word_embeddings", axis_vocab(c->vocab), hidden);
     if (c->token_types > 0)
         x = add(s, x, embed_types(s, "token_type_embeddings", c->token_types, hidden));
-    x = add(s, x, embed_positions_after(s, "position_embeddings", c->positions, c->padding_token, hidden));
+    x = add(
+        s, x,
+        embed_positions_after(s, "position_embeddings", c->positions, c->padding_token, hidden));
     return layer_norm(s, "LayerNorm", x, c->eps);
 }
 

@@ -4,8 +4,8 @@
 #include "checkpoint/architecture.h"
 
 #define FAMILIES(X)                                                                                \
-    X(bert_family) \
-    X(distilbert_family) \
+    X(bert_family)                                                                                 \
+    X(distilbert_family)                                                                           \
     X(gemma2_family)                                                                               \
     X(gemma3_family)                                                                               \
     X(gemma3_with_vision_family)                                                                   \
@@ -13,11 +13,11 @@
     X(granite_family)                                                                              \
     X(llama_family)                                                                                \
     X(mistral_family)                                                                              \
-    X(mpnet_family) \
+    X(mpnet_family)                                                                                \
     X(phi3_family)                                                                                 \
     X(qwen2_family)                                                                                \
-    X(qwen3_family) \
-    X(roberta_family) \
+    X(qwen3_family)                                                                                \
+    X(roberta_family)                                                                              \
     X(xlm_roberta_family)
 
 #define DECLARE(family) extern const struct model_family family;
@@ -46,8 +46,8 @@ const struct model_family *families_find(struct config *config)
     struct buffer known = {0};
     for (size_t i = 0; i < COUNT_OF(families); i++)
         buffer_format(&known, "%s%s", i ? ", " : "", families[i]->architecture);
-    config_refuse(config, "the architecture '%s' is not supported (only %s, and their classifiers)", wanted.name,
-                  known.data);
+    config_refuse(config, "the architecture '%s' is not supported (only %s, and their classifiers)",
+                  wanted.name, known.data);
     buffer_free(&known);
     return NULL;
 }

@@ -41,7 +41,8 @@ static void describe(scope root, struct config *json)
 
     scope s = bert_scope(root, "mpnet");
     ignore_module(s, "pooler");
-    c.attention.bias = distance_bias(s, "encoder.relative_attention_bias", BUCKETS, c.heads, bucket_of);
+    c.attention.bias =
+        distance_bias(s, "encoder.relative_attention_bias", BUCKETS, c.heads, bucket_of);
     roberta_output(root, &c, bert_encode(s, &c, &names));
 }
 

@@ -174,8 +174,7 @@ static struct change no_change(const struct plan *plan, int index, int part)
     if (index == (int)plan->ops.count)
         return (struct change){index, .weight = &plan->head, .columns = plan->head.columns};
     const struct op *op = &plan->ops.items[index];
-    return (struct change){index, part, &op->weights[part],
-                           .is_table = op_looks_up(op),
+    return (struct change){index, part, &op->weights[part], .is_table = op_looks_up(op),
                            .columns = op->weights[part].columns};
 }
 
@@ -199,7 +198,7 @@ static void add_changes(struct adaptation *adaptation, const struct fitting *fit
         }
     }
     if (plan->head.matrix)
-    add_change(adaptation, fitting, head);
+        add_change(adaptation, fitting, head);
 }
 
 static bool is_ignored(const struct plan *plan, const struct tensor *tensor)

@@ -92,8 +92,8 @@ static const struct tensor *take(scope module, const char *name, int rows, int c
 {
     if (recorder_failed(module))
         return NULL;
-    return checkpoint_take(module.recorder->checkpoint, stored_name(module, name), rows,
-                           columns, module.recorder->config.error);
+    return checkpoint_take(module.recorder->checkpoint, stored_name(module, name), rows, columns,
+                           module.recorder->config.error);
 }
 
 value recorder_add(scope s, struct op op, struct axis axis)
@@ -119,7 +119,8 @@ value embed_tokens(scope s, const char *name, struct axis vocab, struct axis hid
     struct weight table = take_table(s, vocab.count, hidden.count);
     s.recorder->embedding = table;
     s.recorder->plan->vocab_size = vocab.count;
-    return recorder_add(s, (struct op){OP_EMBED_TOKENS, .weights = {table}, .weight_count = 1}, hidden);
+    return recorder_add(s, (struct op){OP_EMBED_TOKENS, .weights = {table}, .weight_count = 1},
+                        hidden);
 }
 
 value embed_positions(scope s, const char *name, int positions, struct axis hidden)
@@ -297,7 +298,8 @@ value add_scaled(scope s, value x, value y, float y_factor)
 
 value multiply(scope s, value x, float factor)
 {
-    return recorder_add(s, (struct op){OP_SCALE, .inputs = {x.index}, .factor = factor}, recorder_axis(s, x));
+    return recorder_add(s, (struct op){OP_SCALE, .inputs = {x.index}, .factor = factor},
+                        recorder_axis(s, x));
 }
 
 value multiply_by_rounded(scope s, value x, float factor)

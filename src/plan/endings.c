@@ -1,4 +1,5 @@
-/* Records what follows a model's last layer: its head, or its pooling and the modules after that. */
+/* Records what follows a model's last layer: its head, or its pooling and the modules after that.
+ */
 #include "plan/recorder.h"
 
 /* A tied matrix may be stored under the head's name alone, but adapters tell the two apart. */
@@ -83,7 +84,8 @@ static value activate_by_class(scope s, value x, struct config *config)
         [ACTIVATION_NONE] = ".Identity", [ACTIVATION_SILU] = ".SiLU",
         [ACTIVATION_GELU] = ".GELU",     [ACTIVATION_RELU] = ".ReLU",
         [ACTIVATION_TANH] = ".Tanh",     [ACTIVATION_SIGMOID] = ".Sigmoid"};
-    const struct str name = str_from(config_text_or(config, "activation_function", "torch.nn.Tanh"));
+    const struct str name =
+        str_from(config_text_or(config, "activation_function", "torch.nn.Tanh"));
     for (enum activation kind = 0; kind < ACTIVATIONS; kind++) {
         if (classes[kind] && str_starts_with(name, STR("torch.")) &&
             str_ends_with(name, str_from(classes[kind])))
@@ -132,7 +134,9 @@ void output_states(scope s, const char *classifier, value x)
     ignore_module(s, classifier);
     for (size_t i = 0; i < plan->pooler.stages.count; i++)
         x = run_stage((scope){s.recorder, ""}, x, &plan->pooler.stages.items[i]);
-    plan->pooler.label_count = recorder_axis(s, x).count;
+    if (plan->pooler.dimensions > recorder_axis(s, x).count)
+        config_refuse(&s.recorder->config, "the vectors have %d dimensions, not the %d asked for",
+                      recorder_axis(s, x).count, plan->pooler.dimensions);
     plan->result = x.index;
 }
 

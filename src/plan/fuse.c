@@ -10,7 +10,8 @@ struct fusion {
 static bool join_sibling_linears(struct fusion f)
 {
     if (f.last->kind != OP_LINEAR || f.next->kind != OP_LINEAR ||
-        f.last->activation != ACTIVATION_NONE || f.last->inputs[0] != f.next->inputs[0] || f.last->weight_count == MAX_OP_VALUES ||
+        f.last->activation != ACTIVATION_NONE || f.last->inputs[0] != f.next->inputs[0] ||
+        f.last->weight_count == MAX_OP_VALUES ||
         f.last->weights[0].matrix->dtype != f.next->weights[0].matrix->dtype)
         return false;
     f.last->outputs[f.last->weight_count] = f.next->outputs[0];
@@ -70,7 +71,8 @@ void plan_fuse(struct plan *plan)
     size_t kept = 1;
     for (size_t i = 1; i < plan->ops.count; i++) {
         struct fusion fusion = {&ops[kept - 1], &ops[i], readers};
-        if (!join_sibling_linears(fusion) && !join_gate(fusion) && !join_activation(fusion) && !join_add_and_norm(fusion))
+        if (!join_sibling_linears(fusion) && !join_gate(fusion) && !join_activation(fusion) &&
+            !join_add_and_norm(fusion))
             ops[kept++] = ops[i];
     }
     plan->ops.count = kept;

@@ -4,11 +4,12 @@
 
 #include "plan/plan.h"
 
-/* Ops that no attention depends on run only on the rows of a step's outputs. For a prompt this saves
- * most of the last layer. */
+/* Ops that no attention depends on run only on the rows of a step's outputs. For a prompt this
+ * saves most of the last layer. */
 void plan_prune(struct plan *plan);
 
-/* Joins sibling linears, an activation or a gate with its linears, and an addition with the norm after it. */
+/* Joins sibling linears, an activation or a gate with its linears, and an addition with the norm
+ * after it. */
 void plan_fuse(struct plan *plan);
 
 /* Gives each value its place in one buffer, and each attention op its place in the KV cache. */

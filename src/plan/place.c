@@ -71,7 +71,8 @@ bool plan_place(struct plan *plan, struct error *error)
     place_values(plan);
     for (size_t i = 0; i < plan->ops.count; i++) {
         struct op *op = &plan->ops.items[i];
-        if (op->kind == OP_ATTENTION && !op->attention.bidirectional && !place_in_cache(plan, op, error))
+        if (op->kind == OP_ATTENTION && !op->attention.bidirectional &&
+            !place_in_cache(plan, op, error))
             return false;
     }
     return true;

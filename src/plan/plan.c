@@ -1,6 +1,15 @@
 /* A plan's storage and its printed form. */
 #include "plan/plan.h"
 
+const struct op *plan_find_op(const struct plan *plan, enum op_kind kind)
+{
+    for (size_t i = 0; i < plan->ops.count; i++) {
+        if (plan->ops.items[i].kind == kind)
+            return &plan->ops.items[i];
+    }
+    return NULL;
+}
+
 int plan_add_value(struct plan *plan, struct axis axis, enum row_space rows)
 {
     int width = axis.count * axis.size;
@@ -53,8 +62,8 @@ void plan_print(const struct plan *plan, FILE *out)
     for (size_t i = 0; i < plan->ops.count; i++)
         print_op(plan, &plan->ops.items[i], out);
     if (plan->head.matrix)
-    fprintf(out, "%-15s %-40s v%d -> logits[outputs][%d]\n", "head", plan->head.matrix->name,
-            plan->result, plan->head.columns);
+        fprintf(out, "%-15s %-40s v%d -> logits[outputs][%d]\n", "head", plan->head.matrix->name,
+                plan->result, plan->head.columns);
     for (int i = 0; i < plan->cache_group_count; i++) {
         const struct cache_group *group = &plan->cache_groups[i];
         fprintf(out, "cache group %d: %d heads of %d, window %d\n", i, group->heads,

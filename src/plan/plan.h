@@ -181,6 +181,9 @@ static inline bool op_looks_up(const struct op *op)
            op->kind == OP_EMBED_TYPES;
 }
 
+/* The first op of a kind, or NULL. */
+const struct op *plan_find_op(const struct plan *plan, enum op_kind kind);
+
 /* Returns the new value's index. */
 int plan_add_value(struct plan *plan, struct axis axis, enum row_space rows);
 

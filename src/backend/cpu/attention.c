@@ -86,17 +86,7 @@ void attention_lay_out(struct cpu *cpu, struct region *region)
 static struct task find_task(const struct attention_run *run, int index, int thread)
 {
     const struct cpu *cpu = run->cpu;
-    int low = 0;
-    for (int high = cpu->step->chunk_count; high - low > 1;) {
-        int middle = (low + high) / 2;
-        if (cpu->first_tasks[middle] <= index)
-            low = middle;
-        else
-            high = middle;
-    }
-    index -= cpu->first_tasks[low];
-
-    struct task task = {run, &step_chunks(cpu->step)[low]};
+    struct task task = {run, cpu_chunk_of_task(cpu, &index)};
     int rows = task.chunk->token_count * run->group;
     int tasks_per_head = DIVIDE_UP(rows, run->task_rows);
     task.kv_head = index / tasks_per_head;
@@ -327,6 +317,10 @@ static void merge_spans(void *context, int index, int thread)
 void attention_op(struct backend *backend, const struct op *op)
 {
     struct cpu *cpu = cpu_of(backend);
+    if (op->attention.bidirectional) {
+        bidirectional_op(cpu, op);
+        return;
+    }
     cache_store(cpu, op);
 
     struct axis keys = backend->plan->values.items[op->inputs[1]].axis;

@@ -21,10 +21,15 @@ static void lay_out_buffers(struct cpu *cpu, struct region *region)
     cpu->last_drawn = region_take(region, cpu->limits.sequences, sizeof(int32_t));
     for (int space = 0; space < ROW_SPACES; space++)
         cpu->row_adapters[space] = region_take(region, cpu->limits.tokens, sizeof(int32_t));
-    attention_lay_out(cpu, region);
+    if (plan->bidirectional)
+        bidirectional_lay_out(cpu, region);
+    else
+        attention_lay_out(cpu, region);
+    pooling_lay_out(cpu, region);
     cpu->values = region_take(region, plan->floats_per_token * cpu->limits.tokens, sizeof(float));
     cpu->tiles = region_take(region, widest * cpu->limits.tokens, sizeof(float));
-    head_lay_out(cpu, region);
+    if (plan->head.matrix)
+        head_lay_out(cpu, region);
     if (cpu->limits.adapters > 0)
         adapting_lay_out(cpu, region);
 }
@@ -104,6 +109,7 @@ static const struct backend_table table = {
         {
             [OP_EMBED_TOKENS] = rows_op,
             [OP_EMBED_POSITIONS] = rows_op,
+            [OP_EMBED_TYPES] = rows_op,
             [OP_ANGLES] = rows_op,
             [OP_NORM] = rows_op,
             [OP_LINEAR] = linear_op,
@@ -114,7 +120,9 @@ static const struct backend_table table = {
             [OP_SCALE] = rows_op,
             [OP_ACTIVATE] = rows_op,
             [OP_GATE] = rows_op,
+            [OP_UNIT_LENGTH] = rows_op,
             [OP_SELECT] = rows_op,
+            [OP_POOL] = pooling_op,
         },
     .sample = head_sample,
     .read = read_row,
@@ -123,14 +131,13 @@ static const struct backend_table table = {
 
 static enum dtype cache_dtype(const struct plan *plan, enum dtype requested)
 {
-    if (requested != DTYPE_OTHER)
-        return requested;
-
     /* The first linear makes keys and values; the head and the embedding may have another type. */
-    const struct op *op = plan->ops.items;
-    while (op->kind != OP_LINEAR)
-        op++;
-    return op->weights[0].matrix->dtype == DTYPE_BF16 ? DTYPE_BF16 : DTYPE_F16;
+    const enum dtype stored = plan_find_op(plan, OP_LINEAR)->weights[0].matrix->dtype;
+    if (requested == DTYPE_BF16 || (requested == DTYPE_OTHER && stored == DTYPE_BF16))
+        return DTYPE_BF16;
+
+    /* Keys and values that are not kept would save nothing by being small. */
+    return requested == DTYPE_F32 || plan->bidirectional ? DTYPE_F32 : DTYPE_F16;
 }
 
 struct backend *cpu_create(const struct plan *plan, struct backend_options options,

@@ -94,16 +94,18 @@ static void multiply_tile(const struct linear *linear, const struct panel *panel
             (struct rows){product->out + i * CELL, product->rows, CELL, product->out_stride});
 }
 
-static void multiply_gated(const struct linear *linear, const struct panel *panel,
-                           struct product product, int first_row)
+static void multiply_and_activate(const struct linear *linear, const struct panel *panel,
+                                  struct product product, int first_row)
 {
     _Alignas(LINE) float sums[MAX_TILE_ROWS][PANEL];
     product.out = sums[0];
     product.out_stride = PANEL;
     multiply_tile(linear, panel, &product, first_row);
+
+    const bool gated = linear->matrix->gated;
     for (int row = 0; row < product.rows; row++)
-        linear->activation(row_at(linear->outputs[0], first_row + row) + panel->index * CELL,
-                           sums[row], sums[row] + CELL, CELL);
+        linear->activation(row_at(linear->outputs[0], first_row + row) + panel->cells[0] * CELL,
+                           sums[row], gated ? sums[row] + CELL : NULL, gated ? CELL : PANEL);
 }
 
 static void multiply_panel(void *context, int task, int thread)
@@ -133,8 +135,8 @@ static void multiply_panel(void *context, int task, int thread)
         product.rows = first_row_of(linear, first_tile + i + 1) - row;
         product.tile = tile_at(linear, row);
         plan_prefetch(&product, i, tiles);
-        if (matrix->gated) {
-            multiply_gated(linear, &panel, product, row);
+        if (linear->activation) {
+            multiply_and_activate(linear, &panel, product, row);
             continue;
         }
         product.out = row_at(output, row) + panel.cells[0] * CELL;

@@ -41,6 +41,11 @@ static void embed_position(const struct row_op *r, int row)
     look_up(r, row, step_tokens(r->cpu->step)[row].position);
 }
 
+static void embed_type(const struct row_op *r, int row)
+{
+    look_up(r, row, step_tokens(r->cpu->step)[row].type);
+}
+
 static void angles(const struct row_op *r, int row)
 {
     const struct rope *rope = r->op->rope;
@@ -87,10 +92,11 @@ static void add(const struct row_op *r, int row)
                          r->out.width);
 }
 
-/* To the type that the model runs in: that of --dtype, or else of its head. */
+/* To the type that the model runs in: that of --dtype, or else of its head or its embedding. */
 static float round_to_model_type(const struct cpu *cpu, float factor)
 {
-    enum dtype dtype = cpu->dtype == DTYPE_OTHER ? cpu->head.format.dtype : cpu->dtype;
+    const struct matrix *matrix = cpu->head.cells ? &cpu->head : &cpu->weights[0].matrix;
+    enum dtype dtype = cpu->dtype == DTYPE_OTHER ? matrix->format.dtype : cpu->dtype;
     if (dtype == DTYPE_BF16)
         return float_from_bf16(float_to_bf16(factor));
     return dtype == DTYPE_F16 ? float_from_f16(float_to_f16(factor)) : factor;
@@ -110,6 +116,11 @@ static void activate(const struct row_op *r, int row)
                                               ROUND_UP(r->out.width, CELL));
 }
 
+static void unit_length(const struct row_op *r, int row)
+{
+    numeric_unit_length(row_at(r->out, row), row_at(r->x, row), r->out.width);
+}
+
 static void select_row(const struct row_op *r, int row)
 {
     memcpy(row_at(r->out, row), row_at(r->x, step_outputs(r->cpu->step)[row].row),
@@ -121,6 +132,7 @@ static void run_rows(void *context, int task, int thread)
     static void (*const by_kind[OP_KINDS])(const struct row_op *, int row) = {
         [OP_EMBED_TOKENS] = embed_token,
         [OP_EMBED_POSITIONS] = embed_position,
+        [OP_EMBED_TYPES] = embed_type,
         [OP_ANGLES] = angles,
         [OP_NORM] = norm,
         [OP_ROTARY] = rotary,
@@ -128,6 +140,7 @@ static void run_rows(void *context, int task, int thread)
         [OP_SCALE] = scale,
         [OP_ACTIVATE] = activate,
         [OP_GATE] = activate,
+        [OP_UNIT_LENGTH] = unit_length,
         [OP_SELECT] = select_row,
     };
     const struct row_op *r = context;

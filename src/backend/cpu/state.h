@@ -24,6 +24,9 @@ struct matrix {
 struct op_weights {
     struct matrix matrix;
     struct normalization norm;
+
+    /* Of attention: [heads][2 * context], by the distance from -context on; or NULL. */
+    float *distance_biases;
 };
 
 struct region {
@@ -60,8 +63,10 @@ struct cpu {
     size_t attention_floats;                    /* in one share */
     float *partials;                            /* of attention that is split by spans */
     size_t partial_floats;
-    int32_t *first_tasks; /* of each chunk, in the running attention op */
-    int32_t *last_drawn;  /* for each slot */
+    int32_t *first_tasks;         /* of each chunk, in the running attention op */
+    int32_t *last_drawn;          /* for each slot */
+    struct held_head *held_heads; /* for each thread */
+    float *pooled;                /* [slots][the pooling's width] */
     struct adapting *adapting;
 
     const struct step *step;
@@ -102,9 +107,33 @@ static inline float *row_at(struct rows rows, int row)
     return rows.data + row * rows.stride;
 }
 
+/* NULL for ACTIVATION_NONE. */
 static inline activation_kernel *cpu_activation(const struct cpu *cpu, enum activation activation)
 {
-    return activation == ACTIVATION_SILU ? cpu->kernels->silu : cpu->kernels->gelu_tanh;
+    activation_kernel *const by_kind[ACTIVATIONS] = {
+        [ACTIVATION_SILU] = cpu->kernels->silu,
+        [ACTIVATION_GELU] = cpu->kernels->gelu,
+        [ACTIVATION_GELU_TANH] = cpu->kernels->gelu_tanh,
+        [ACTIVATION_RELU] = cpu->kernels->relu,
+        [ACTIVATION_TANH] = cpu->kernels->tanh,
+        [ACTIVATION_SIGMOID] = cpu->kernels->sigmoid,
+    };
+    return by_kind[activation];
+}
+
+/* By `first_tasks`. Makes `task` count from the chunk's first. */
+static inline const struct step_chunk *cpu_chunk_of_task(const struct cpu *cpu, int *task)
+{
+    int low = 0;
+    for (int high = cpu->step->chunk_count; high - low > 1;) {
+        int middle = (low + high) / 2;
+        if (cpu->first_tasks[middle] <= *task)
+            low = middle;
+        else
+            high = middle;
+    }
+    *task -= cpu->first_tasks[low];
+    return &step_chunks(cpu->step)[low];
 }
 
 static inline size_t matrix_panel_bytes(const struct matrix *matrix)
@@ -144,7 +173,8 @@ static inline void *region_take(struct region *region, size_t count, size_t item
 void weights_lay_out(struct cpu *cpu, struct region *region);
 bool weights_load(struct cpu *cpu, struct error *error);
 
-/* linear.c. A gated matrix takes an activation and has one output; others, one for each sibling. */
+/* linear.c. With an activation, which a gated matrix must have, there is one output; otherwise, one
+ * for each sibling. */
 void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
                 const struct rows *outputs, activation_kernel *activation);
 void linear_op(struct backend *backend, const struct op *op);
@@ -159,6 +189,14 @@ void cache_store(struct cpu *cpu, const struct op *op);
 /* attention.c. The first reserves the scratch memory in `region`. */
 void attention_lay_out(struct cpu *cpu, struct region *region);
 void attention_op(struct backend *backend, const struct op *op);
+
+/* bidirectional.c, likewise, and in the place of that. */
+void bidirectional_lay_out(struct cpu *cpu, struct region *region);
+void bidirectional_op(struct cpu *cpu, const struct op *op);
+
+/* pooling.c, likewise. */
+void pooling_lay_out(struct cpu *cpu, struct region *region);
+void pooling_op(struct backend *backend, const struct op *op);
 
 /* head.c, likewise. */
 void head_lay_out(struct cpu *cpu, struct region *region);

@@ -35,7 +35,8 @@ static bool shares_the_head(const struct plan *plan, const struct op *op)
 void weights_lay_out(struct cpu *cpu, struct region *region)
 {
     const struct plan *plan = cpu->base.plan;
-    cpu->head = lay_out_matrix(cpu, region, &plan->head, 1, false);
+    if (plan->head.matrix)
+        cpu->head = lay_out_matrix(cpu, region, &plan->head, 1, false);
     cpu->head.op = (int)plan->ops.count;
     for (size_t i = 0; i < plan->ops.count; i++) {
         const struct op *op = &plan->ops.items[i];
@@ -46,6 +47,9 @@ void weights_lay_out(struct cpu *cpu, struct region *region)
             weights->matrix = lay_out_matrix(cpu, region, op->weights, op->weight_count,
                                              op->kind == OP_GATED_LINEAR);
         weights->matrix.op = (int)i;
+        if (op->attention.bias.table)
+            weights->distance_biases = region_take(region, op->attention.bias.table->shape[1],
+                                                   2 * sizeof(float) * plan->context);
         if (op->kind != OP_NORM)
             continue;
 
@@ -170,6 +174,18 @@ static void load_norm(struct loader *loader, const struct normalization *to,
         load_floats(loader, to->bias, norm->bias, 0, norm->size);
 }
 
+static void load_distance_biases(struct loader *loader, float *to, const struct distance_bias *bias)
+{
+    const int context = loader->cpu->base.plan->context;
+    const int64_t heads = bias->table->shape[1];
+    const float *table = (const float *)read_as(&loader->threads[0], bias->table, 0,
+                                                bias->table->shape[0] * heads, DTYPE_F32);
+    for (int head = 0; table && head < heads; head++) {
+        for (int distance = -context; distance < context; distance++)
+            *to++ = table[bias->bucket_of(distance) * heads + head];
+    }
+}
+
 static void load_matrix(struct loader *loader, const struct matrix *matrix,
                         const struct weight *weights, int count)
 {
@@ -196,7 +212,8 @@ bool weights_load(struct cpu *cpu, struct error *error)
     int threads = pool_threads(cpu->pool);
     struct loader loader = {cpu, memory_alloc(threads, sizeof *loader.threads)};
 
-    load_matrix(&loader, &cpu->head, &plan->head, 1);
+    if (plan->head.matrix)
+        load_matrix(&loader, &cpu->head, &plan->head, 1);
     for (size_t i = 0; i < plan->ops.count; i++) {
         const struct op *op = &plan->ops.items[i];
         const struct op_weights *weights = &cpu->weights[i];
@@ -204,6 +221,8 @@ bool weights_load(struct cpu *cpu, struct error *error)
             load_matrix(&loader, &weights->matrix, op->weights, op->weight_count);
         if (op->kind == OP_NORM)
             load_norm(&loader, &weights->norm, &op->norm);
+        if (weights->distance_biases)
+            load_distance_biases(&loader, weights->distance_biases, &op->attention.bias);
     }
 
     for (int i = 0; i < threads; i++) {

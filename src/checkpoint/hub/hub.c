@@ -121,7 +121,8 @@ static const char *find_missing(struct lookup *lookup, const char *commit)
     const struct layout *layout = &lookup->layout;
     for (size_t i = 0; i < layout->small_file_count; i++) {
         const struct small_file file = layout->small_files[i];
-        if (needs(lookup, file) && !is_cached(lookup, commit, file.name))
+        if (needs(lookup, file) && !is_cached(lookup, commit, file.name) &&
+            !is_cached(lookup, commit, file.or_else))
             return file.name;
     }
     if (lookup->request.skip_weights)
@@ -136,10 +137,27 @@ static const char *find_missing(struct lookup *lookup, const char *commit)
     return layout->weights[0].single;
 }
 
+/* Which files a model has depends on its list of modules, once that is cached. */
+static bool settle_layout(struct lookup *lookup, const char *commit, struct error *error)
+{
+    const struct hub_request *request = &lookup->request;
+    lookup->layout = layout_of(*request);
+    struct modules modules = {0};
+    if (!request->adapter && !request->tokenizer_only &&
+        !modules_read(&modules, hub_cache_file(&lookup->cache, commit, MODULES_FILE),
+                      &lookup->arena, error))
+        return false;
+    if (modules.count > 0)
+        layout_add_modules(&lookup->layout, &modules, !request->skip_weights, &lookup->arena);
+    return true;
+}
+
 /* An optional file that the snapshot lacks although the Hub may have it, or NULL. Other programs
  * cache only what they need, and a chat template left behind would change every answer. */
 static const char *find_doubtful(struct lookup *lookup, const char *commit)
 {
+    if (!settle_layout(lookup, commit, &(struct error){0}))
+        return NULL; /* loading will name the fault */
     for (size_t i = 0; i < lookup->layout.small_file_count; i++) {
         const struct small_file file = lookup->layout.small_files[i];
         if (wants(lookup, file) && !is_cached(lookup, commit, file.name) &&
@@ -176,7 +194,8 @@ static bool check_listing(struct lookup *lookup, const struct remote *remote, st
 {
     for (size_t i = 0; i < lookup->layout.small_file_count; i++) {
         const struct small_file file = lookup->layout.small_files[i];
-        if (needs(lookup, file) && !remote_has(remote, file.name))
+        if (needs(lookup, file) && !remote_has(remote, file.name) &&
+            !is_listed(remote, file.or_else))
             return error_fail(error, ERROR_UNSUPPORTED, "the %s has no %s", lookup->layout.noun,
                               file.name);
     }
@@ -193,6 +212,8 @@ static bool fetch_settings(struct lookup *lookup, struct remote *remote, struct 
             ok = remote_has(remote, file.name)
                      ? download_file(remote, cache, file.name, error)
                      : hub_cache_mark_absent(cache, remote->commit, file.name, error);
+        if (ok && strcmp(file.name, MODULES_FILE) == 0)
+            ok = settle_layout(lookup, remote->commit, error);
     }
     return ok;
 }

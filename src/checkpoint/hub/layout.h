@@ -2,11 +2,13 @@
 #pragma once
 
 #include "checkpoint/hub/hub.h"
+#include "checkpoint/modules.h"
 
 struct small_file {
     const char *name;
     bool required, of_tokenizer;
-    const char *unless; /* a file that takes its place; or NULL */
+    const char *unless;  /* a file that takes its place; or NULL */
+    const char *or_else; /* a file that will do if this is required and missing; or NULL */
 };
 
 /* One way to store the weights. */
@@ -26,3 +28,7 @@ struct layout {
 };
 
 struct layout layout_of(struct hub_request request);
+
+/* Adds what sentence-transformers keeps for those modules. */
+void layout_add_modules(struct layout *layout, const struct modules *modules, bool with_weights,
+                        struct arena *arena);

@@ -21,6 +21,6 @@ struct tokenizer {
     struct post_processor post_processor;
     struct decoder decoder;
 
-    int max_length;
+    bool cuts_left;
     bool gives_types;
 };

@@ -137,11 +137,10 @@ json_t *settings_tokens(json_t *settings)
     return tokens;
 }
 
-int settings_max_length(const json_t *settings)
+bool settings_cut_left(const json_t *settings)
 {
-    const json_t *stated = json_object_get(settings, "model_max_length");
-    const double length = json_number_value(stated ? stated : json_object_get(settings, "max_len"));
-    return length >= 1 && length <= MAX_STATED_LENGTH ? (int)length : 0;
+    const char *side = json_string_value(json_object_get(settings, "truncation_side"));
+    return side && strcmp(side, "left") == 0;
 }
 
 bool settings_give_types(const json_t *settings, bool otherwise)

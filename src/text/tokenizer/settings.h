@@ -14,8 +14,7 @@ json_t *settings_read(const char *folder, struct error *error);
  * added_tokens, in the order in which transformers numbers them. The caller owns the list. */
 json_t *settings_tokens(json_t *settings);
 
-/* 0 if none is stated. */
-int settings_max_length(const json_t *settings);
+bool settings_cut_left(const json_t *settings);
 
 /* Whether the model is handed type ids; `otherwise` if the settings leave that to the class. */
 bool settings_give_types(const json_t *settings, bool otherwise);

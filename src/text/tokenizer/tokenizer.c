@@ -124,7 +124,7 @@ struct tokenizer *tokenizer_load(const char *folder, struct error *error)
     source.document.exact_scores = source.class != NULL;
 
     struct tokenizer *tokenizer = memory_alloc(1, sizeof *tokenizer);
-    tokenizer->max_length = settings_max_length(source.settings);
+    tokenizer->cuts_left = settings_cut_left(source.settings);
     tokenizer->gives_types =
         settings_give_types(source.settings, source.class && source.class->gives_types);
     if (!load_file(tokenizer, folder, &source, error)) {
@@ -170,9 +170,9 @@ size_t tokenizer_leading_tokens(const struct tokenizer *tokenizer)
     return count;
 }
 
-int tokenizer_max_length(const struct tokenizer *tokenizer)
+bool tokenizer_cuts_left(const struct tokenizer *tokenizer)
 {
-    return tokenizer->max_length;
+    return tokenizer->cuts_left;
 }
 
 bool tokenizer_gives_types(const struct tokenizer *tokenizer)

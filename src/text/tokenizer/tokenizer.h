@@ -67,8 +67,8 @@ bool tokenizer_encode_input(const struct tokenizer *tokenizer, const struct toke
                             struct encoding *encoding, struct error *error);
 void encoding_free(struct encoding *encoding);
 
-/* model_max_length of tokenizer_config.json; 0 if it is absent, or so large as to mean no limit. */
-int tokenizer_max_length(const struct tokenizer *tokenizer);
+/* Whether the tokenizer's settings say that a text is truncated at its start. */
+bool tokenizer_cuts_left(const struct tokenizer *tokenizer);
 
 /* Whether transformers would hand the type ids to the model. If not, a model takes them all as 0.
  * An encoding has them either way. */

@@ -56,8 +56,7 @@ class AutoPair(Pair):
         self.check_decoding(self.auto(texts)["input_ids"])
 
     def check_settings(self):
-        stated = self.auto.model_max_length
         assert self.ask([{}])[0] == {
-            "max_length": stated if stated < 1e9 else 0,
+            "cuts_left": self.auto.init_kwargs.get("truncation_side") == "left",
             "gives_types": "token_type_ids" in self.auto("a"),
         }

@@ -6,7 +6,7 @@
  *   {"token": ...}                            -> its spelling, bytes and id, and the size
  *   {"first": ..., "limit": ...}              -> the encoding of a tokenizer_input with these
  * fields
- *   {}                                        -> max_length and gives_types
+ *   {}                                        -> cuts_left and gives_types
  */
 #include <jansson.h>
 #include <stdio.h>
@@ -120,7 +120,7 @@ static json_t *answer_request(const struct tokenizer *tokenizer, const json_t *r
         return decode(tokenizer, request);
     if (json_object_get(request, "token"))
         return describe(tokenizer, request);
-    return json_pack("{si sb}", "max_length", tokenizer_max_length(tokenizer), "gives_types",
+    return json_pack("{sb sb}", "cuts_left", tokenizer_cuts_left(tokenizer), "gives_types",
                      tokenizer_gives_types(tokenizer));
 }
 

@@ -211,7 +211,7 @@ def test_a_megabyte_of_one_thing_encodes(build, tmp_path, request, kind):
         ("wordpiece", "bert", {"tokenizer_class": "PreTrainedTokenizerFast"}),
         ("wordpiece", "distilbert", {"max_len": 77}),
         ("wordpiece", "distilbert", {"tokenizer_class": "DistilBertTokenizerFast"}),
-        ("wordpiece", "mpnet", {"model_max_length": 384}),
+        ("wordpiece", "mpnet", {"truncation_side": "left"}),
         ("bpe", "roberta", {}),
         ("bpe", "roberta", {"add_prefix_space": True}),
         ("unigram", "xlm-roberta", {}),

@@ -50,6 +50,14 @@ struct product {
     bool streams;
 };
 
+/* Up to CELL rows of up to CELL floats. */
+struct patch {
+    const float *first;
+    size_t stride;
+    int rows, width;
+    bool rows_are_columns; /* of the cell; otherwise they are its inputs */
+};
+
 /* out[row][j] = scale * (x[row] . weights[j]). Each sum is kept in 16 lanes, by the input's index,
  * and then the upper half of them is added to the lower until one is left. */
 struct shrinking {
@@ -87,7 +95,7 @@ struct normalization {
 };
 
 /* An activation, then a product with `factor` unless that is NULL. `count` is a multiple of CELL.
- */
+ * May work in place. */
 typedef void activation_kernel(float *out, const float *x, const float *factor, int count);
 
 struct kernels {
@@ -98,6 +106,9 @@ struct kernels {
      * tile takes at most rows * chunks * CELL floats, in a layout that only `multiply` knows. */
     void (*pack)(float *tile, int row, int rows, const float *values, int count, struct format);
     void (*multiply)(const struct product *product);
+
+    /* Stores a patch, padded with zeros, as float32 or bfloat16. */
+    void (*fill_cell)(char *cell, enum dtype dtype, const struct patch *patch);
 
     /* An adapter's A and B. The second works in place on out[rows][CELL], which holds the sums of
      * one cell, with a term for each row. */
@@ -113,7 +124,7 @@ struct kernels {
     void (*soft_cap)(float *x, float cap, int count);
 
     void (*normalize)(float *out, const float *x, const struct normalization *norm);
-    activation_kernel *silu, *gelu_tanh;
+    activation_kernel *silu, *gelu, *gelu_tanh, *relu, *tanh, *sigmoid;
 
     /* Turns one head. `angles` holds size / 2 cosines and then as many sines. */
     void (*rotate)(float *out, const float *x, const float *angles, int size);

@@ -72,30 +72,6 @@ static void normalize(float *restrict out, const float *x, const struct normaliz
     }
 }
 
-/* Both activations are x * sigmoid(x * (linear + cubic * x^2)). */
-INLINE void activate(float *out, const float *x, const float *factor, int count, vector linear,
-                     float cubic)
-{
-    for (int i = 0; i < count; i += LANES) {
-        vector input = vector_load(x + i);
-        vector slope = cubic == 0 ? linear : linear + cubic * (input * input);
-        vector result = input / (1 + vector_exp2(input * slope * (float)-M_LOG2E));
-        vector_store(out + i, factor ? result * vector_load(factor + i) : result);
-    }
-}
-
-static void silu(float *out, const float *x, const float *factor, int count)
-{
-    activate(out, x, factor, count, vector_splat(1), 0);
-}
-
-/* (1 + tanh(u)) / 2 = sigmoid(2u) */
-static void gelu_tanh(float *out, const float *x, const float *factor, int count)
-{
-    const double linear = M_2_SQRTPI * M_SQRT2;
-    activate(out, x, factor, count, vector_splat((float)linear), (float)(0.044715 * linear));
-}
-
 static float maximum(const float *x, int count)
 {
     vector best[CELL_VECTORS];

@@ -1,5 +1,7 @@
 /* One tier's kernel table. The build compiles this file for each, and defines KERNELS and
  * KERNELS_NAME. */
+#include "backend/cpu/kernels/activations.h"
+#include "backend/cpu/kernels/filling.h"
 #include "backend/cpu/kernels/low_rank.h"
 #include "backend/cpu/kernels/probes.h"
 #include "backend/cpu/kernels/product.h"
@@ -10,6 +12,7 @@ const struct kernels KERNELS = {
     .tile_rows = TILE_ROWS,
     .pack = pack,
     .multiply = multiply,
+    .fill_cell = fill_cell,
     .shrink = shrink,
     .expand = expand,
     .add = add,
@@ -17,7 +20,11 @@ const struct kernels KERNELS = {
     .soft_cap = soft_cap,
     .normalize = normalize,
     .silu = silu,
+    .gelu = gelu,
     .gelu_tanh = gelu_tanh,
+    .relu = relu,
+    .tanh = hyperbolic_tangent,
+    .sigmoid = sigmoid,
     .rotate = rotate,
     .maximum = maximum,
     .exponentiate = exponentiate,

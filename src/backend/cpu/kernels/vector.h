@@ -77,6 +77,19 @@ INLINE vector vector_splat(float x)
 #define vector_select(mask, yes, no)                                                               \
     ((vector)(((bit_vector)(mask) & (bit_vector)(yes)) | (~(bit_vector)(mask) & (bit_vector)(no))))
 
+/* Lane i is item indices[i] of the two vectors, taken as one list. */
+INLINE vector vector_shuffle(vector a, vector b, bit_vector indices)
+{
+#if defined(__clang__)
+    vector picked;
+    for (int i = 0; i < LANES; i++)
+        picked[i] = indices[i] < LANES ? a[indices[i]] : b[indices[i] - LANES];
+    return picked;
+#else
+    return __builtin_shuffle(a, b, indices);
+#endif
+}
+
 /* The two halves of bfloat16 pairs, as floats. */
 INLINE vector vector_odd(vector pairs)
 {
