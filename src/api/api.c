@@ -9,6 +9,8 @@
 #include "api/errors.h"
 #include "api/lora.h"
 #include "api/template_option.h"
+#include "base/file.h"
+#include "base/log.h"
 #include "checkpoint/hub/hub.h"
 
 /* The tokenizer and the template load on a thread of their own, while the weights do. */
@@ -47,6 +49,20 @@ struct folders {
     struct buffer model, tokenizer;
 };
 
+/* transformers would apply it. */
+static bool check_for_adapter(const char *folder, struct error *error)
+{
+    struct arena arena = {0};
+    const bool has_adapter = file_exists(arena_format(&arena, "%s/adapter_config.json", folder));
+    const bool has_model = file_exists(arena_format(&arena, "%s/config.json", folder));
+    arena_free(&arena);
+    if (has_adapter && has_model)
+        log_warning("%s holds an adapter too, which only --lora-modules would apply", folder);
+    return has_model || !has_adapter ||
+           error_fail(error, ERROR_INVALID,
+                      "%s: is an adapter; give its base model, and this to --lora-modules", folder);
+}
+
 static bool find_folders(struct folders *folders, const struct api_options *options,
                          struct error *error)
 {
@@ -61,7 +77,8 @@ static bool find_folders(struct folders *folders, const struct api_options *opti
         .skip_tokenizer =
             options->skip_tokenizer || options->tokenizer || options->tokenizer_revision,
     };
-    if (!hub_resolve(wanted, &folders->model, error))
+    if (!hub_resolve(wanted, &folders->model, error) ||
+        !check_for_adapter(folders->model.data, error))
         return false;
     if (options->skip_tokenizer || !wanted.skip_tokenizer) {
         buffer_append(&folders->tokenizer, buffer_str(&folders->model));

@@ -48,6 +48,15 @@ static void derive_api(struct lora_contents *contents, const struct api *model)
     }
 }
 
+static void warn_of_unknown_eos(const struct api *api)
+{
+    const struct str eos =
+        api->template ? chat_template_special_token(api->template, "eos_token") : (struct str){0};
+    if (eos.size > 0 && api_find_eos_token(api) < 0)
+        log_warning("the eos_token of adapter '%s' is not in its tokenizer, and ends no answer",
+                    api->names[0]);
+}
+
 /* Some models' own tokenizers have such tokens too, and do no harm until a prompt holds one. */
 static void warn_of_surplus_tokens(const struct api *api, const struct api *model)
 {
@@ -59,13 +68,24 @@ static void warn_of_surplus_tokens(const struct api *api, const struct api *mode
                 api->names[0], tokenizer_size(api->tokenizer), api->vocab_size);
 }
 
+_Static_assert(sizeof(struct lora_digest) == ADAPTER_DIGEST_SIZE, "both are SHA-256");
+
+static bool check_weights(const struct adapter *adapter, const struct lora_source *source,
+                          struct error *error)
+{
+    return !source->was_loaded ||
+           memcmp(&source->weights, adapter->digest, ADAPTER_DIGEST_SIZE) == 0 ||
+           error_fail(error, ERROR_INVALID, "they hold other weights or options");
+}
+
 static bool open_parts(struct lora_contents *contents, const struct lora_source *source,
                        struct lora_texts *texts, struct error *error)
 {
     contents->api.adapter = adapter_open(contents->api.engine, source->folder, error);
-    if (contents->api.adapter)
+    if (contents->api.adapter && adapter_check(contents->api.adapter, error))
         contents->text = lora_texts_hold(texts, source->folder, &contents->text_files, error);
-    if (!check_signature(source, &contents->signature, error) || !contents->text)
+    if (!check_signature(source, &contents->signature, error) || !contents->text ||
+        !check_weights(contents->api.adapter, source, error))
         return false;
     return !source->was_loaded || lora_digest_equal(&source->text, &contents->text_files.all) ||
            error_fail(error, ERROR_INVALID, "they hold another tokenizer or chat template");
@@ -88,19 +108,11 @@ struct lora_contents *lora_contents_open(const struct lora_source *source, const
     }
 
     derive_api(contents, model);
-    if (!source->was_loaded)
+    if (!source->was_loaded) {
         warn_of_surplus_tokens(&contents->api, model);
+        warn_of_unknown_eos(&contents->api);
+    }
     return contents;
-}
-
-_Static_assert(sizeof(struct lora_digest) == ADAPTER_DIGEST_SIZE, "both are SHA-256");
-
-static bool check_weights(const struct adapter *adapter, const struct lora_source *source,
-                          struct error *error)
-{
-    return !source->was_loaded ||
-           memcmp(&source->weights, adapter->digest, ADAPTER_DIGEST_SIZE) == 0 ||
-           error_fail(error, ERROR_INVALID, "they hold other weights or options");
 }
 
 bool lora_contents_load(struct lora_contents *contents, struct lora_source *source,
@@ -108,8 +120,7 @@ bool lora_contents_load(struct lora_contents *contents, struct lora_source *sour
 {
     struct adapter *adapter = contents->api.adapter;
     const bool loaded = adapter_load(adapter, error);
-    if (!check_signature(source, &contents->signature, error) || !loaded ||
-        !check_weights(adapter, source, error)) {
+    if (!check_signature(source, &contents->signature, error) || !loaded) {
         explain(source, error);
         return false;
     }

@@ -2,8 +2,8 @@
  * the order in which they were first asked for, and evicts the least recently used. */
 #include "api/lora_state.h"
 
-/* What evicting some versions would give back. Their tokenizers may be shared, so those count for
- * nothing until they are gone. */
+/* What evicting some versions would give back. A tokenizer that several share counts in part for
+ * each, so room is reckoned anew after every eviction. */
 struct gain {
     int count;
     size_t bytes;
@@ -12,14 +12,14 @@ struct gain {
 static void add_gain(struct gain *gain, const struct lora_version *version)
 {
     gain->count++;
-    gain->bytes += version->contents->api.adapter->bytes;
+    gain->bytes += version->contents->api.adapter->bytes + lora_text_share(version->contents->text);
 }
 
 static bool fits(const struct lora *lora, size_t bytes, struct gain gain)
 {
-    const size_t used = lora->weight_bytes - gain.bytes + lora_texts_bytes(lora->texts);
+    const size_t used = lora->weight_bytes + lora_texts_bytes(lora->texts);
     return lora->resident_count - gain.count < lora->max_resident &&
-           used + bytes <= lora->max_bytes;
+           used + bytes - MIN_OF(gain.bytes, used) <= lora->max_bytes;
 }
 
 static bool is_forgotten(const struct lora_version *version)
@@ -61,18 +61,17 @@ static struct lora_version *find_victim(struct lora *lora, size_t bytes)
 }
 
 /* Keeps new requests off enough versions to make room, or steady traffic would pin them for ever.
- */
+ * Those that are idle go on answering, and are condemned only if they are busy next time. */
 static void condemn(struct lora *lora, size_t bytes)
 {
     struct gain gain = {0};
     struct lora_version *version;
     TAILQ_FOREACH (version, &lora->resident, in_resident) {
-        version->condemned |= version->pins == 0;
-        if (version->condemned)
+        if (version->condemned || version->pins == 0)
             add_gain(&gain, version);
     }
     TAILQ_FOREACH (version, &lora->resident, in_resident) {
-        if (!version->condemned && !fits(lora, bytes, gain)) {
+        if (!version->condemned && version->pins > 0 && !fits(lora, bytes, gain)) {
             version->condemned = true;
             add_gain(&gain, version);
         }
@@ -122,7 +121,7 @@ static bool check_size(const struct lora *lora, const struct lora_contents *cont
                       bytes, lora->max_bytes);
 }
 
-/* Without the lock. All that can be refused cheaply is refused before anything is evicted. NULL
+/* Without the lock. All that can be refused is refused before anything is evicted. NULL
  * with no error if nobody wants the version any more. */
 static struct lora_contents *read_version(struct lora *lora, struct lora_version *version,
                                           struct error *error)

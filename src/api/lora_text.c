@@ -47,6 +47,12 @@ size_t lora_text_bytes(const struct lora_text *text)
     return text->bytes + (text->lender ? text->lender->bytes : 0);
 }
 
+size_t lora_text_share(const struct lora_text *text)
+{
+    const size_t lent = text->lender ? lora_text_share(text->lender) : 0;
+    return DIVIDE_UP(text->bytes + lent, (size_t)text->holders);
+}
+
 static struct lora_text *hold(struct lora_text *text)
 {
     text->holders++;

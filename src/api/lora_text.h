@@ -37,3 +37,6 @@ void lora_text_release(struct lora_text *text);
 /* Roughly the memory beyond the model's that all take (any thread may ask), and that one needs. */
 size_t lora_texts_bytes(const struct lora_texts *texts);
 size_t lora_text_bytes(const struct lora_text *text);
+
+/* The part of that which falls to each of its holders. */
+size_t lora_text_share(const struct lora_text *text);

@@ -52,6 +52,7 @@ static void *download(void *argument)
     struct hub_request wanted = lora->hub;
     wanted.model = update->module.path;
     wanted.cancelled = &update->abandoned;
+    wanted.refresh = update->replace;
     if (!hub_resolve(wanted, &update->folder, &update->failure))
         lora_blame_module(update->module.name, update->module.path, &update->failure);
 

@@ -4,6 +4,7 @@
 #include <math.h>
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
+#include <strings.h>
 
 #include "base/array.h"
 #include "base/file.h"
@@ -79,7 +80,7 @@ static void check_options(struct config *file)
         "layers_pattern", "loftq_config",      "lora_dropout",
         "lora_ga_config", "megatron_core",     "merge_weights",
         "peft_version",   "qalora_group_size", "revision",
-        "runtime_config", "task_type"};
+        "runtime_config", "task_type",         "unsloth_training_method"};
 
     if (!config_has(file, "peft_type"))
         config_refuse(file, "peft_type is missing, so PEFT did not write this file");
@@ -97,11 +98,12 @@ static void check_options(struct config *file)
 
 static void check_initialization(struct config *file)
 {
-    static const char *const keep_the_base[] = {"gaussian", "eva", "orthogonal", "mica", "nora"};
+    static const char *const keep_the_base[] = {"eva", "orthogonal", "mica", "nora"};
     const char *method = json_string_value(json_object_get(file->json, "init_lora_weights"));
     if (!method)
         config_bool_or(file, "init_lora_weights", true);
-    else if (!is_among(method, keep_the_base, COUNT_OF(keep_the_base)))
+    else if (strcasecmp(method, "gaussian") != 0 &&
+             !is_among(method, keep_the_base, COUNT_OF(keep_the_base)))
         config_refuse(file,
                       "init_lora_weights: %.100s is not supported, as the adapter may be for "
                       "altered base weights; PEFT's path_initial_model_for_weight_conversion "
@@ -337,13 +339,7 @@ struct module_settings adapter_config_settings(struct adapter_config *config, co
     return settings;
 }
 
-const char *adapter_config_blanket_target(const struct adapter_config *config, const char *module)
+bool adapter_config_ties_ends(const struct adapter_config *config)
 {
-    static const char *const narrowing[] = {"layers_to_transform", "exclude_modules"};
-    for (size_t i = 0; i < COUNT_OF(narrowing); i++) {
-        const json_t *value = json_object_get(config->file.json, narrowing[i]);
-        if (value && !is_off(value))
-            return NULL;
-    }
-    return listed(config, "target_modules", module);
+    return json_is_true(json_object_get(config->file.json, "ensure_weight_tying"));
 }

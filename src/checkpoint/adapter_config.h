@@ -26,6 +26,5 @@ bool adapter_config_saves(const struct adapter_config *config, const char *modul
 
 bool adapter_config_trains_tokens(const struct adapter_config *config);
 
-/* The entry of target_modules that gives LoRA to every module that is named like this one. NULL if
- * there is none, or if other options narrow the choice. */
-const char *adapter_config_blanket_target(const struct adapter_config *config, const char *module);
+/* Whether a tied head follows the embedding's A and B. PEFT then takes it off the targets. */
+bool adapter_config_ties_ends(const struct adapter_config *config);

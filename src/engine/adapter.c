@@ -37,12 +37,16 @@ struct adapter *runner_open_adapter(const struct runner *runner, const char *fol
     return adapter;
 }
 
+bool adapter_check(struct adapter *adapter, struct error *error)
+{
+    return adapter_digest(&adapter->source->adaptation, adapter->digest, error);
+}
+
 bool adapter_load(struct adapter *adapter, struct error *error)
 {
     const struct backend *backend = adapter->runner->backend;
     const struct adapter_source *source = adapter->source;
-    if (adapter_digest(&source->adaptation, adapter->digest, error))
-        adapter->weights = backend->table->load_adapter(backend, &source->adaptation, error);
+    adapter->weights = backend->table->load_adapter(backend, &source->adaptation, error);
     const bool ok = adapter->weights && adapter_files_check_unchanged(&source->files, error);
     close_source(adapter);
     return ok;

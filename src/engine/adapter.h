@@ -12,7 +12,7 @@ struct adapter {
     int vocab_size; /* of its requests; it may be above or below the model's */
     size_t bytes;   /* that its weights take once they are loaded */
 
-    /* Once loaded: SHA-256 of all that decides what it computes. It keys the prefix cache. */
+    /* Once checked: SHA-256 of all that decides what it computes. It keys the prefix cache. */
     unsigned char digest[ADAPTER_DIGEST_SIZE];
 
     /* For the engine alone. */
@@ -27,7 +27,11 @@ struct adapter {
  * engine must have `enable_lora`, and must outlive the adapter. */
 struct adapter *adapter_open(const struct engine *engine, const char *folder, struct error *error);
 
-/* Reads the weights and closes the files. Fails if they have changed since they were opened. */
+/* Makes the digest and refuses weights that are not finite, in a few kilobytes of memory. */
+bool adapter_check(struct adapter *adapter, struct error *error);
+
+/* Reads a checked adapter's weights and closes the files. Fails if they have changed since they
+ * were opened. */
 bool adapter_load(struct adapter *adapter, struct error *error);
 
 /* Opening gives one hold, and the engine takes its own for each sample. The last release frees. */

@@ -88,9 +88,10 @@ static void take_factors(const struct fitting *fitting, const struct adapter_mod
     if (!a || !b)
         return;
 
-    /* PEFT takes a head off the list when it ties it to the embedding. */
     const struct module_settings *settings = &module->settings;
-    if (settings->objection && change->weight != &fitting->plan->head)
+    const bool follows_embedding =
+        change->weight == &fitting->plan->head && adapter_config_ties_ends(fitting->files->config);
+    if (settings->objection && !follows_embedding)
         error_set(fitting->error, ERROR_INVALID, "%s: tensor %s is for a module that %s leaves out",
                   a->path, a->name, settings->objection);
     check_rank(fitting, module, a);
@@ -222,37 +223,58 @@ static void check_all_used(const struct fitting *fitting)
     }
 }
 
+/* The same for a module in every layer: its short name without the digits. */
+static const char *kind_of(struct arena *arena, const char *module)
+{
+    char *kind = arena_format(arena, "%s", adapter_short_name(module));
+    char *end = kind;
+    for (const char *next = kind; *next; next++) {
+        if (*next < '0' || *next > '9')
+            *end++ = *next;
+    }
+    *end = '\0';
+    return kind;
+}
+
+/* `twin` is the path of an adapted module of the same kind, whose prefix the config is written for.
+ */
+static void check_target(const struct fitting *fitting, const char *name, const char *twin)
+{
+    struct adapter_files *files = fitting->files;
+    const struct adapter_module module = adapter_files_find(files, name);
+    if (module.tensors[ROLE_A] || module.tensors[ROLE_OWN_WEIGHT] ||
+        module.tensors[ROLE_BASE_WEIGHT])
+        return;
+    const char *path = arena_format(&files->arena, "%.*s%s", (int)(adapter_short_name(twin) - twin),
+                                    twin, adapter_short_name(name));
+    if (!adapter_config_settings(files->config, path, fitting->error).objection)
+        error_set(fitting->error, ERROR_INVALID,
+                  "%s: the tensors of %s are missing, though target_modules names it; is the "
+                  "adapter for another model?",
+                  weights_path(fitting), path);
+}
+
 /* An adapter for a model with fewer layers fits, but leaves some of its targets out. */
 static void check_all_targets(const struct fitting *fitting)
 {
-    const struct adapter_files *files = fitting->files;
-    json_t *met = json_object();
-    json_t *unmet = json_object();
+    struct adapter_files *files = fitting->files;
+    json_t *adapted = json_object();
+    for (size_t i = 0; i < files->modules.count; i++) {
+        const struct adapter_module *module = &files->modules.items[i];
+        if (module->tensors[ROLE_A])
+            json_object_set_new_nocheck(adapted, kind_of(&files->arena, module->path),
+                                        json_string_nocheck(module->path));
+    }
     for (size_t i = 0; i < fitting->plan->ops.count; i++) {
         const struct op *op = &fitting->plan->ops.items[i];
         for (int part = 0; part < op->weight_count; part++) {
-            const struct adapter_module module =
-                adapter_files_find(files, op->weights[part].module);
-            const char *target = adapter_config_blanket_target(files->config, module.path);
-            const bool replaced =
-                module.tensors[ROLE_OWN_WEIGHT] || module.tensors[ROLE_BASE_WEIGHT];
-            if (target && !replaced)
-                json_object_set_new(module.tensors[ROLE_A] ? met : unmet, target,
-                                    json_string(module.path));
+            const char *name = op->weights[part].module;
+            const json_t *twin = json_object_get(adapted, kind_of(&files->arena, name));
+            if (twin)
+                check_target(fitting, name, json_string_value(twin));
         }
     }
-
-    const char *target;
-    json_t *module;
-    json_object_foreach (unmet, target, module) {
-        if (json_object_get(met, target))
-            error_set(fitting->error, ERROR_INVALID,
-                      "%s: the tensors of %s are missing, though target_modules names %s; is the "
-                      "adapter for another model?",
-                      weights_path(fitting), json_string_value(module), target);
-    }
-    json_decref(met);
-    json_decref(unmet);
+    json_decref(adapted);
 }
 
 bool plan_adapt(struct adaptation *adaptation, const struct plan *plan, struct adapter_files *files,

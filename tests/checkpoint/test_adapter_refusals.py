@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import subprocess
 
 import pytest
 import safetensors.torch
@@ -59,6 +60,29 @@ def test_an_adapter_for_another_model(refuses, tmp_path, family, settings, cause
     other = tiny.save(tmp_path / "other", family, **settings)
     targets = LINEARS if family == "llama" else "all-linear"
     refuses(adapters.save(tmp_path / "adapter", other, target_modules=targets), cause)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"target_modules": r".*\.[qv]_proj"},
+        {"target_modules": ["q_proj"], "exclude_modules": ["model.layers.0.self_attn.q_proj"]},
+    ],
+)
+def test_an_adapter_for_fewer_layers_however_it_names_its_targets(refuses, tmp_path, options):
+    other = tiny.save(tmp_path / "other", "llama", num_hidden_layers=2)
+    refuses(adapters.save(tmp_path / "adapter", other, **options), r"layers\.2\..*missing")
+
+
+def test_factors_of_a_head_that_is_no_target(refuses, chat_model, tmp_path):
+    path = adapters.save(tmp_path, chat_model, target_modules=["q_proj", "lm_head"]) / CONFIG
+    path.write_text(path.read_text().replace('"lm_head"', '"q_proj"'))
+    refuses(tmp_path, "lm_head.*target_modules leaves out")
+
+
+def test_an_adapter_in_the_place_of_the_model(build, sound):
+    done = subprocess.run([build / "samewise", "serve", sound], capture_output=True, text=True)
+    assert done.returncode == 1 and "--lora-modules" in done.stderr
 
 
 @pytest.mark.parametrize(("name", "cause"), [(CONFIG, CONFIG), (WEIGHTS, "adapter_model")])

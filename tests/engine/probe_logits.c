@@ -60,7 +60,7 @@ int main(int argc, char **argv)
     struct adapter *adapter = NULL;
     if (ok && adapter_folder) {
         adapter = runner_open_adapter(&runner, adapter_folder, &error);
-        ok = adapter && adapter_load(adapter, &error);
+        ok = adapter && adapter_check(adapter, &error) && adapter_load(adapter, &error);
     }
     if (ok)
         write_logits(&runner, adapter, &tokens);

@@ -75,6 +75,31 @@ def test_the_pool_keeps_within_its_bytes(serve_pool, answers):
         assert listed(server) == ["a"]
 
 
+def test_idle_adapters_answer_while_a_load_waits_for_room(serve_pool, answers):
+    with serve_pool(9) as server:
+        ask(server, "large")
+        large = int(pool(server, "resident_bytes"))
+    with serve_pool(9, f"--lora-memory-bytes={large}") as server:
+        ask(server, "b")
+        with pinned(server, "a"):
+            waiter = send_to_wait(server, "large")
+            late = send_behind_waiter(server, "a")
+            assert ask(server, "b") == answers["b"]
+        assert (receive(waiter), receive(late)) == (answers["large"], answers["a"])
+
+
+def test_a_tokenizer_counts_as_room_to_gain(serve, long_model, adapters, answers, tmp_path):
+    copy(adapters, tmp_path)
+    for name, padding in ("b", " "), ("c", "\n"):
+        text = (long_model / "tokenizer.json").read_text()
+        (tmp_path / name / "tokenizer.json").write_text(text + padding * 1_000_000)
+    with serve("--lora-memory-bytes=3000000", "--lora-dir", tmp_path) as server:
+        ask(server, "b")
+        with pinned(server, "a"):
+            assert ask(server, "c") == answers["c"]
+            assert listed(server) == ["a", "c"]
+
+
 def test_an_adapter_in_use_is_passed_over(serve_pool, answers):
     with serve_pool(2) as server, pinned(server, "a"):
         for name in "bcd":
@@ -152,9 +177,14 @@ def test_a_call_that_has_waited_keeps_its_id_and_fails_with_a_status(serve_pool)
         assert (chunk["id"], chunk["model"]) == ("cmpl-mine", "b")
 
 
-def test_a_failed_load_evicts_nothing(serve, adapters, answers, tmp_path):
+def end_with_nan(path):
+    path.write_bytes(path.read_bytes()[:-4] + b"\xff" * 4)
+
+
+@pytest.mark.parametrize("spoil", [lambda path: os.truncate(path, 2000), end_with_nan])
+def test_a_failed_load_evicts_nothing(serve, adapters, answers, tmp_path, spoil):
     copy(adapters, tmp_path)
-    os.truncate(tmp_path / "b" / WEIGHTS, 2000)
+    spoil(tmp_path / "b" / WEIGHTS)
     with serve("--max-cpu-loras=1", "--lora-dir", tmp_path) as server:
         ask(server, "a")
         assert_refused(server.fetch("/v1/completions", question("b")), 400, WEIGHTS)

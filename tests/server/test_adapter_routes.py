@@ -227,6 +227,15 @@ def test_a_hub_id_is_resolved_once(updatable, hub, adapters, answers, tmp_path):
         assert hub.requests == []
 
 
+def test_load_inplace_follows_the_hub(updatable, hub, adapters, answers, tmp_path):
+    flags = ["--download-dir", tmp_path, "--lora-modules", "x=owner/one"]
+    with updatable(*flags, **hub.env) as server:
+        hub.files = {path.name: path.read_bytes() for path in (adapters / "b").iterdir()}
+        hub.revisions = {"main": "b" * 40, "b" * 40: "b" * 40}
+        assert load(server, "x", "owner/one", load_inplace=True).status == 200
+        assert ask(server, "x") == answers["b"]
+
+
 def test_a_download_holds_up_nothing(updatable, hub, adapters, answers, tmp_path):
     over = threading.Event()
     hub.stall = lambda handler: over.wait(120)

@@ -252,7 +252,8 @@ static const char *find_commit(struct lookup *lookup, struct error *error)
     const bool is_commit = remote_is_hash(revision, SHA1_DIGITS);
     const char *commit = is_commit ? revision : hub_cache_read_ref(&lookup->cache, revision);
     const char *missing = arena_format(&lookup->arena, "the %s", lookup->layout.noun);
-    if (commit && remote_is_hash(commit, SHA1_DIGITS))
+    const bool is_stale = lookup->request.refresh && !lookup->settings.offline;
+    if (commit && !is_stale && remote_is_hash(commit, SHA1_DIGITS))
         missing = find_missing(lookup, commit);
 
     if (!missing) {

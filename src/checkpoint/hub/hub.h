@@ -12,6 +12,7 @@ struct hub_request {
     const char *cache_folder; /* holds models--OWNER--NAME; by default the environment's */
     const char *token;        /* by default the environment's */
     const char *load_format;  /* a model's "safetensors" or "pt" alone; by default either */
+    bool refresh;             /* ask the Hub where the branch is now, unless it is set offline */
     bool skip_weights;        /* fetch the configs and the tokenizer only */
     bool skip_tokenizer;      /* fetch neither the tokenizer nor its template; they may be absent */
     bool tokenizer_only; /* fetch the tokenizer and its chat template; the rest may be absent */

@@ -67,7 +67,7 @@ struct chat_template *chat_template_load_over(const struct chat_template *model_
     const struct chat_sources *model = &model_template->sources;
     if (choice == TEMPLATE_OF_MODEL || !chat_template_exists(template))
         memcpy(own->templates, model->templates, sizeof own->templates);
-    if (!own->config)
+    if (!own->config || json_object_size(own->special_tokens) == 0)
         json_object_update_missing(own->special_tokens, model->special_tokens);
     return compile_all(template);
 }
