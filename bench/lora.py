@@ -17,6 +17,7 @@ from typing import Any
 
 from bench import adapters, model
 from bench.__main__ import CACHE, start_peers
+from bench.rounds import Rates, ratios, run_round
 from bench.servers import Server, launch
 from bench.workloads import STREAMS, request
 
@@ -29,7 +30,6 @@ POOL = 64
 ZIPF_REQUESTS, ZIPF_INPUTS, ZIPF_OUTPUTS = 2 * STREAMS, 16, range(16, 49)
 
 Body = dict[str, object]
-Rates = dict[str, list[float]]
 
 
 def complete(server: Server, body: Body) -> Any:
@@ -52,17 +52,6 @@ def rate(server: Server, bodies: list[Body]) -> float:
 def decode_rate(server: Server, choices: list[Body]) -> float:
     """A stream for each choice of adapter. Prompts of one token make every step a decode step."""
     return rate(server, [{**request(1, DECODE_TOKENS), **choice} for choice in choices])
-
-
-def run_round(rates: Rates, modes: dict[str, Callable[[], float]]) -> None:
-    """Ratios are taken within a round, since a shared machine's speed drifts."""
-    for name in random.sample(list(modes), len(modes)):
-        rates.setdefault(name, []).append(modes[name]())
-    print({name: round(rates[name][-1], 1) for name in modes}, file=sys.stderr)
-
-
-def ratios(rates: Rates, name: str, baseline: str) -> list[float]:
-    return [a / b for a, b in zip(rates[name], rates[baseline], strict=True)]
 
 
 def print_shares(heading: str, rates: Rates, labels: dict[str, str]) -> None:

@@ -54,7 +54,7 @@ def test_an_encoder(build, tmp_path, family, dtype, pooling):
     assert len(set(alone)) == len(inputs)
 
     for flags in ["--threads=3"], ["--max-num-batched-tokens=20"], ["--max-num-seqs=2"]:
-        with Server(*model, *flags, env={"SAMEWISE_STEPS_IN_FLIGHT": "2"}) as server:
+        with Server(*model, *flags) as server:
             check_mixed(server, inputs, alone)
     for tier in subprocess.check_output([build / "tests/check_kernels", "--list"]).split():
         with Server(*model, env={"SAMEWISE_KERNELS": tier.decode()}) as server:
@@ -71,6 +71,6 @@ def test_a_decoder_in_chunks_from_the_cache_and_with_little_room(build, tmp_path
         alone = [vectors_of(server, [ids])[0] for ids in inputs]
 
     for flags in [], ["--max-num-batched-tokens=23", "--kv-cache-memory-bytes=1400K"]:
-        with Server(*model, *flags, env={"SAMEWISE_STEPS_IN_FLIGHT": "2"}) as server:
+        with Server(*model, *flags) as server:
             check_mixed(server, inputs, alone)
             assert (server.metric("prefix_cache_hits_total") > 0) == (pooling == "LAST")

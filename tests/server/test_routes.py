@@ -36,8 +36,6 @@ def test_load_counts_requests_running_and_waiting(serve):
         ("/v1/audio/transcriptions", "transcription"),
         ("/v1/chat/completions/render", "rendering"),
         ("/sleep", "sleep mode"),
-        ("/v1/embeddings", "embeddings"),
-        ("/v2/rerank", "reranking"),
     ],
 )
 def test_vllms_other_routes_are_refused_by_name(server, path, feature):

@@ -38,7 +38,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         hub = self.server.hub
         hub.requests.append((self.command, self.path, self.headers))
-        name = self.path.rsplit("/", 1)[1]
+        name = self.path.split("/", 2 if self.path.startswith("/storage/") else 5)[-1]
         if hub.stall:
             return hub.stall(self)
         if hub.refusal:
@@ -110,7 +110,8 @@ class Hub:
     def download(self, *members, **env):
         ok, folder = self.resolve(*members, **env)
         assert ok, folder
-        return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
+        files = [path for path in Path(folder).rglob("*") if path.is_file()]
+        return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
     def needed(self):
         return {name: data for name, data in self.files.items() if not name.endswith(".bin")}
@@ -157,6 +158,31 @@ def test_shards(hub):
     index = {"weight_map": {"x": "a.safetensors", "y": "b.safetensors", "z": "a.safetensors"}}
     hub.files[WEIGHTS + ".index.json"] = json.dumps(index).encode()
     assert hub.download() == hub.needed()
+
+
+def list_modules(hub, **folders):
+    prefix = "sentence_transformers.models."
+    listed = [{"path": path, "type": prefix + kind} for kind, path in folders.items()]
+    hub.files["modules.json"] = json.dumps(listed).encode()
+
+
+def test_the_modules_of_sentence_transformers_come_and_other_exports_do_not(hub):
+    list_modules(hub, Transformer="", Pooling="1_Pooling", Dense="2_Dense", Normalize="3_Normalize")
+    del hub.files["tokenizer.json"]
+    names = "1_Pooling/config.json", "2_Dense/config.json", f"2_Dense/{WEIGHTS}", "vocab.txt"
+    hub.files |= {name: name.encode() for name in [*names, "sentence_bert_config.json"]}
+    needed = hub.needed()
+    hub.files |= {"onnx/model.onnx": b"spare", "2_Dense/pytorch_model.bin": b"spare"}
+    assert hub.download() == needed
+
+    hub.requests.clear()
+    assert hub.download() == needed and hub.requests == []
+
+
+def test_a_modules_folder_cannot_leave_the_cache(hub):
+    list_modules(hub, Transformer="", Pooling="../1_Pooling")
+    ok, line = hub.resolve()
+    assert not ok and "not a plain name" in line
 
 
 def test_a_shards_name_cannot_leave_the_cache(hub):

@@ -178,23 +178,84 @@ static void check_add_and_rotate(struct trial *trial, int half)
     expect(trial, "rotate's guard", out[size], GUARD, 0);
 }
 
+static double silu(double x)
+{
+    return x / (1 + exp(-x));
+}
+
+static double gelu(double x)
+{
+    return x * erfc(-x * M_SQRT1_2) / 2;
+}
+
+static double gelu_tanh(double x)
+{
+    return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+}
+
+static double relu(double x)
+{
+    return fmax(x, 0);
+}
+
+static double sigmoid(double x)
+{
+    return 1 / (1 + exp(-x));
+}
+
 static void check_activations(struct trial *trial, int count, float scale)
 {
+    const struct {
+        const char *name;
+        activation_kernel *kernel;
+        double (*function)(double);
+        double tolerance;
+    } cases[] = {
+        {"silu", trial->kernels->silu, silu, 3e-7 * scale},
+        {"gelu", trial->kernels->gelu, gelu, 3e-7 * scale},
+        {"gelu_tanh", trial->kernels->gelu_tanh, gelu_tanh, 3e-7 * scale},
+        {"relu", trial->kernels->relu, relu, 1e-7 * scale},
+        {"tanh", trial->kernels->tanh, tanh, 7e-7},
+        {"sigmoid", trial->kernels->sigmoid, sigmoid, 3e-7},
+    };
     float x[MAX_COUNT], factor[MAX_COUNT], out[MAX_COUNT + 1];
     fill(trial, x, count, scale);
     fill(trial, factor, count, 1);
     out[count] = GUARD;
 
-    trial->kernels->silu(out, x, factor, count);
-    for (int i = 0; i < count; i++)
-        expect(trial, "silu", out[i], x[i] / (1 + exp(-(double)x[i])) * factor[i], 3e-7 * scale);
-
-    trial->kernels->gelu_tanh(out, x, NULL, count);
-    for (int i = 0; i < count; i++) {
-        double inner = sqrt(2 / M_PI) * (x[i] + 0.044715 * pow(x[i], 3));
-        expect(trial, "gelu_tanh", out[i], x[i] * (1 + tanh(inner)) / 2, 3e-7 * scale);
+    for (size_t which = 0; which < COUNT_OF(cases); which++) {
+        for (int gated = 0; gated < 2; gated++) {
+            cases[which].kernel(out, x, gated ? factor : NULL, count);
+            for (int i = 0; i < count; i++)
+                expect(trial, cases[which].name, out[i],
+                       cases[which].function(x[i]) * (gated ? factor[i] : 1),
+                       cases[which].tolerance);
+        }
     }
-    expect(trial, "gelu_tanh's guard", out[count], GUARD, 0);
+    expect(trial, "an activation's guard", out[count], GUARD, 0);
+}
+
+static void check_fill_cell(struct trial *trial, enum dtype dtype, bool rows_are_columns)
+{
+    float values[CELL * OUT_STRIDE], cell[CELL * CELL + 1];
+    fill(trial, values, COUNT_OF(values), 3);
+    const int rows = 1 + random_below(&trial->random, 2 * CELL);
+    const int width = 1 + random_below(&trial->random, 2 * CELL);
+    const struct patch patch = {values, OUT_STRIDE, MIN_OF(rows, CELL), MIN_OF(width, CELL),
+                                rows_are_columns};
+    const size_t end = cell_bytes(dtype) / sizeof *cell;
+    cell[end] = GUARD;
+
+    trial->kernels->fill_cell((char *)cell, dtype, &patch);
+    for (int i = 0; i < CELL * CELL; i++) {
+        const int row = i / CELL, column = i % CELL;
+        const float value = row < rows && column < width ? values[row * OUT_STRIDE + column] : 0;
+        expect(trial, "fill_cell",
+               rows_are_columns ? cell_get(cell, dtype, column, row)
+                                : cell_get(cell, dtype, row, column),
+               dtype == DTYPE_F32 ? value : float_from_bf16(float_to_bf16(value)), 0);
+    }
+    expect(trial, "fill_cell's guard", cell[end], GUARD, 0);
 }
 
 static void check_scale_and_cap(struct trial *trial, int count, float scale)
@@ -398,6 +459,7 @@ static struct trial check(const struct kernels *kernels)
         check_shrink(&trial, i % DTYPE_OTHER, inputs[i / 3 % COUNT_OF(inputs)],
                      1 + i % MAX_SHRINK_ROWS, 1 + i % (MAX_RANK - 1));
         check_expand(&trial);
+        check_fill_cell(&trial, i % 2 ? DTYPE_F32 : DTYPE_BF16, i % 4 < 2);
     }
 
     for (int size = 1; size <= MAX_COUNT / 2; size++) {
