@@ -119,10 +119,6 @@ struct engine_input {
 
 /* What it points to must last until every sample has finished. */
 struct engine_request {
-    /* Unless the task is generation: one for each of the samples, in place of all that is about
-     * prompts and draws. */
-    const struct engine_input *inputs;
-
     const int32_t *prompt;
     int prompt_length;
     int max_tokens; /* may be 0 */
@@ -138,6 +134,10 @@ struct engine_request {
     struct adapter *adapter; /* a loaded one, or NULL; ids must be within its vocabulary */
     engine_listener *listener;
     void *context;
+
+    /* Unless the task is generation: one for each of the samples, in place of all that is about
+     * prompts and draws. */
+    const struct engine_input *inputs;
 };
 
 /* Queues a request and returns its id, which is never 0. The listener may run before this returns.

@@ -278,13 +278,14 @@ static void check_all_targets(const struct fitting *fitting)
     json_decref(adapted);
 }
 
+/* A weight is a base weight where modules_to_save names only a module above its own. */
 static void check_untrained(const struct fitting *fitting)
 {
     const struct plan *plan = fitting->plan;
     for (size_t i = 0; i < plan->untrained.count; i++) {
         const struct adapter_module module =
             adapter_files_find(fitting->files, plan->untrained.items[i]);
-        if (!module.tensors[ROLE_OWN_WEIGHT])
+        if (!module.tensors[ROLE_OWN_WEIGHT] && !module.tensors[ROLE_BASE_WEIGHT])
             error_set(fitting->error, ERROR_INVALID,
                       "%s: has no %s, which the model lacks too; it must be in modules_to_save",
                       weights_path(fitting), plan->untrained.items[i]);

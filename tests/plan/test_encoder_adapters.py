@@ -12,6 +12,7 @@ from encoders import FAMILIES, TEXTS, assert_close, pool, run
 from serving import Server
 
 RAW = {"use_activation": False}
+IN_LAYERS = r".*layer\.\d.*(query|key|value|dense|lin\d?|attn\.[qkvo])"
 
 
 def train(folder, base, head, task, seed=0, **options):
@@ -55,7 +56,7 @@ def test_embedders(build, tmp_path, family):
 @pytest.mark.parametrize(("head", "task"), [("sequences", "SEQ_CLS"), ("tokens", "TOKEN_CLS")])
 def test_classifiers_with_heads_of_their_own(build, tmp_path, family, head, task):
     encoders.save(tmp_path / "base", family, head)
-    model = train(tmp_path / "a", tmp_path / "base", head, task, target_modules="all-linear")
+    model = train(tmp_path / "a", tmp_path / "base", head, task, target_modules=IN_LAYERS)
     theirs = [run(model, encoders.make_tokenizer(family), text) for text in TEXTS]
     with Server(build, tmp_path / "base", f"--lora-modules=a={tmp_path / 'a'}") as server:
         assert_close(pool(server, TEXTS, model="a", **RAW), theirs)
