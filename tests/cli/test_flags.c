@@ -201,7 +201,7 @@ TEST(vllms_other_flags_pass_if_they_change_nothing)
     static const char *const lines[] = {
         "--enforce-eager m --swap-space 4 --no-enable-chunked-prefill --gpu-memory-util=0.9",
         "m -O3 -O 2 -cc.mode=3 --compilation-config {} --cudagraph-capture-sizes 1 2 4",
-        "m -tp 1 --kv-cache-dtype auto --task generate --no-enable-lora -q None",
+        "m -tp 1 --kv-cache-dtype auto --tokenizer-mode hf --no-enable-lora -q None",
         "m -tp 2 --enable-lora --tensor-parallel-size 1 --no-enable-lora",
     };
     for (size_t i = 0; i < COUNT_OF(lines); i++)

@@ -26,9 +26,10 @@ INLINE vector gelu_tanh_of(vector x)
     return x / one_plus_exp_of_minus(x * ((float)linear + (float)(0.044715 * linear) * (x * x)));
 }
 
+/* vector_max would flush a denormal on some tiers, and keep it on others. */
 INLINE vector relu_of(vector x)
 {
-    return vector_max(vector_splat(0), x);
+    return vector_select(x <= 0, vector_splat(0), x);
 }
 
 /* x Φ(x) = max(x, 0) - |x| Φ(-|x|). The series is a fit to log2 Φ(-a), for a up to 6. */
@@ -41,7 +42,7 @@ INLINE vector gelu_of(vector x)
     UNROLL
     for (int i = 1; i < 7; i++)
         exponent = vector_fma(exponent, size, vector_splat(series[i]));
-    return vector_fma(-size, vector_exp2(exponent), relu_of(x));
+    return vector_fma(-size, vector_exp2(exponent), vector_max(vector_splat(0), x));
 }
 
 #define DEFINE_ACTIVATION(name, function)                                                          \
