@@ -191,6 +191,20 @@ void adapting_shrink(const struct cpu *cpu, int task)
     cpu->kernels->shrink(&shrinking);
 }
 
+int adapting_list_reads(const struct cpu *cpu, struct output_cell at, struct extent *extents)
+{
+    const struct term *terms = cpu->adapting->terms[at.part] + at.first_row;
+    int count = 0;
+    for (int row = 0; row < at.rows; row += terms[row].run) {
+        const struct term *term = &terms[row];
+        if (term->rank == 0 || at.cell >= term->cells)
+            continue;
+        const char *start = term->up + at.cell * term_cell_bytes(term);
+        extents[count++] = (struct extent){start, start + term_cell_bytes(term)};
+    }
+    return count;
+}
+
 static void replace_sums(const struct adapted_row *row, int part, int cell, float *sums)
 {
     const struct delta *delta = row->deltas ? &row->deltas->parts[part] : NULL;
@@ -200,11 +214,10 @@ static void replace_sums(const struct adapted_row *row, int part, int cell, floa
         sums[delta->replaced_columns[i] % CELL] = row->thin[delta->replaced.thin_at + i];
 }
 
-void adapting_finish(const struct cpu *cpu, int part, int cell, int first_row, struct rows sums)
+void adapting_finish(const struct cpu *cpu, struct output_cell at, float *sums, size_t stride)
 {
     const struct adapting *adapting = cpu->adapting;
-    for (int row = 0; adapting->replaces && row < sums.count; row++)
-        replace_sums(&adapting->rows[first_row + row], part, cell, row_at(sums, row));
-    cpu->kernels->expand(adapting->terms[part] + first_row, sums.count, cell, sums.data,
-                         sums.stride);
+    for (int row = 0; adapting->replaces && row < at.rows; row++)
+        replace_sums(&adapting->rows[at.first_row + row], at.part, at.cell, sums + row * stride);
+    cpu->kernels->expand(adapting->terms[at.part] + at.first_row, at.rows, at.cell, sums, stride);
 }

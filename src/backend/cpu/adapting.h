@@ -21,8 +21,16 @@ struct adapting_needs {
 bool adapting_begin(const struct cpu *cpu, const struct matrix *matrix, struct rows input,
                     struct adapting_needs *needs);
 
-/* These two are for the pool's tasks. */
+/* The rest are for the pool's tasks. */
 void adapting_shrink(const struct cpu *cpu, int task);
 
-/* `sums` holds one cell of a part's outputs, for the rows from `first_row` on. */
-void adapting_finish(const struct cpu *cpu, int part, int cell, int first_row, struct rows sums);
+/* One cell of a part's outputs, in the rows of one tile. */
+struct output_cell {
+    int part, cell, first_row, rows;
+};
+
+/* Lists the memory that finishing will read, so that the product can fetch it meanwhile. Returns
+ * the number of extents, which is at most that of the rows. */
+int adapting_list_reads(const struct cpu *cpu, struct output_cell at, struct extent *extents);
+
+void adapting_finish(const struct cpu *cpu, struct output_cell at, float *sums, size_t stride);

@@ -13,9 +13,6 @@ static size_t block_bytes(const struct backend *backend, int cache_group, int bl
 static void lay_out_buffers(struct cpu *cpu, struct region *region)
 {
     const struct plan *plan = cpu->base.plan;
-    size_t widest = 0;
-    for (size_t i = 0; i < plan->values.count; i++)
-        widest = MAX_OF(widest, (size_t)plan->values.items[i].stride);
 
     /* Small buffers first: a huge page is committed whole. */
     cpu->last_drawn = region_take(region, cpu->limits.sequences, sizeof(int32_t));
@@ -27,7 +24,7 @@ static void lay_out_buffers(struct cpu *cpu, struct region *region)
         attention_lay_out(cpu, region);
     pooling_lay_out(cpu, region);
     cpu->values = region_take(region, plan->floats_per_token * cpu->limits.tokens, sizeof(float));
-    cpu->tiles = region_take(region, widest * cpu->limits.tokens, sizeof(float));
+    linear_lay_out(cpu, region);
     if (plan->head.matrix)
         head_lay_out(cpu, region);
     if (cpu->limits.adapters > 0)

@@ -17,6 +17,7 @@ struct linear {
     const struct rows *outputs;
     activation_kernel *activation;
     int tile_count, block_count;
+    int held_rows; /* of the tiles' memory, for each thread; 0 if all threads share all tiles */
     bool adapted;
     struct adapting_needs needs;
 };
@@ -27,17 +28,23 @@ static int first_row_of(const struct linear *linear, int tile)
     return (int)((int64_t)linear->input.count * tile / linear->tile_count);
 }
 
+static int first_tile_of(const struct linear *linear, int block)
+{
+    return (int)((int64_t)linear->tile_count * block / linear->block_count);
+}
+
 static float *tile_at(const struct linear *linear, int first_row)
 {
     return linear->cpu->tiles + (size_t)first_row * linear->matrix->chunks * CELL;
 }
 
-static void pack_tile(const struct linear *linear, int tile)
+/* `place` is the row of the tiles' memory at which it starts. */
+static void pack_tile(const struct linear *linear, int tile, int place)
 {
     int first = first_row_of(linear, tile);
     int rows = first_row_of(linear, tile + 1) - first;
     for (int row = 0; row < rows; row++)
-        linear->cpu->kernels->pack(tile_at(linear, first), row, rows,
+        linear->cpu->kernels->pack(tile_at(linear, place), row, rows,
                                    row_at(linear->input, first + row), linear->matrix->inputs,
                                    linear->matrix->format);
 }
@@ -45,10 +52,11 @@ static void pack_tile(const struct linear *linear, int tile)
 static void prepare(void *context, int task, int thread)
 {
     const struct linear *linear = context;
-    if (task < linear->tile_count)
-        pack_tile(linear, task);
+    const int tiles = linear->held_rows ? 0 : linear->tile_count;
+    if (task < tiles)
+        pack_tile(linear, task, first_row_of(linear, task));
     else
-        adapting_shrink(linear->cpu, task - linear->tile_count);
+        adapting_shrink(linear->cpu, task - tiles);
 }
 
 /* Gives tile `index` of `count` its share of the next panel to fetch. */
@@ -79,33 +87,70 @@ static struct panel panel_at(const struct matrix *matrix, int index)
     return (struct panel){index, {part, part}, {cell, cell + 1}};
 }
 
-static void multiply_tile(const struct linear *linear, const struct panel *panel,
-                          const struct product *product, int first_row)
+static void multiply_adapted(const struct linear *linear, const struct panel *panel,
+                             struct product *product, int first_row)
 {
+    struct output_cell cells[2];
+    struct extent reads[2 * MAX_TILE_ROWS];
+    int count = 0;
+    for (int i = 0; i < 2; i++) {
+        cells[i] = (struct output_cell){panel->parts[i], panel->cells[i], first_row, product->rows};
+        count += adapting_list_reads(linear->cpu, cells[i], reads + count);
+    }
+    size_t bytes = 0;
+    for (int i = 0; i < count; i++)
+        bytes += reads[i].end - reads[i].start;
+    product->scattered = reads;
+    product->scattered_count = count;
+    product->scattered_lines = DIVIDE_UP((int)(bytes / LINE), product->chunks);
+
     if (panel->index < linear->needs.base_panels) {
         linear->cpu->kernels->multiply(product);
     } else {
         for (int row = 0; row < product->rows; row++)
             memset(product->out + row * product->out_stride, 0, PANEL * sizeof(float));
     }
-    for (int i = 0; linear->adapted && i < 2; i++)
-        adapting_finish(
-            linear->cpu, panel->parts[i], panel->cells[i], first_row,
-            (struct rows){product->out + i * CELL, product->rows, CELL, product->out_stride});
+    product->scattered = NULL;
+    for (int i = 0; i < 2; i++)
+        adapting_finish(linear->cpu, cells[i], product->out + i * CELL, product->out_stride);
 }
 
-static void multiply_and_activate(const struct linear *linear, const struct panel *panel,
-                                  struct product product, int first_row)
+static void multiply_tile(const struct linear *linear, const struct panel *panel,
+                          struct product *product, int first_row)
 {
+    const struct rows *output = &linear->outputs[panel->parts[0]];
+    float *out = row_at(*output, first_row) + panel->cells[0] * CELL;
     _Alignas(LINE) float sums[MAX_TILE_ROWS][PANEL];
-    product.out = sums[0];
-    product.out_stride = PANEL;
-    multiply_tile(linear, panel, &product, first_row);
+    product->out = linear->activation ? sums[0] : out;
+    product->out_stride = linear->activation ? PANEL : output->stride;
+    if (linear->adapted)
+        multiply_adapted(linear, panel, product, first_row);
+    else
+        linear->cpu->kernels->multiply(product);
+    product->out = NULL;
 
     const bool gated = linear->matrix->gated;
-    for (int row = 0; row < product.rows; row++)
-        linear->activation(row_at(linear->outputs[0], first_row + row) + panel->cells[0] * CELL,
-                           sums[row], gated ? sums[row] + CELL : NULL, gated ? CELL : PANEL);
+    for (int row = 0; linear->activation && row < product->rows; row++)
+        linear->activation(out + row * output->stride, sums[row], gated ? sums[row] + CELL : NULL,
+                           gated ? CELL : PANEL);
+}
+
+/* Returns the block's first tile, which is packed if the thread does not hold it yet. */
+static const float *find_block(const struct linear *linear, int block, int thread)
+{
+    const int first_tile = first_tile_of(linear, block);
+    const int first_row = first_row_of(linear, first_tile);
+    if (linear->held_rows == 0)
+        return tile_at(linear, first_row);
+
+    const int place = thread * linear->held_rows;
+    int *held = &linear->cpu->held_blocks[thread];
+    if (*held != block) {
+        for (int tile = first_tile; tile < first_tile_of(linear, block + 1); tile++)
+            pack_tile(linear, tile, place + first_row_of(linear, tile) - first_row);
+        *held = block;
+    }
+    return tile_at(linear, place);
 }
 
 static void multiply_panel(void *context, int task, int thread)
@@ -114,13 +159,12 @@ static void multiply_panel(void *context, int task, int thread)
     const struct matrix *matrix = linear->matrix;
     int block = task / linear->needs.panels;
     struct panel panel = panel_at(matrix, task % linear->needs.panels);
-    struct rows output = linear->outputs[panel.parts[0]];
 
     struct product product = {
         .format = matrix->format,
         .chunks = matrix->chunks,
         .chunk_stride = 2 * cell_bytes(matrix->format.dtype),
-        .out_stride = output.stride,
+        .tile = find_block(linear, block, thread),
     };
     for (int i = 0; i < 2; i++) {
         const float *bias = linear->adapted ? NULL : matrix->biases[panel.parts[i]];
@@ -129,19 +173,47 @@ static void multiply_panel(void *context, int task, int thread)
             matrix_cell(matrix, 2 * MIN_OF(panel.index, matrix->panels - 1) + i, 0);
     }
 
-    int first_tile = linear->tile_count * block / linear->block_count;
-    int tiles = linear->tile_count * (block + 1) / linear->block_count - first_tile;
+    int first_tile = first_tile_of(linear, block);
+    int tiles = first_tile_of(linear, block + 1) - first_tile;
     for (int i = 0, row = first_row_of(linear, first_tile); i < tiles; i++, row += product.rows) {
         product.rows = first_row_of(linear, first_tile + i + 1) - row;
-        product.tile = tile_at(linear, row);
         plan_prefetch(&product, i, tiles);
-        if (linear->activation) {
-            multiply_and_activate(linear, &panel, product, row);
-            continue;
-        }
-        product.out = row_at(output, row) + panel.cells[0] * CELL;
         multiply_tile(linear, &panel, &product, row);
+        product.tile += (size_t)product.rows * matrix->chunks * CELL;
     }
+}
+
+/* If every thread can have blocks of its own, it packs each just before it needs it, always into
+ * the same memory. The tiles then never leave its cache. */
+static void choose_blocks(struct linear *linear)
+{
+    const int rows = linear->input.count, threads = pool_threads(linear->cpu->pool);
+    const size_t bytes = (size_t)rows * linear->matrix->inputs * sizeof(float);
+    linear->block_count =
+        (int)MIN_OF(DIVIDE_UP(bytes, BLOCK_BYTES), (size_t)DIVIDE_UP(rows, BLOCK_ROWS));
+    if (rows < threads * BLOCK_ROWS)
+        return;
+
+    linear->block_count = ROUND_UP(linear->block_count, threads);
+    linear->held_rows =
+        DIVIDE_UP(linear->tile_count, linear->block_count) * linear->cpu->kernels->tile_rows;
+    for (int thread = 0; thread < threads; thread++)
+        linear->cpu->held_blocks[thread] = -1;
+}
+
+void linear_lay_out(struct cpu *cpu, struct region *region)
+{
+    const struct plan *plan = cpu->base.plan;
+    size_t widest = 0;
+    for (size_t i = 0; i < plan->values.count; i++)
+        widest = MAX_OF(widest, (size_t)plan->values.items[i].stride);
+
+    /* Each thread's block is rounded up to whole tiles. */
+    const int threads = pool_threads(cpu->pool);
+    const int sharing = MIN_OF(threads, cpu->limits.tokens / BLOCK_ROWS);
+    cpu->held_blocks = region_take(region, threads, sizeof(int));
+    cpu->tiles =
+        region_take(region, cpu->limits.tokens + sharing * MAX_TILE_ROWS, widest * sizeof(float));
 }
 
 void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
@@ -154,11 +226,10 @@ void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
     linear.needs = (struct adapting_needs){.panels = matrix->panels, .base_panels = matrix->panels};
     linear.adapted = adapting_begin(cpu, matrix, input, &linear.needs);
 
-    size_t bytes = (size_t)input.count * matrix->inputs * sizeof(float);
-    linear.block_count =
-        (int)MIN_OF(DIVIDE_UP(bytes, BLOCK_BYTES), (size_t)DIVIDE_UP(input.count, BLOCK_ROWS));
+    choose_blocks(&linear);
 
-    pool_run(cpu->pool, linear.tile_count + linear.needs.tasks, prepare, &linear);
+    pool_run(cpu->pool, linear.needs.tasks + (linear.held_rows ? 0 : linear.tile_count), prepare,
+             &linear);
     pool_run(cpu->pool, linear.block_count * linear.needs.panels, multiply_panel, &linear);
 }
 

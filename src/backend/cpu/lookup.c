@@ -1,4 +1,4 @@
-/* Reads a row of a table, which is packed as one column of a matrix. */
+/* Reads a row of a table, which for a tied head is packed as one column of a matrix. */
 #include "backend/cpu/delta.h"
 
 static const char *find_replacement(const struct delta *delta, int index)
@@ -18,6 +18,10 @@ void lookup_row(const struct matrix *table, const struct delta *delta, int index
     const char *replacement = find_replacement(delta, index);
     if (replacement) {
         dtype_widen(out, replacement, delta->replaced.dtype, delta->replaced.stride);
+        return;
+    }
+    if (table->in_rows) {
+        dtype_widen(out, matrix_row(table, index), table->format.dtype, table->chunks * CELL);
         return;
     }
     for (int chunk = 0; chunk < table->chunks; chunk++) {

@@ -17,6 +17,7 @@ struct matrix {
     int inputs, chunks, panels, parts;
     int first_panels[MAX_OP_VALUES + 1]; /* of each sibling, and then the end */
     bool gated;
+    bool in_rows; /* a table that nothing multiplies by is [rows][chunks * CELL] instead */
     char *cells;
     float *biases[MAX_OP_VALUES]; /* of each sibling, padded to its panels; or NULL */
 };
@@ -57,6 +58,7 @@ struct cpu {
     struct region buffer_memory;
     float *values;                              /* all the plan's values */
     float *tiles;                               /* the packed input of the running linear */
+    int *held_blocks;                           /* of that input, for each thread */
     float *logits;                              /* [HEAD_ROWS][logits_stride] */
     size_t logits_stride;                       /* has room for the tokens that adapters may add */
     float *sampler_scratch, *attention_scratch; /* a share for each thread */
@@ -148,6 +150,11 @@ static inline char *matrix_cell(const struct matrix *matrix, int index, int chun
            (2 * chunk + index % 2) * cell_bytes(matrix->format.dtype);
 }
 
+static inline char *matrix_row(const struct matrix *table, size_t index)
+{
+    return table->cells + index * table->chunks * CELL * dtype_size(table->format.dtype);
+}
+
 /* The index of a sibling's `cell`th column of cells. */
 static inline int matrix_place(const struct matrix *matrix, int part, int cell)
 {
@@ -173,8 +180,9 @@ static inline void *region_take(struct region *region, size_t count, size_t item
 void weights_lay_out(struct cpu *cpu, struct region *region);
 bool weights_load(struct cpu *cpu, struct error *error);
 
-/* linear.c. With an activation, which a gated matrix must have, there is one output; otherwise, one
- * for each sibling. */
+/* linear.c. The first reserves the tiles' memory. With an activation, which a gated matrix must
+ * have, there is one output; otherwise, one for each sibling. */
+void linear_lay_out(struct cpu *cpu, struct region *region);
 void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
                 const struct rows *outputs, activation_kernel *activation);
 void linear_op(struct backend *backend, const struct op *op);

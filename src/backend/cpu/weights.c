@@ -47,6 +47,7 @@ void weights_lay_out(struct cpu *cpu, struct region *region)
             weights->matrix = lay_out_matrix(cpu, region, op->weights, op->weight_count,
                                              op->kind == OP_GATED_LINEAR);
         weights->matrix.op = (int)i;
+        weights->matrix.in_rows = op_looks_up(op) && !shares_the_head(plan, op);
         if (op->attention.bias.table)
             weights->distance_biases = region_take(region, op->attention.bias.table->shape[1],
                                                    2 * sizeof(float) * plan->context);
@@ -142,6 +143,13 @@ static void load_stripe(void *context, int stripe, int thread)
     const char *data =
         read_as(&loader->threads[thread], weight->matrix, first_row * length, rows * length, dtype);
 
+    if (matrix->in_rows) {
+        const size_t size = length * dtype_size(dtype);
+        for (int i = 0; data && i < rows; i++)
+            memcpy(matrix_row(matrix, (size_t)stripe * CELL + i), data + i * size, size);
+        return;
+    }
+
     int extent = transposed ? weight->columns : weight->inputs;
     for (int i = 0; data && i * CELL < extent; i++) {
         int across = MIN_OF(extent - i * CELL, CELL);
@@ -193,7 +201,7 @@ static void load_matrix(struct loader *loader, const struct matrix *matrix,
     for (loader->part = 0; loader->part < count; loader->part++) {
         struct weight *weight = &loader->weight;
         *weight = weights[loader->part];
-        if (torch_view_transpose(weight->matrix, &loader->transpose)) {
+        if (!matrix->in_rows && torch_view_transpose(weight->matrix, &loader->transpose)) {
             weight->matrix = &loader->transpose;
             weight->transposed = !weight->transposed;
         }

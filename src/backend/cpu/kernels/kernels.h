@@ -23,6 +23,10 @@ struct format {
     bool round;       /* the left-hand side is rounded to bfloat16; only with bfloat16 cells */
 };
 
+struct extent {
+    const char *start, *end;
+};
+
 /* out[rows][PANEL] = tile[rows][chunks * CELL] x cells + bias. Sums start from zero and take the
  * inputs in order, except that the odd one of a bfloat16 pair comes first. */
 struct product {
@@ -44,6 +48,10 @@ struct product {
     /* Memory that will be needed next; an even number of lines is fetched with each chunk. */
     const char *prefetch;
     int prefetch_lines;
+
+    /* More such memory, in pieces that are not empty; `scattered_lines` come with each chunk. */
+    const struct extent *scattered;
+    int scattered_count, scattered_lines;
 
     /* The cells are contiguous and no other tile reads them, so the kernel may simply fetch what
      * lies ahead of it instead. */

@@ -132,9 +132,6 @@ INLINE void expand_tile(const struct term *terms, struct expand_tile tile)
     }
     for (int pair = 0; pair < pairs; pair++, up += pair_bytes) {
         UNROLL
-        for (size_t i = 0; i < pair_bytes; i += LINE)
-            prefetch_to_l2((uintptr_t)up + 2 * pairs * pair_bytes + i);
-        UNROLL
         for (int i = 0; i < 2 * CELL_VECTORS; i++) {
             const int odd = i % 2;
             const int v = i / 2;

@@ -136,6 +136,23 @@ INLINE void prefetch_stream(const char *position, size_t size)
     }
 }
 
+/* How far a product's scattered memory has been fetched. */
+struct fetched {
+    int extents;
+    size_t bytes; /* of the next */
+};
+
+INLINE void prefetch_scattered(const struct product *p, struct fetched *done)
+{
+    for (int i = 0; done->extents < p->scattered_count && i < p->scattered_lines; i++) {
+        const struct extent *extent = &p->scattered[done->extents];
+        prefetch_to_l2((uintptr_t)extent->start + done->bytes);
+        done->bytes += LINE;
+        if (done->bytes >= (size_t)(extent->end - extent->start))
+            *done = (struct fetched){done->extents + 1};
+    }
+}
+
 INLINE void multiply_pass(const struct product *product, struct shape shape)
 {
     const struct product p = *product;
@@ -159,6 +176,7 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
             sums[row][v] = (vector){0};
     }
 
+    struct fetched fetched = {shape.first_cell == 0 ? 0 : p.scattered_count};
     size_t offset = p.chunk_offsets ? p.chunk_offsets[0] : 0;
     for (int chunk = 0; chunk < p.chunks; chunk++, inputs += shape.rows * turns) {
         const char *cells[2] = {first_column + offset, p.columns[1] + offset};
@@ -168,6 +186,7 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
 
         if (streams)
             prefetch_stream(cells[0], 2 * cell_size);
+        prefetch_scattered(product, &fetched);
         UNROLL
         for (int turn = 0; turn < turns; turn++) {
             if (turn % (turns / BURSTS) == 0) {
