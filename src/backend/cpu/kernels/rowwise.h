@@ -64,11 +64,12 @@ static void normalize(float *restrict out, const float *x, const struct normaliz
     const struct normalization norm = *settings;
     float center = norm.centered ? moment(x, norm.size, 0, 1) : 0;
     float scale = 1 / sqrtf(moment(x, norm.size, center, 2) + norm.eps);
-    for (int i = 0; i < norm.size; i++)
-        out[i] = (x[i] - center) * scale * norm.gain[i];
     if (norm.bias) {
         for (int i = 0; i < norm.size; i++)
-            out[i] += norm.bias[i];
+            out[i] = (x[i] - center) * scale * norm.gain[i] + norm.bias[i];
+    } else {
+        for (int i = 0; i < norm.size; i++)
+            out[i] = (x[i] - center) * scale * norm.gain[i];
     }
 }
 
