@@ -110,7 +110,7 @@ def show_speed(
 
 def show_growth(server: Server) -> None:
     """Each list is one request."""
-    for count in TEXTS, 10 * TEXTS:
+    for count in 2 * BATCH, 20 * BATCH:
         seconds = seconds_for(partial(embed_at_once, server), make_texts(count))
         peak = server.peak_resident_bytes() / 1e6
         print(f"{count} texts in one request: {seconds:.2f} s, {peak:.0f} MB at the peak")
