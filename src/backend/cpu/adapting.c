@@ -23,7 +23,7 @@ struct adapted_row {
 struct adapting {
     struct rows input;
     bool replaces; /* some row's adapter has replacements */
-    int gathering_count;
+    int gathering_count, tasks;
     struct gathering *gatherings;
     struct gathering **filling; /* for each of the step's adapters; all NULL between calls */
     struct adapted_row *rows;
@@ -138,6 +138,7 @@ bool adapting_begin(const struct cpu *cpu, const struct matrix *matrix, struct r
     if (tasks < 0)
         return false;
 
+    adapting->tasks = tasks;
     adapting->replaces = false;
     for (int part = 0; part < matrix->parts; part++)
         set_terms(adapting, matrix, part);
@@ -166,19 +167,35 @@ static const struct gathering *gathering_of(const struct adapting *adapting, int
     return &adapting->gatherings[low];
 }
 
-void adapting_shrink(const struct cpu *cpu, int task)
+/* Some of the weight rows of one adapter, from `first` on. */
+struct shrink_task {
+    const struct gathering *gathering;
+    int set, first;
+};
+
+static struct shrink_task find_task(const struct adapting *adapting, int task)
 {
-    const struct adapting *adapting = cpu->adapting;
     const struct gathering *gathering = gathering_of(adapting, task);
     int set = 0;
     int first = (task - gathering->first_task) * TASK_WEIGHT_ROWS;
     for (; first >= row_set(gathering->deltas, set)->count; set++)
         first -= ROUND_UP(row_set(gathering->deltas, set)->count, TASK_WEIGHT_ROWS);
+    return (struct shrink_task){gathering, set, first};
+}
+
+void adapting_shrink(const struct cpu *cpu, int task)
+{
+    const struct adapting *adapting = cpu->adapting;
+    const struct shrink_task own = find_task(adapting, task);
+    const struct shrink_task next = find_task(adapting, MIN_OF(task + 1, adapting->tasks - 1));
+    const struct gathering *gathering = own.gathering;
+    const int set = own.set, first = own.first;
 
     const struct weight_rows *weights = row_set(gathering->deltas, set);
     struct shrinking shrinking = {
         .dtype = weights->dtype,
         .weights = weight_row(weights, first),
+        .next = weight_row(row_set(next.gathering->deltas, next.set), next.first),
         .count = MIN_OF(weights->count - first, TASK_WEIGHT_ROWS),
         .inputs = adapting->input.width,
         .scale = set % 2 ? 1 : gathering->deltas->parts[set / 2].scale,
@@ -191,15 +208,15 @@ void adapting_shrink(const struct cpu *cpu, int task)
     cpu->kernels->shrink(&shrinking);
 }
 
-int adapting_list_reads(const struct cpu *cpu, struct output_cell at, struct extent *extents)
+int adapting_list_reads(const struct cpu *cpu, const struct output_cell *at, struct extent *extents)
 {
-    const struct term *terms = cpu->adapting->terms[at.part] + at.first_row;
+    const struct term *terms = cpu->adapting->terms[at->part] + at->first_row;
     int count = 0;
-    for (int row = 0; row < at.rows; row += terms[row].run) {
+    for (int row = 0; row < at->rows; row += terms[row].run) {
         const struct term *term = &terms[row];
-        if (term->rank == 0 || at.cell >= term->cells)
+        if (term->rank == 0 || at->cell >= term->cells)
             continue;
-        const char *start = term->up + at.cell * term_cell_bytes(term);
+        const char *start = term->up + at->cell * term_cell_bytes(term);
         extents[count++] = (struct extent){start, start + term_cell_bytes(term)};
     }
     return count;
@@ -214,10 +231,12 @@ static void replace_sums(const struct adapted_row *row, int part, int cell, floa
         sums[delta->replaced_columns[i] % CELL] = row->thin[delta->replaced.thin_at + i];
 }
 
-void adapting_finish(const struct cpu *cpu, struct output_cell at, float *sums, size_t stride)
+void adapting_finish(const struct cpu *cpu, const struct output_cell *at, float *sums,
+                     size_t stride)
 {
     const struct adapting *adapting = cpu->adapting;
-    for (int row = 0; adapting->replaces && row < at.rows; row++)
-        replace_sums(&adapting->rows[at.first_row + row], at.part, at.cell, sums + row * stride);
-    cpu->kernels->expand(adapting->terms[at.part] + at.first_row, at.rows, at.cell, sums, stride);
+    for (int row = 0; adapting->replaces && row < at->rows; row++)
+        replace_sums(&adapting->rows[at->first_row + row], at->part, at->cell, sums + row * stride);
+    cpu->kernels->expand(adapting->terms[at->part] + at->first_row, at->rows, at->cell, sums,
+                         stride);
 }

@@ -31,6 +31,8 @@ struct output_cell {
 
 /* Lists the memory that finishing will read, so that the product can fetch it meanwhile. Returns
  * the number of extents, which is at most that of the rows. */
-int adapting_list_reads(const struct cpu *cpu, struct output_cell at, struct extent *extents);
+int adapting_list_reads(const struct cpu *cpu, const struct output_cell *at,
+                        struct extent *extents);
 
-void adapting_finish(const struct cpu *cpu, struct output_cell at, float *sums, size_t stride);
+void adapting_finish(const struct cpu *cpu, const struct output_cell *at, float *sums,
+                     size_t stride);

@@ -95,7 +95,7 @@ static void multiply_adapted(const struct linear *linear, const struct panel *pa
     int count = 0;
     for (int i = 0; i < 2; i++) {
         cells[i] = (struct output_cell){panel->parts[i], panel->cells[i], first_row, product->rows};
-        count += adapting_list_reads(linear->cpu, cells[i], reads + count);
+        count += adapting_list_reads(linear->cpu, &cells[i], reads + count);
     }
     size_t bytes = 0;
     for (int i = 0; i < count; i++)
@@ -112,7 +112,7 @@ static void multiply_adapted(const struct linear *linear, const struct panel *pa
     }
     product->scattered = NULL;
     for (int i = 0; i < 2; i++)
-        adapting_finish(linear->cpu, cells[i], product->out + i * CELL, product->out_stride);
+        adapting_finish(linear->cpu, &cells[i], product->out + i * CELL, product->out_stride);
 }
 
 static void multiply_tile(const struct linear *linear, const struct panel *panel,

@@ -76,6 +76,7 @@ struct shrinking {
     int rows;
     const float *x[MAX_SHRINK_ROWS];
     float *out[MAX_SHRINK_ROWS];
+    const char *next; /* weights that will be needed after these, or NULL */
 };
 
 /* What becomes of one row's sums y: (y + thin[rank] x up) * gain + bias. The even ranks and the odd

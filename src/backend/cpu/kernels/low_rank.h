@@ -54,7 +54,9 @@ INLINE void shrink_tile(const struct shrinking *s, struct shrink_tile tile)
     }
 
     /* The weight rows of the next tile arrive meanwhile. */
-    uintptr_t ahead = (uintptr_t)weights[0] + SHRINK_SIDE * row_bytes;
+    uintptr_t ahead = (uintptr_t)(tile.first_weight + SHRINK_SIDE < s->count
+                                      ? weights[0] + SHRINK_SIDE * row_bytes
+                                      : s->next);
     const float *x[SHRINK_SIDE];
     int at = 0;
     for (; at + CELL <= s->inputs; at += CELL) {

@@ -121,19 +121,17 @@ INLINE void prefetch_to_l2(uintptr_t address)
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* Fetches `size` bytes of the window after the one that `position` is in. Its pages are read side
- * by side, since a core gets a tenth more from memory with several pages open at once. */
-INLINE void prefetch_stream(const char *position, size_t size)
+/* Fetches `count` lines, from the `first` on, of a chunk's share of the window after the one that
+ * `position` is in. Its pages are read side by side, since a core gets a tenth more from memory
+ * with several pages open at once. Asking for a whole share at once would cost Zen 4 a fifth. */
+INLINE void prefetch_stream(const char *position, int first, int count)
 {
     const uintptr_t window = STREAM_PAGES * PAGE;
     uintptr_t ahead = (uintptr_t)position + window + PAGE / 2;
     ahead = ahead / window * window + ahead % window / STREAM_PAGES;
     UNROLL
-    for (size_t i = 0; i < size / STREAM_PAGES; i += LINE) {
-        UNROLL
-        for (int page = 0; page < STREAM_PAGES; page++)
-            prefetch_to_l2(ahead + page * PAGE + i);
-    }
+    for (int i = first; i < first + count; i++)
+        prefetch_to_l2(ahead + i % STREAM_PAGES * PAGE + i / STREAM_PAGES * LINE);
 }
 
 /* How far a product's scattered memory has been fetched. */
@@ -158,6 +156,7 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
     const struct product p = *product;
     const int turns = shape.arithmetic == PAIR_PRODUCTS ? CELL / 2 : CELL;
     const size_t cell_size = cell_bytes(shape.arithmetic == FMA_F32 ? DTYPE_F32 : DTYPE_F16);
+    const int turn_lines = (int)(2 * cell_size / LINE) / turns;
     const bool streams = p.streams && shape.cells == 2;
     const int lines = streams ? 0 : p.prefetch_lines * shape.cells / 2;
     const char *first_column = product->columns[shape.first_cell];
@@ -184,8 +183,6 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
                                  : offset + p.chunk_stride;
         const char *next_cells[2] = {first_column + offset, p.columns[1] + offset};
 
-        if (streams)
-            prefetch_stream(cells[0], 2 * cell_size);
         prefetch_scattered(product, &fetched);
         UNROLL
         for (int turn = 0; turn < turns; turn++) {
@@ -193,6 +190,8 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
                 for (int i = turn / (turns / BURSTS); i < lines; i += BURSTS, ahead += LINE)
                     prefetch_to_l2(ahead);
             }
+            if (streams)
+                prefetch_stream(cells[0], turn * turn_lines, turn_lines);
             if (warms_l1 && turn % 2 < shape.cells)
                 __builtin_prefetch(next_cells[turn % 2] + turn / 2 * LINE);
             multiply_turn(sums, shape, inputs, cells, turn);
