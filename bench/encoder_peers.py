@@ -69,7 +69,8 @@ def with_onnx(model: Any, path: Path) -> Embedder:
         inputs = model.tokenizer(texts, padding=True, truncation=True, return_tensors="np")
         (states,) = session.run(None, {i.name: inputs[i.name] for i in session.get_inputs()})
         sums: Vectors = (inputs["attention_mask"][:, None].astype(np.float32) @ states)[:, 0]
-        return sums / np.linalg.norm(sums, axis=1, keepdims=True)
+        sums /= np.linalg.norm(sums, axis=1, keepdims=True)
+        return sums
 
     def embed(texts: list[str]) -> Vectors:
         order = np.argsort([len(text) for text in texts])

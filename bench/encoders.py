@@ -27,7 +27,7 @@ QUERY = "when does the last train leave the harbour"
 WORDS = """the of and to in a is that for it as was with on by at from this are or an be which have
     not they were their has more when will would about river market engine garden winter letter
     doctor island bridge kitchen morning company history question government research village
-    electric ancient careful northern measured explained travelled discovered unreliable""".split()
+    electric ancient careful northern measured explained travelled discovered unreliable"""
 OURS, NARROW, PEAK = "samewise", "samewise, bfloat16", "Limit"
 ONNX, TORCH = "ONNX Runtime", "sentence-transformers"
 
@@ -37,7 +37,7 @@ SETTLING_SECONDS = 0.3
 
 def make_texts(count: int) -> list[str]:
     dice = random.Random(0)
-    return [" ".join(dice.choices(WORDS, k=dice.randint(8, 200))) for _ in range(count)]
+    return [" ".join(dice.choices(WORDS.split(), k=dice.randint(8, 200))) for _ in range(count)]
 
 
 def serve(samewise: str, name: str, dtype: str) -> AbstractContextManager[Server]:

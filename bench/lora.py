@@ -88,7 +88,7 @@ def show_decode(arguments: argparse.Namespace) -> None:
     rates: Rates = {}
     with serve(arguments.samewise) as server:
         modes = decode_modes(server)
-        for _ in range(arguments.rounds or 30):
+        for _ in range(arguments.rounds or 60):
             run_round(rates, modes)
     print_shares(f"{STREAMS} different adapters", rates, LABELS)
 
@@ -201,7 +201,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.lora", description=__doc__)
     parser.add_argument("--samewise", default="build/samewise", help="the program to measure")
     parser.add_argument("--only", choices=PARTS, help="run one part")
-    parser.add_argument("--rounds", type=int, help="by default 30, 3 and 12 in the three parts")
+    parser.add_argument("--rounds", type=int, help="by default 60, 3 and 12 in the three parts")
     parser.add_argument(
         "--adapters", type=int, default=1000, help="under Zipf; 4.3 MB of disk each"
     )
