@@ -60,7 +60,7 @@ static const struct field {
     {"prompt", COMPLETIONS | TOKENIZE, INTO(prompt), .type = ANY_TYPE},
     {"messages", RENDER, INTO(messages), .type = JSON_ARRAY},
     {"tokens", DETOKENIZE, INTO(tokens), .type = JSON_ARRAY},
-    {"add_special_tokens", GENERATE | TOKENIZE | INPUTS, INTO(add_special_tokens)},
+    {"add_special_tokens", RUN | TOKENIZE, INTO(add_special_tokens)},
     {"add_generation_prompt", RENDER, INTO(add_generation_prompt)},
     {"continue_final_message", RENDER, INTO(continue_final_message)},
     {"chat_template", RENDER, INTO(chat_template), .type = JSON_STRING},
@@ -123,8 +123,8 @@ static const struct field {
     {"max_tokens_per_query", PAIRS, INTO(max_tokens_per_query), 0, INFINITY},
     {"max_tokens_per_doc", PAIRS, INTO(max_tokens_per_doc), 0, INFINITY},
     {"top_n", RERANK, INTO(top_n), 0, INFINITY},
-    {"dimensions", EMBED, INTO(dimensions), 1, INFINITY},
-    {"normalize", EMBED, INTO(use_activation)}, /* these two are its older names */
+    {"dimensions", VECTORS, INTO(dimensions), 1, INFINITY},
+    {"normalize", VECTORS, INTO(use_activation)}, /* these two are its older names */
     {"activation", VECTORS, INTO(use_activation)},
     {"use_activation", VECTORS, INTO(use_activation)},
     {"encoding_format", EMBED, INTO(encoding_format), .type = JSON_STRING},
@@ -152,7 +152,7 @@ static const struct unsupported_field {
     {"kv_transfer_params", GENERATE, "[{}]"},
     {"prompt_embeds", COMPLETIONS, "[]"},
     {"padding", VECTORS, "[\"do_not_pad\"]"},
-    {"instruction", PAIRS, "[]"},
+    {"instruction", VECTORS, "[]"},
 
     {"response_format", GENERATE, "[{\"type\": \"text\"}]"},
     {"structured_outputs", GENERATE, "[]"},

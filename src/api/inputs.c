@@ -14,6 +14,7 @@ struct reader {
     struct tokenizer_input settings; /* all but the texts */
     struct str prefix;               /* the checkpoint's prompt for this request */
     int unpooled;
+    bool reads_pairs;
     const char *field; /* that is being read */
 };
 
@@ -28,15 +29,16 @@ static bool add_encoding(struct reader *reader, const struct encoding *encoding,
 {
     const struct api *api = reader->api;
     const int context = engine_max_model_len(api->engine);
-    const int64_t keep = reader->fields->truncate_prompt_tokens;
-    if (encoding->uncut > (size_t)context && (keep == FIELD_UNSET || keep > context))
-        return field_fail(reader->error, ERROR_INVALID, reader->field,
-                          "is too long. This model's maximum context length is %d tokens, and the "
-                          "input has %zu tokens. `truncate_prompt_tokens`: -1 would cut it to fit.",
-                          context, encoding->uncut);
+    if (encoding->uncut > (size_t)context && reader->fields->truncate_prompt_tokens == FIELD_UNSET)
+        return field_fail(
+            reader->error, ERROR_INVALID, reader->field,
+            "is too long%s. This model's maximum context length is %d tokens, and the "
+            "input has %zu tokens. `truncate_prompt_tokens`: -1 would cut it to fit.",
+            reader->reads_pairs ? " together with the query" : "", context, encoding->uncut);
     if (encoding->ids.count <= (size_t)unpooled)
         return field_fail(reader->error, ERROR_INVALID, reader->field,
-                          "is empty: it has no tokens");
+                          "is empty: it has no tokens%s",
+                          unpooled ? " that are kept after the prompt" : "");
 
     const bool has_types = encoding->types.count > 0 && tokenizer_gives_types(api->tokenizer) &&
                            engine_task(api->engine).token_types > 0;
@@ -55,7 +57,9 @@ static bool encode(struct reader *reader, const struct tokenizer_input *input,
     if (tokenizer_encode_input(reader->api->tokenizer, input, encoding, reader->error))
         return true;
     reader->error->kind = ERROR_INVALID;
-    error_prefix(reader->error, "cannot be tokenized");
+    error_prefix(reader->error, "cannot be tokenized%s",
+                 reader->fields->truncate_prompt_tokens > 0 ? " within `truncate_prompt_tokens`"
+                                                            : "");
     errors_blame(reader->error, reader->field);
     return false;
 }
@@ -80,7 +84,7 @@ static bool check_text(struct reader *reader, const json_t *text)
 {
     if (!text)
         return field_fail(reader->error, ERROR_MALFORMED, reader->field,
-                          "must be a string or a list of strings");
+                          "must be a string or a list of strings; an object may have only `text`");
     return json_string_length(text) > 0 ||
            field_fail(reader->error, ERROR_INVALID, reader->field, "must not be empty");
 }
@@ -186,6 +190,8 @@ static bool add_items(struct reader *reader)
     json_t *given = fields->messages ? fields->messages : fields->input;
 
     const json_t *first = json_array_get(given, 0);
+    if (fields->messages && first && !json_is_object(first))
+        return field_fail(reader->error, ERROR_MALFORMED, "messages", "must hold objects");
     const bool is_list = json_is_string(first) || json_is_array(first);
     const size_t count = is_list || !first ? count_of(given) : 1;
     if (!check_count(reader, given, count))
@@ -269,6 +275,7 @@ static bool add_pairs(struct reader *reader)
     }
     if (!check_repeats(reader, queries, documents))
         return false;
+    reader->reads_pairs = true;
     for (size_t i = 0; i < documents; i++) {
         const json_t *document = inputs_text_at(fields->items, i);
         if (!check_text(reader, document) ||

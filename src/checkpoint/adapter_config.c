@@ -339,6 +339,12 @@ struct module_settings adapter_config_settings(struct adapter_config *config, co
     return settings;
 }
 
+bool adapter_config_has_task(const struct adapter_config *config, const char *task_type)
+{
+    const char *own = json_string_value(json_object_get(config->file.json, "task_type"));
+    return own && strcmp(own, task_type) == 0;
+}
+
 bool adapter_config_ties_ends(const struct adapter_config *config)
 {
     return json_is_true(json_object_get(config->file.json, "ensure_weight_tying"));

@@ -24,6 +24,7 @@ struct module_settings adapter_config_settings(struct adapter_config *config, co
 /* Whether modules_to_save gives the module a copy of its own, to which nothing is tied. */
 bool adapter_config_saves(const struct adapter_config *config, const char *module);
 
+bool adapter_config_has_task(const struct adapter_config *config, const char *task_type);
 bool adapter_config_trains_tokens(const struct adapter_config *config);
 
 /* Whether a tied head follows the embedding's A and B. PEFT then takes it off the targets. */

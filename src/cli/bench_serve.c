@@ -151,8 +151,8 @@ static void draw_request(const struct options *options, const char *model, struc
 {
     int input = bench_draw_length(random, options->input_length, options->range_ratio);
     int output = bench_draw_length(random, options->output_length, options->range_ratio);
-    json_t *body = json_pack("{sssbs{sb}}", "model", model, "stream", true,
-                             "stream_options", "include_usage", true);
+    json_t *body = json_pack("{sssbs{sb}}", "model", model, "stream", true, "stream_options",
+                             "include_usage", true);
     if (is_chat(options)) {
         json_object_set_new(body, "messages", draw_messages(random, input));
         json_object_set_new(body, "max_completion_tokens", json_integer(output));

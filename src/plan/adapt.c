@@ -33,8 +33,11 @@ const struct tensor *fitting_take(const struct fitting *fitting, struct tensor *
     buffer_append(&shapes, STR("], but the model needs ["));
     append_shape(&shapes, &wanted);
     error_set(fitting->error, ERROR_INVALID,
-              "%s: tensor %s has shape [%s]; is the adapter for another model?", tensor->path,
-              tensor->name, shapes.data);
+              "%s: tensor %s has shape [%s]; is the adapter for another model%s?", tensor->path,
+              tensor->name, shapes.data,
+              pooler_classifies(&fitting->plan->pooler)
+                  ? ", or for another num_labels (--hf-overrides)"
+                  : "");
     buffer_free(&shapes);
     return NULL;
 }
@@ -292,10 +295,28 @@ static void check_untrained(const struct fitting *fitting)
     }
 }
 
+/* A pooling model leaves out the heads of other tasks, so the adapter's would be lost. */
+static void check_task(const struct fitting *fitting)
+{
+    static const char *const types[MODEL_TASKS] = {
+        [TASK_CLASSIFY] = "SEQ_CLS", [TASK_TOKEN_CLASSIFY] = "TOKEN_CLS"};
+    const enum model_task served = fitting->plan->pooler.task;
+    for (enum model_task task = 0; served != TASK_GENERATE && task < MODEL_TASKS; task++) {
+        if (task != served && types[task] &&
+            adapter_config_has_task(fitting->files->config, types[task]))
+            error_set(fitting->error, ERROR_INVALID,
+                      "%s: its task_type is %s, but the server's task is %s; it needs "
+                      "--pooler-config.task %s",
+                      weights_path(fitting), types[task], pooler_task_name(served),
+                      pooler_task_name(task));
+    }
+}
+
 bool plan_adapt(struct adaptation *adaptation, const struct plan *plan, struct adapter_files *files,
                 int max_rank, struct error *error)
 {
     const struct fitting fitting = {plan, files, max_rank, error};
+    check_task(&fitting);
     add_changes(adaptation, &fitting);
     check_all_used(&fitting);
     check_all_targets(&fitting);

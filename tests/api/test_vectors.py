@@ -82,13 +82,13 @@ def test_binary_forms(embedder, dtype, endianness):
 
 def test_what_is_too_long_is_refused_with_both_lengths_or_cut(embedder, folder):
     texts = ["a", text_of(CONTEXT - 2), text_of(CONTEXT - 1)]
-    for fields in {}, {"truncate_prompt_tokens": CONTEXT + 1}:
-        message = refusal(embedder, EMBED, {"input": texts, **fields})
-        assert message.startswith("At index 2") and "is 200 tokens" in message
-        assert "has 201 tokens" in message
+    message = refusal(embedder, EMBED, {"input": texts})
+    assert message.startswith("At index 2") and "is 200 tokens" in message
+    assert "has 201 tokens" in message
 
     model = encoders.load_embedder(folder)
-    assert_close(embed(embedder, texts, truncate_prompt_tokens=-1), model.encode(texts))
+    for limit in -1, CONTEXT + 1:
+        assert_close(embed(embedder, texts, truncate_prompt_tokens=limit), model.encode(texts))
     model.max_seq_length = 9
     assert_close(embed(embedder, texts, truncate_prompt_tokens=9), model.encode(texts))
     model.tokenizer.truncation_side = "left"
@@ -116,6 +116,8 @@ def test_what_is_too_long_is_refused_with_both_lengths_or_cut(embedder, folder):
         (EMBED, {"input": "a", "embed_dtype": "fp8_e4m3"}, "`embed_dtype`"),
         (EMBED, {"input": "a", "padding": "max_length"}, "`padding` is not supported"),
         (EMBED, {"input": "a", "truncate_prompt_tokens": 1}, "2 special tokens"),
+        (EMBED, {"input": "a", "instruction": "b"}, "`instruction` is not supported"),
+        (EMBED, {"messages": [1, 2]}, "`messages` must hold objects"),
         (EMBED, {"input": "a", "messages": []}, "`messages`"),
         ("/pooling", {"input": "a", "task": "token_embed"}, "--pooler-config.task"),
         ("/classify", {"input": "a"}, "Its task is embed"),
@@ -147,6 +149,9 @@ def test_an_embedder_scores_by_the_cosine(embedder):
     vectors = embed(embedder, TEXTS)
     assert_close(score(embedder, TEXTS[0], TEXTS), vectors @ vectors[0])
     assert_close(score(embedder, TEXTS, TEXTS[::-1]), (vectors * vectors[::-1]).sum(1))
+    for fields in {"dimensions": 4}, {"add_special_tokens": False}:
+        vectors = embed(embedder, TEXTS, **fields)
+        assert_close(score(embedder, TEXTS[0], TEXTS, **fields), vectors @ vectors[0])
 
 
 @pytest.mark.parametrize("names", ["text_1 text_2", "data_1 data_2", "queries items"])

@@ -62,15 +62,22 @@ def test_classifiers_with_heads_of_their_own(build, tmp_path, family, head, task
         assert_close(pool(server, TEXTS, model="a", **RAW), theirs)
 
 
-def test_an_adapter_brings_the_classifier_that_its_base_lacks(build, tmp_path):
-    base = tmp_path / "base"
+@pytest.mark.parametrize(
+    ("head", "task", "served"),
+    [("sequences", "SEQ_CLS", "classify"), ("tokens", "TOKEN_CLS", "token_classify")],
+)
+def test_an_adapter_brings_the_classifier_that_its_base_lacks(build, tmp_path, head, task, served):
+    base, folder = tmp_path / "base", tmp_path / "all"
     encoders.save(base, "roberta", "masks")
     targets = {"target_modules": ["query", "value"]}
-    model = train(tmp_path / "all/a", base, "sequences", "SEQ_CLS", **targets)
-    train(tmp_path / "all/headless", base, None, "FEATURE_EXTRACTION", **targets)
+    model = train(folder / "a", base, head, task, **targets)
+    train(folder / "headless", base, None, "FEATURE_EXTRACTION", **targets)
     theirs = [run(model, encoders.make_tokenizer("roberta"), text) for text in TEXTS]
-    with Server(build, base, "--convert=classify", "--lora-dir", tmp_path / "all") as server:
+    with Server(build, base, "--pooler-config.task", served, "--lora-dir", folder) as server:
         assert_close(pool(server, TEXTS, model="a", **RAW), theirs)
-        assert "must name an adapter" in encoders.refusal(server, "/classify", {"input": "a"})
+        assert "must name an adapter" in encoders.refusal(server, "/pooling", {"input": "a"})
         body = {"input": "a", "model": "headless"}
-        assert "modules_to_save" in encoders.refusal(server, "/classify", body)
+        assert "modules_to_save" in encoders.refusal(server, "/pooling", body)
+    with Server(build, base, "--lora-dir", folder) as embedder:
+        message = encoders.refusal(embedder, "/pooling", {"input": "a", "model": "a"})
+        assert f"--pooler-config.task {served}" in message
