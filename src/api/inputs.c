@@ -190,7 +190,8 @@ static bool add_items(struct reader *reader)
     json_t *given = fields->messages ? fields->messages : fields->input;
 
     const json_t *first = json_array_get(given, 0);
-    if (fields->messages && first && !json_is_object(first))
+    if (fields->messages && first && !json_is_object(first) &&
+        !json_is_object(json_array_get(first, 0)))
         return field_fail(reader->error, ERROR_MALFORMED, "messages", "must hold objects");
     const bool is_list = json_is_string(first) || json_is_array(first);
     const size_t count = is_list || !first ? count_of(given) : 1;

@@ -84,8 +84,8 @@ static bool open_parts(struct lora_contents *contents, const struct lora_source 
     contents->api.adapter = adapter_open(contents->api.engine, source->folder, error);
     if (contents->api.adapter && adapter_check(contents->api.adapter, error))
         contents->text = lora_texts_hold(texts, source->folder, &contents->text_files, error);
-    if (!check_signature(source, &contents->signature, error) || !contents->text ||
-        !check_weights(contents->api.adapter, source, error))
+    if (!check_signature(source, &contents->signature, error) || !contents->api.adapter ||
+        !contents->text || !check_weights(contents->api.adapter, source, error))
         return false;
     return !source->was_loaded || lora_digest_equal(&source->text, &contents->text_files.all) ||
            error_fail(error, ERROR_INVALID, "they hold another tokenizer or chat template");

@@ -111,5 +111,6 @@ void lora_claims_tidy(struct lora_version *version);
 
 /* lora_pool.c */
 
-/* The loader's thread. Once `stopping` is set it empties the pool, and ends. */
-void *lora_pool_run(void *lora);
+/* The loader's thread, for a `struct lora`. Once `stopping` is set it empties the pool, and ends.
+ */
+void *lora_pool_run(void *argument);

@@ -44,7 +44,7 @@ static int count_rows(const struct fitting *fitting, const struct sources *sourc
         rows += rows_of(sources->new_rows);
 
     const struct tensor *last = sources->new_rows ? sources->new_rows : sources->whole;
-    if (rows <= weight->columns + MAX_ADDED_TOKENS)
+    if (!last || rows <= weight->columns + MAX_ADDED_TOKENS)
         return (int)rows;
     error_set(fitting->error, ERROR_TOO_LARGE,
               "%s: tensor %s adds %" PRId64 " tokens, and the most is %d", last->path, last->name,

@@ -151,10 +151,10 @@ def test_an_unsupported_config(build, folder, changes, cause):
 
 def test_an_unknown_architecture_gets_the_list_of_ours(build, folder):
     tiny.edit_json(folder / "config.json", architectures=["PhiMoEForCausalLM"])
-    cause, ours = refusal(build, folder).removesuffix(")").split(" (only ")
+    cause, ours = refusal(build, folder).removesuffix(", and their classifiers)").split(" (only ")
     assert cause.endswith("the architecture 'PhiMoEForCausalLM' is not supported")
     documented = (Path(__file__).parents[2] / "docs/models.md").read_text()
-    assert set(ours.split(", ")) == set(re.findall(r"`(\w+(?:For[A-Z]\w+|HeadModel))`", documented))
+    assert set(ours.split(", ")) == set(re.findall(r"`(\w+(?:For[A-Z]\w+|Model))`", documented))
 
 
 def longrope(**settings):

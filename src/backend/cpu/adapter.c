@@ -259,8 +259,10 @@ static void fill_norm(struct packer *packer, const struct change *change,
 static void fill(struct packer *packer, const struct change *change, struct op_deltas *deltas)
 {
     struct delta *delta = &deltas->parts[change->part];
-    if (!change->weight)
+    if (!change->weight) {
         fill_norm(packer, change, &deltas->norm);
+        return;
+    }
     if (delta->replaced.count > 0)
         fill_replaced(packer, change, delta);
     if (change->rank > 0)

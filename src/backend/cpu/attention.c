@@ -6,6 +6,7 @@
  *
  * A query row is one head of one token. The heads that share a KV head are consecutive rows, so
  * even a lone decoding token fills a tile and reads the cache once. */
+#include <assert.h>
 #include <math.h>
 
 #include "backend/cpu/cache.h"
@@ -95,6 +96,7 @@ static struct task find_task(const struct attention_run *run, int index, int thr
     task.rows = MIN_OF(rows - task.first_row, run->task_rows);
     task.tiles = DIVIDE_UP(task.rows, cpu->kernels->tile_rows);
     lay_out_scratch(&task, cpu->attention_scratch + thread * cpu->attention_floats, run->head_size);
+    assert(task.totals);
     return task;
 }
 
