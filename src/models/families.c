@@ -1,8 +1,6 @@
 /* A new family is one file and one line here. */
 #include "models/families.h"
 
-#include "checkpoint/architecture.h"
-
 #define FAMILIES(X)                                                                                \
     X(bert_family)                                                                                 \
     X(distilbert_family)                                                                           \

@@ -5,6 +5,7 @@
  * Never put two recording calls in one argument list: C leaves their order open. */
 #pragma once
 
+#include "checkpoint/architecture.h"
 #include "plan/plan.h"
 
 typedef struct {

@@ -96,7 +96,7 @@ static struct task find_task(const struct attention_run *run, int index, int thr
     task.rows = MIN_OF(rows - task.first_row, run->task_rows);
     task.tiles = DIVIDE_UP(task.rows, cpu->kernels->tile_rows);
     lay_out_scratch(&task, cpu->attention_scratch + thread * cpu->attention_floats, run->head_size);
-    assert(task.totals);
+    assert(task.scores && task.weights && task.queries && task.partial && task.totals);
     return task;
 }
 
