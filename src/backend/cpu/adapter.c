@@ -21,16 +21,17 @@ static struct weight_rows take_rows(struct region *region, enum dtype dtype, int
                                 region_take(region, (size_t)count * stride, dtype_size(dtype))};
 }
 
+/* The slices of one fused module share its A. `previous` is the op's change before, or NULL. */
 static void lay_out_down(const struct cpu *cpu, struct region *region, const struct change *change,
-                         struct op_deltas *deltas)
+                         const struct change *previous, struct op_deltas *deltas)
 {
     struct delta *delta = &deltas->parts[change->part];
     const enum dtype dtype = held_as(cpu, change->a->dtype);
     const int rank = ROUND_UP(change->rank, 2);
     if (change->is_table) {
         delta->down = take_rows(region, dtype, change->columns, rank);
-    } else if (change->part > 0 && change[-1].op == change->op && change[-1].a == change->a) {
-        delta->down.thin_at = delta[-1].down.thin_at;
+    } else if (previous && previous->a == change->a) {
+        delta->down.thin_at = deltas->parts[previous->part].down.thin_at;
     } else {
         delta->down = take_rows(region, dtype, rank, ROUND_UP(change->weight->inputs, CELL));
         delta->down.thin_at = deltas->thin_width;
@@ -97,7 +98,7 @@ static struct op_deltas **lay_out(const struct cpu *cpu, const struct adaptation
         struct op_deltas deltas = {0};
         for (next = first; next != end && next->op == first->op; next++) {
             if (next->rank > 0)
-                lay_out_down(cpu, region, next, &deltas);
+                lay_out_down(cpu, region, next, next == first ? NULL : next - 1, &deltas);
             if (next->replacements.count > 0)
                 lay_out_replaced(cpu, region, next, &deltas);
         }
