@@ -12,7 +12,6 @@ from contextlib import contextmanager
 import peft
 import safetensors.torch
 import torch
-from transformers import AutoModelForCausalLM
 
 import tiny
 
@@ -34,7 +33,7 @@ def quietly():
 
 def load_base(folder, vocab=None):
     """With `vocab`, resized as a user does who has changed the tokenizer."""
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    model = tiny.load(folder)
     if vocab:
         kept = model.get_input_embeddings().num_embeddings
         model.resize_token_embeddings(vocab, mean_resizing=False)

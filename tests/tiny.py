@@ -1,4 +1,4 @@
-"""Tiny checkpoints, made by transformers' own classes.
+"""Tiny checkpoints, made by transformers' own classes or by those of `described`.
 
 Their matrices have a standard deviation of 1.5/√inputs, and their norms and biases are random. With
 the usual initialization, attention is so flat that a wrong RoPE, window or scale would pass.
@@ -7,11 +7,14 @@ the usual initialization, attention is so flat that a wrong RoPE, window or scal
 import copy
 import json
 from contextlib import contextmanager
+from pathlib import Path
 
 import safetensors.torch
 import tokenizers
 import torch
 import transformers
+
+import described
 
 VOCAB = 333
 CONTEXT = 1024
@@ -28,6 +31,73 @@ LLAMA_SHAPE = {
     "rms_norm_eps": 1e-2,
 }
 GPT2_SHAPE = {"vocab_size": VOCAB, "n_positions": CONTEXT, "n_layer": 3, "n_embd": 72, "n_head": 3}
+MPT_SHAPE = {
+    "vocab_size": VOCAB,
+    "max_seq_len": CONTEXT,
+    "n_layers": 3,
+    "d_model": 144,
+    "n_heads": 12,
+}
+MPT_ATTENTION = {
+    "attn_type": "multihead_attention",
+    "alibi": True,
+    "alibi_bias_max": 8,
+    "clip_qkv": None,
+    "prefix_lm": False,
+    "qk_ln": False,
+    "softmax_scale": None,
+}
+
+# 144 is shared evenly by 12 heads or by 16, and 192 into even sizes, as RoPE needs.
+BAICHUAN_SHAPE = {
+    "vocab_size": VOCAB,
+    "model_max_length": CONTEXT,
+    "num_hidden_layers": 3,
+    "hidden_size": 192,
+    "intermediate_size": 150,
+    "num_attention_heads": 12,
+    "rms_norm_eps": 1e-2,
+    "hidden_act": "silu",
+    "tie_word_embeddings": False,
+}
+SHAPES = {
+    "gpt2": GPT2_SHAPE,
+    "bloom": {"vocab_size": VOCAB, "n_layer": 3, "hidden_size": 144, "n_head": 12},
+    "falcon": {
+        "vocab_size": VOCAB,
+        "max_position_embeddings": CONTEXT,
+        "num_hidden_layers": 3,
+        "hidden_size": 192,
+        "num_attention_heads": 12,
+    },
+    "mpt": MPT_SHAPE,
+    "foundry-mpt": {
+        **MPT_SHAPE,
+        "attn_config": MPT_ATTENTION,
+        "expansion_ratio": 2.5,
+        "learned_pos_emb": True,
+        "logit_scale": None,
+        "no_bias": True,
+        "norm_eps": 1e-2,
+        "norm_type": "low_precision_layernorm",
+    },
+    "baichuan": {**BAICHUAN_SHAPE, "release": "1-13B"},
+    "first-baichuan": {**BAICHUAN_SHAPE, "release": "1-7B", "max_position_embeddings": CONTEXT},
+    "jais": {
+        **GPT2_SHAPE,
+        "n_embd": 144,
+        "n_head": 12,
+        "n_inner": 150,
+        "layer_norm_epsilon": 1e-2,
+        "activation_function": "swiglu",
+        "position_embedding_type": "alibi",
+        "tie_word_embeddings": True,
+        "mup_embeddings_scale": 9.17,
+        "mup_output_alpha": 1.1,
+        "mup_width_scale": 0.6,
+        "mup_scale_qk_dot_by_d": True,
+    },
+}
 VISION_SHAPE = {
     "num_hidden_layers": 1,
     "hidden_size": 8,
@@ -47,6 +117,14 @@ GRANITE = {
     "residual_multiplier": 0.6,
     "logits_scaling": 1.7,
 }
+FALCON_RW = {"alibi": True, "bias": True, "multi_query": False, "parallel_attn": False}
+FALCON_40B = {"new_decoder_architecture": True, "num_kv_heads": 4}
+BAICHUAN2 = {"release": "2-13B", "z_loss_weight": 0}
+MPT_GROUPED = {**MPT_ATTENTION, "attn_type": "grouped_query_attention", "kv_n_heads": 4}
+MPT_EVERYTHING = {
+    "attn_config": {**MPT_GROUPED, "alibi_bias_max": 11, "clip_qkv": 1.7, "qk_ln": True},
+    "no_bias": False,
+}
 CHAT_TEMPLATE = """\
 {{ bos_token }}{% for message in messages %}
 {% if message.role == "robot" %}{{ raise_exception("No robots") }}{% endif %}
@@ -55,8 +133,9 @@ CHAT_TEMPLATE = """\
 
 
 def make_config(family, settings):
-    shape = GPT2_SHAPE if family == "gpt2" else LLAMA_SHAPE
-    settings = copy.deepcopy({**shape, **TOKEN_IDS, **settings})
+    settings = copy.deepcopy({**SHAPES.get(family, LLAMA_SHAPE), **TOKEN_IDS, **settings})
+    if kind := described.FAMILIES.get(family):
+        return kind.config_class(**settings)
     if family == "gemma3":
         settings = {"text_config": settings, "vision_config": VISION_SHAPE, **TOKEN_IDS}
     if family == "phi3":
@@ -64,12 +143,20 @@ def make_config(family, settings):
     return transformers.AutoConfig.for_model(family, **settings)
 
 
+def load(folder, dtype=torch.float32):
+    """The reference for any decoder's folder."""
+    (name,) = json.loads((Path(folder) / "config.json").read_text())["architectures"]
+    kind = getattr(described, name, transformers.AutoModelForCausalLM)
+    return kind.from_pretrained(folder, dtype=dtype)
+
+
 def save(folder, family, *, dtype=torch.float32, max_shard_size="1GB", **settings):
     """Writes a seeded model of a family, such as "llama", and returns the folder.
 
     "gemma3" has a vision tower, and its settings are those of the language model.
     """
-    model = transformers.AutoModelForCausalLM.from_config(make_config(family, settings))
+    make = described.FAMILIES.get(family, transformers.AutoModelForCausalLM.from_config)
+    model = make(make_config(family, settings))
 
     torch.manual_seed(0)
     for name, parameter in model.named_parameters():

@@ -43,6 +43,23 @@ size_t str_find(struct str text, struct str needle)
     return found ? (size_t)(found - text.data) : STR_NOT_FOUND;
 }
 
+struct str str_next_choice(struct str *choices)
+{
+    const size_t end = MIN_OF(str_find(*choices, STR("|")), choices->size);
+    const struct str choice = str_slice(*choices, 0, end);
+    *choices = str_slice(*choices, MIN_OF(end + 1, choices->size), choices->size);
+    return choice;
+}
+
+bool str_is_among(struct str text, struct str choices)
+{
+    while (choices.size > 0) {
+        if (str_equal(text, str_next_choice(&choices)))
+            return true;
+    }
+    return false;
+}
+
 void str_make_printable(char *text)
 {
     const char *end = text + strlen(text);

@@ -48,6 +48,10 @@ struct str str_trim(struct str text);
 /* The offset of the first `needle` in `text`, or STR_NOT_FOUND. Linear time. */
 size_t str_find(struct str text, struct str needle);
 
+/* `choices` is a list such as "silu|swish". The first takes the next one off its front. */
+struct str str_next_choice(struct str *choices);
+bool str_is_among(struct str text, struct str choices);
+
 /* Replaces control characters and broken UTF-8 with '?', so that the text stays one line. */
 void str_make_printable(char *text);
 

@@ -19,19 +19,23 @@ static const struct {
     {"ForTokenClassification", HEAD_TOKEN_LABELS},
 };
 
-struct architecture architecture_parse(const char *name)
+static struct architecture parse(struct str name)
 {
-    const struct str text = str_from(name);
     for (size_t i = 0; i < COUNT_OF(endings); i++) {
         const struct str suffix = str_from(endings[i].suffix);
-        if (str_ends_with(text, suffix))
-            return (struct architecture){name, str_slice(text, 0, text.size - suffix.size),
+        if (str_ends_with(name, suffix))
+            return (struct architecture){name.data, str_slice(name, 0, name.size - suffix.size),
                                          endings[i].head};
     }
-    return (struct architecture){name, text, HEAD_UNKNOWN};
+    return (struct architecture){name.data, name, HEAD_UNKNOWN};
+}
+
+struct str architecture_stem(struct str name)
+{
+    return parse(name).stem;
 }
 
 struct architecture architecture_of(struct config *config)
 {
-    return architecture_parse(config_text_at(config, "architectures", 0));
+    return parse(str_from(config_text_at(config, "architectures", 0)));
 }

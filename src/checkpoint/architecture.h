@@ -18,7 +18,7 @@ struct architecture {
     enum head_kind head;
 };
 
-struct architecture architecture_parse(const char *name);
+struct str architecture_stem(struct str name);
 
 /* The first of the config's `architectures`. */
 struct architecture architecture_of(struct config *config);

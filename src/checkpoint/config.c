@@ -5,7 +5,8 @@
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
+
+#include "base/str.h"
 
 void config_refuse(struct config *config, const char *format, ...)
 {
@@ -179,16 +180,27 @@ struct config config_section(struct config *config, const char *key)
     return section;
 }
 
+const char *config_key(const struct config *config, const char *key, const char *alias)
+{
+    return config_has(config, key) || !config_has(config, alias) ? key : alias;
+}
+
+bool config_is_text(const struct config *config, const char *key)
+{
+    return json_is_string(json_object_get(config->json, key));
+}
+
 void config_require(struct config *config, const char *key, const char *choices)
 {
     const char *text = config_text_or(config, key, NULL);
-    if (!text)
-        return;
-    for (const char *choice = choices; *choice;) {
-        size_t size = strcspn(choice, "|");
-        if (size == strlen(text) && memcmp(choice, text, size) == 0)
-            return;
-        choice += size + (choice[size] == '|');
-    }
-    config_refuse(config, "%s '%s' is not supported (only %s)", key, text, choices);
+    if (text && !str_is_among(str_from(text), str_from(choices)))
+        config_refuse(config, "%s '%s' is not supported (only %s)", key, text, choices);
+}
+
+void config_forbid(struct config *config, const char *key)
+{
+    const json_t *json = json_object_get(config->json, key);
+    const bool is_off = json_is_number(json) ? json_number_value(json) <= 0 : json_is_false(json);
+    if (config_has(config, key) && !is_off)
+        config_refuse(config, "%s is not supported", key);
 }

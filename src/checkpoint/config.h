@@ -21,6 +21,11 @@ struct config {
 
 bool config_has(const struct config *config, const char *key);
 
+bool config_is_text(const struct config *config, const char *key);
+
+/* For a setting that has two names: the one that the file has, and `key` if it has both or none. */
+const char *config_key(const struct config *config, const char *key, const char *alias);
+
 /* For the few keys where null means something other than the default. */
 bool config_is_null(const struct config *config, const char *key);
 
@@ -63,6 +68,9 @@ struct config config_section(struct config *config, const char *key);
 
 /* Refuses a text setting unless it is absent or among `choices`, given as "silu|swish". */
 void config_require(struct config *config, const char *key, const char *choices);
+
+/* Refuses a feature unless its key is absent, false, 0 or negative. */
+void config_forbid(struct config *config, const char *key);
 
 /* Records an error that begins with the file's path. */
 void config_refuse(struct config *config, const char *format, ...) PRINTF_LIKE(2, 3);

@@ -81,6 +81,10 @@ void runner_log_sizes(const struct runner *runner)
     const struct backend *backend = runner->backend;
     const struct step_limits *limits = &runner->limits;
     log_info("%s; context of %d tokens", backend->description, limits->sequence_length);
+    if (limits->sequence_length > runner->plan.context)
+        log_warning("the model was trained for %d tokens; ALiBi lets it read more, but its answers "
+                    "may then be worse",
+                    runner->plan.context);
     log_longrope(&runner->plan);
     if (runner->plan.pooler.task != TASK_GENERATE)
         log_pooler(&runner->plan);

@@ -115,10 +115,13 @@ bool sizing_choose(const struct backend *backend, const struct engine_options *o
     if (limits->block_size % BLOCK_SIZE_UNIT != 0)
         return error_fail(error, ERROR_INVALID, "--block-size must be a multiple of %d, not %d",
                           BLOCK_SIZE_UNIT, limits->block_size);
-    if (options->max_model_len > backend->plan->context)
+    if (options->max_model_len > backend->plan->context && !backend->plan->extrapolates)
         return error_fail(error, ERROR_INVALID,
                           "--max-model-len is %d, but the model's config.json allows %d tokens",
                           options->max_model_len, backend->plan->context);
+    if (options->max_model_len > MAX_CONFIG_SIZE)
+        return error_fail(error, ERROR_INVALID, "--max-model-len must be at most %d, not %d",
+                          MAX_CONFIG_SIZE, options->max_model_len);
     if (backend->weight_bytes > free_memory)
         return error_fail(error, ERROR_TOO_LARGE,
                           "the weights take %.0f MiB, but only %.0f MiB of memory are free",

@@ -57,8 +57,8 @@ static void describe(scope root, struct config *json)
 {
     const struct gpt2 c = read_config(json);
 
-    /* The original files lack the prefix, and store each layer's causal mask. */
-    scope s = scope_has(root, "wte.weight") ? root : scope_in(root, "transformer");
+    /* The original files store each layer's causal mask. */
+    scope s = scope_body(root, "transformer", "wte");
     s.transposed = s.biased = true;
     ignore_tensors(root, ".attn.bias");
     ignore_tensors(root, ".attn.masked_bias");

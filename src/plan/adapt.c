@@ -97,6 +97,11 @@ static void take_factors(const struct fitting *fitting, const struct adapter_mod
     if (settings->objection && !follows_embedding)
         error_set(fitting->error, ERROR_INVALID, "%s: tensor %s is for a module that %s leaves out",
                   a->path, a->name, settings->objection);
+    if (change->weight == &fitting->plan->head && fitting->plan->head_has_unit_rows)
+        error_set(fitting->error, ERROR_UNSUPPORTED,
+                  "%s: tensor %s is for a head that normalizes its weights, which only "
+                  "modules_to_save can change",
+                  a->path, a->name);
     check_rank(fitting, module, a);
 
     const int inputs = change->is_table ? change->columns : change->weight->inputs;
@@ -137,7 +142,8 @@ static void take_whole_matrix(const struct fitting *fitting, struct change *chan
     const struct tensor *matrix =
         take_weight(fitting, &module, (int)weight->matrix->shape[0], (int)weight->matrix->shape[1]);
     for (int i = 0; matrix && i < weight->columns; i++)
-        array_push(&change->replacements, (struct replacement){i, weight->first + i, matrix});
+        array_push(&change->replacements,
+                   (struct replacement){i, weight_output(weight, i), matrix});
 }
 
 /* The change's columns and replacements are settled. */

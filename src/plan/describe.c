@@ -1,4 +1,5 @@
 /* Records a model file's calls as ops, and checks their shapes against the checkpoint. */
+#include <assert.h>
 #include <math.h>
 
 #include "plan/recorder.h"
@@ -39,6 +40,11 @@ static const char *stored_name(scope s, const char *tensor)
 bool scope_has(scope s, const char *tensor)
 {
     return !recorder_failed(s) && checkpoint_has(s.recorder->checkpoint, stored_name(s, tensor));
+}
+
+scope scope_body(scope root, const char *name, const char *embedding)
+{
+    return scope_has(scope_in(root, embedding), "weight") ? root : scope_in(root, name);
 }
 
 void ignore_tensors(scope s, const char *suffix)
@@ -88,7 +94,7 @@ static int width_of(scope s, struct axis axis)
     return 1;
 }
 
-static const struct tensor *take(scope module, const char *name, int rows, int columns)
+const struct tensor *recorder_take(scope module, const char *name, int rows, int columns)
 {
     if (recorder_failed(module))
         return NULL;
@@ -109,7 +115,7 @@ value recorder_add(scope s, struct op op, struct axis axis)
 
 static struct weight take_table(scope module, int rows, int columns)
 {
-    return (struct weight){take(module, "weight", rows, columns), .inputs = columns,
+    return (struct weight){recorder_take(module, "weight", rows, columns), .inputs = columns,
                            .columns = rows, .module = module.path};
 }
 
@@ -159,10 +165,10 @@ struct weight recorder_take_linear(scope module, value x, int outputs)
                             .inputs = inputs,
                             .columns = outputs,
                             .module = module.path};
-    weight.matrix = module.transposed ? take(module, "weight", inputs, outputs)
-                                      : take(module, "weight", outputs, inputs);
+    weight.matrix = module.transposed ? recorder_take(module, "weight", inputs, outputs)
+                                      : recorder_take(module, "weight", outputs, inputs);
     if (module.biased)
-        weight.bias = take(module, "bias", 0, outputs);
+        weight.bias = recorder_take(module, "bias", 0, outputs);
     return weight;
 }
 
@@ -194,6 +200,24 @@ struct qkv linear_qkv(scope s, const char *name, value x, struct axis q, struct 
     return result;
 }
 
+struct qkv linear_qkv_interleaved(scope s, const char *name, value x, struct axis q, struct axis kv)
+{
+    assert(!s.transposed);
+    s = scope_in(s, name);
+    const int q_width = width_of(s, q);
+    struct weight weight = recorder_take_linear(s, x, q_width + 2 * width_of(s, kv));
+    const int sharing = q_width / kv.count; /* `attend` refuses heads that do not divide */
+    weight.period = sharing + 2 * kv.size;
+
+    struct qkv result;
+    weight.run = sharing;
+    result.q = record_linear(s, x, weight, 0, q);
+    weight.run = kv.size;
+    result.k = record_linear(s, x, weight, sharing, kv);
+    result.v = record_linear(s, x, weight, sharing + kv.size, kv);
+    return result;
+}
+
 struct gate_up linear_gate_up(scope s, const char *name, value x, struct axis inner)
 {
     s = scope_in(s, name);
@@ -209,13 +233,14 @@ struct gate_up linear_gate_up(scope s, const char *name, value x, struct axis in
 static value record_norm(scope module, value x, struct norm norm)
 {
     struct axis axis = recorder_axis(module, x);
-    norm.size = axis.kind == AXIS_HEADS ? axis.size : axis.count;
+    if (norm.size == 0)
+        norm.size = axis.kind == AXIS_HEADS ? axis.size : axis.count;
 
     /* Checkpoints that came from TensorFlow have its names. */
     const bool is_old = scope_has(module, "gamma");
-    norm.gain = take(module, is_old ? "gamma" : "weight", 0, norm.size);
+    norm.gain = recorder_take(module, is_old ? "gamma" : "weight", 0, norm.size);
     if (norm.centered && module.biased)
-        norm.bias = take(module, is_old ? "beta" : "bias", 0, norm.size);
+        norm.bias = recorder_take(module, is_old ? "beta" : "bias", 0, norm.size);
     return recorder_add(module, (struct op){OP_NORM, .inputs = {x.index}, .norm = norm}, axis);
 }
 
@@ -232,6 +257,13 @@ value rms_norm_plus_one(scope s, const char *name, value x, float eps)
 value layer_norm(scope s, const char *name, value x, float eps)
 {
     return record_norm(scope_in(s, name), x, (struct norm){.eps = eps, .centered = true});
+}
+
+value layer_norm_across_heads(scope s, const char *name, value x, float eps)
+{
+    const struct norm norm = {
+        .size = width_of(s, recorder_axis(s, x)), .eps = eps, .centered = true};
+    return record_norm(scope_in(s, name), x, norm);
 }
 
 static bool same_rope(const struct rope *a, const struct rope *b)
@@ -268,11 +300,13 @@ value rotary(scope s, value x, const struct rope *rope)
 struct distance_bias distance_bias(scope s, const char *name, int buckets, int heads,
                                    int (*bucket_of)(int distance))
 {
-    return (struct distance_bias){take(scope_in(s, name), "weight", buckets, heads), bucket_of};
+    return (struct distance_bias){recorder_take(scope_in(s, name), "weight", buckets, heads),
+                                  bucket_of};
 }
 
 value attend(scope s, value q, value k, value v, struct attention settings)
 {
+    assert(!settings.bidirectional || !settings.slopes);
     struct axis heads = recorder_axis(s, q);
     int kv_heads = recorder_axis(s, k).count;
     if (heads.count % kv_heads != 0)
@@ -299,6 +333,12 @@ value add_scaled(scope s, value x, value y, float y_factor)
 value multiply(scope s, value x, float factor)
 {
     return recorder_add(s, (struct op){OP_SCALE, .inputs = {x.index}, .factor = factor},
+                        recorder_axis(s, x));
+}
+
+value clamp(scope s, value x, float limit)
+{
+    return recorder_add(s, (struct op){OP_CLAMP, .inputs = {x.index}, .factor = limit},
                         recorder_axis(s, x));
 }
 

@@ -21,7 +21,7 @@ typedef struct {
 } scope;
 
 struct model_family {
-    const char *architecture, *model_type; /* as in config.json */
+    const char *architecture, *model_type; /* as in config.json; several as "this|that" */
     void (*describe)(scope root, struct config *json);
 };
 
@@ -34,6 +34,10 @@ scope scope_in(scope s, const char *name);
 scope scope_layer(scope s, const char *name, int layer);
 scope scope_biased(scope s, bool biased);
 bool scope_has(scope s, const char *tensor);
+
+/* The module `name` that holds all but the head, or the root if the checkpoint was saved without
+ * one, as the place of its `embedding` shows. */
+scope scope_body(scope root, const char *name, const char *embedding);
 
 /* Says that tensors whose names end so are buffers that carry no learned values. */
 void ignore_tensors(scope s, const char *suffix);
@@ -69,6 +73,11 @@ struct qkv {
 /* One matrix that holds the query, key and value projections, in that order. */
 struct qkv linear_qkv(scope s, const char *name, value x, struct axis q, struct axis kv);
 
+/* The same, stored by KV head: first the queries that share it, then its key and its value. Not
+ * for a transposed scope. */
+struct qkv linear_qkv_interleaved(scope s, const char *name, value x, struct axis q,
+                                  struct axis kv);
+
 struct gate_up {
     value gate, up;
 };
@@ -82,8 +91,23 @@ value rms_norm(scope s, const char *name, value x, float eps);
 value rms_norm_plus_one(scope s, const char *name, value x, float eps);
 value layer_norm(scope s, const char *name, value x, float eps);
 
+/* Over the whole row, even if it has heads. */
+value layer_norm_across_heads(scope s, const char *name, value x, float eps);
+
 /* The rope's context becomes the model's. */
 value rotary(scope s, value x, const struct rope *rope);
+
+/* A zero picks the default. */
+struct alibi {
+    int heads;
+    int context;        /* that the model was trained for */
+    double bias_max;    /* the gentlest slope is 2^-bias_max; by default 8 */
+    double factor;      /* multiplies every slope; by default 1 */
+    const char *stored; /* a tensor of shape [heads][1], whose slopes count if it is there */
+};
+
+/* For `struct attention`. The context becomes the model's, but as no limit. */
+const float *alibi_slopes(scope s, struct alibi settings);
 
 struct distance_bias distance_bias(scope s, const char *name, int buckets, int heads,
                                    int (*bucket_of)(int distance));
@@ -92,6 +116,7 @@ value attend(scope s, value q, value k, value v, struct attention settings);
 value add(scope s, value x, value y);
 value add_scaled(scope s, value x, value y, float y_factor);
 value multiply(scope s, value x, float factor);
+value clamp(scope s, value x, float limit);
 
 /* For a model that was trained with the factor rounded to the type of its weights. It is rounded
  * to the type that the model runs in, as in transformers. */

@@ -29,6 +29,7 @@ static void record_head(scope s, value x, struct head settings)
     recorder->plan->result = x.index;
     recorder->plan->logit_scale = settings.scale == 0 ? 1 : settings.scale;
     recorder->plan->logit_cap = settings.cap;
+    recorder->plan->head_has_unit_rows = settings.unit_rows;
     name_embedding(recorder->plan);
 }
 

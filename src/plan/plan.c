@@ -1,6 +1,20 @@
 /* A plan's storage and its printed form. */
 #include "plan/plan.h"
 
+bool weight_slice_read(struct weight_slice slice, void *to, struct error *error)
+{
+    const int run = slice.weight->run;
+    const size_t length = weight_slice_elements(slice) / slice.count;
+    for (int done = 0, count; done < slice.count; done += count) {
+        const int column = slice.first + done;
+        count = MIN_OF(slice.count - done, run ? run - column % run : slice.count);
+        if (!tensor_read(slice.tensor, weight_output(slice.weight, column) * length, count * length,
+                         (char *)to + done * length * dtype_size(slice.tensor->dtype), error))
+            return false;
+    }
+    return true;
+}
+
 const struct op *plan_find_op(const struct plan *plan, enum op_kind kind)
 {
     for (size_t i = 0; i < plan->ops.count; i++) {
@@ -34,6 +48,7 @@ const char *op_kind_name(enum op_kind kind)
         [OP_ATTENTION] = "attention",
         [OP_ADD] = "add",
         [OP_SCALE] = "scale",
+        [OP_CLAMP] = "clamp",
         [OP_ACTIVATE] = "activate",
         [OP_GATE] = "gate",
         [OP_UNIT_LENGTH] = "unit_length",

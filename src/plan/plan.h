@@ -41,12 +41,16 @@ struct plan_value {
     size_t place;      /* in a step of n tokens, the value starts at float n * place */
 };
 
-/* Output columns [first, first + columns) of a checkpoint's matrix, with their bias. */
+/* Some output columns of a checkpoint's matrix, from `first` on, with their bias. */
 struct weight {
     const struct tensor *matrix, *bias; /* the bias may be NULL */
     bool transposed;                    /* stored [inputs][outputs] */
     int inputs, first, columns;
     const char *module; /* by which adapters name it */
+
+    /* Unless `run` is 0, the columns lie in runs of that many, which start `period` apart. Such a
+     * weight is never transposed. */
+    int run, period;
 };
 
 enum activation {
@@ -73,6 +77,7 @@ enum op_kind {
     OP_ATTENTION,       /* q, k, v -> the mixed values; a causal one stores k and v in the cache */
     OP_ADD,             /* x, y -> x + y * factor */
     OP_SCALE,           /* x -> x * factor */
+    OP_CLAMP,           /* x -> x, held between -factor and factor */
     OP_ACTIVATE,        /* x -> activation(x) */
     OP_GATE,            /* x, y -> activation(x) * y */
     OP_UNIT_LENGTH,     /* x -> x / |x| */
@@ -103,13 +108,18 @@ struct attention {
     int window;  /* a token sees this many keys, its own included; by default all before it */
     float scale; /* of the scores; by default 1 / sqrt(head size) */
     float cap;   /* scaled scores become cap * tanh(score / cap); by default they stay */
+
+    /* ALiBi, in causal attention: each scaled score then falls by slopes[its query head] for every
+     * token by which the key lies back. */
+    const float *slopes;
 };
 
 /* How logits are made. A zero picks the default. */
 struct head {
-    bool tied;   /* to the token embedding */
-    float scale; /* of the logits; by default 1 */
-    float cap;   /* as of attention's scores */
+    bool tied;      /* to the token embedding */
+    float scale;    /* of the logits; by default 1 */
+    float cap;      /* as of attention's scores */
+    bool unit_rows; /* each token's weights count as divided by their length */
 };
 
 struct op {
@@ -147,6 +157,7 @@ struct plan {
     struct pooler pooler;
     struct weight head;
     float logit_scale, logit_cap; /* the cap is 0 for none */
+    bool head_has_unit_rows;
 
     ARRAY(const char *) ignored; /* modules that no text passes through, each with a final dot */
 
@@ -156,8 +167,9 @@ struct plan {
     ARRAY(const char *) untrained;
 
     int vocab_size;
-    int token_types; /* 0 if the model takes none */
-    int context;     /* the longest sequence that the model was built for */
+    int token_types;   /* 0 if the model takes none */
+    int context;       /* the longest sequence that the model was built for */
+    bool extrapolates; /* longer ones work too, if the user asks */
 
     /* Unless it is NO_PADDING_TOKEN, positions count on from this id, and tokens that have it are
      * not counted and take it as their position. */
@@ -180,6 +192,29 @@ static inline bool op_looks_up(const struct op *op)
     return op->kind == OP_EMBED_TOKENS || op->kind == OP_EMBED_POSITIONS ||
            op->kind == OP_EMBED_TYPES;
 }
+
+/* Which output of the checkpoint's matrix a weight's column is. */
+static inline int weight_output(const struct weight *weight, int column)
+{
+    const int run = weight->run;
+    return weight->first + (run ? column / run * weight->period + column % run : column);
+}
+
+/* Some columns of a weight, and a tensor that has a row or an element for each output of the whole
+ * matrix: the matrix itself, a bias, or an adapter's B. */
+struct weight_slice {
+    const struct weight *weight;
+    const struct tensor *tensor;
+    int first, count;
+};
+
+static inline size_t weight_slice_elements(struct weight_slice slice)
+{
+    return (size_t)slice.count * (slice.tensor->rank == 2 ? slice.tensor->shape[1] : 1);
+}
+
+/* Reads what the tensor has for those columns, in its own type. Any thread may call. */
+bool weight_slice_read(struct weight_slice slice, void *to, struct error *error);
 
 /* The first op of a kind, or NULL. */
 const struct op *plan_find_op(const struct plan *plan, enum op_kind kind);

@@ -24,5 +24,8 @@ static inline struct axis recorder_axis(scope s, value x)
 /* Appends an op, which is named after the scope, and gives it its output. */
 value recorder_add(scope s, struct op op, struct axis axis);
 
+/* As `checkpoint_take`, within a module. NULL after an error. */
+const struct tensor *recorder_take(scope module, const char *name, int rows, int columns);
+
 /* The weight and the bias of a linear that reads `x`. */
 struct weight recorder_take_linear(scope module, value x, int outputs);

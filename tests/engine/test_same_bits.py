@@ -31,6 +31,8 @@ MODELS = {
         {**tiny.GEMMA2, "dtype": torch.bfloat16, "sliding_window": 300, "head_dim": 12},
         "auto",
     ),
+    "alibi-bloom-f16-cache": ("bloom", {"hidden_size": 72}, "auto"),
+    "alibi-12-on-4-bf16": ("foundry-mpt", {**tiny.MPT_EVERYTHING, "dtype": torch.bfloat16}, "auto"),
 }
 
 # Holds one sequence of full length, and not two.
@@ -39,6 +41,8 @@ SMALL_CACHES = {
     "window-f32": "1200K",
     "gpt2-f16-cache": "1300K",
     "gemma-caps-bf16": "300K",
+    "alibi-bloom-f16-cache": "3000K",
+    "alibi-12-on-4-bf16": "1000K",
 }
 
 
@@ -141,6 +145,12 @@ def test_on_every_tier_of_this_cpu(build, model):
         ("gemma3_text", tiny.GEMMA3),
         ("phi3", {}),
         ("granite", tiny.GRANITE),
+        ("bloom", {"apply_residual_connection_post_layernorm": True}),
+        ("falcon", {}),
+        ("falcon", tiny.FALCON_40B),
+        ("foundry-mpt", tiny.MPT_EVERYTHING),
+        ("baichuan", tiny.BAICHUAN2),
+        ("jais", {}),
     ],
 )
 def test_fusing_changes_no_bit(build, tmp_path, family, settings):

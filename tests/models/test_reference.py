@@ -5,11 +5,12 @@ import random
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoTokenizer
 
 import tiny
 from engine.logits import logits_of
 from serving import Server
+from tiny import load
 
 TOLERANCE = 1e-3
 
@@ -84,10 +85,6 @@ TEXT = (
 )
 
 
-def load(folder, dtype=torch.float32):
-    return AutoModelForCausalLM.from_pretrained(folder, dtype=dtype)
-
-
 def random_ids(count):
     return random.Random(1).choices(range(tiny.VOCAB), k=count)
 
@@ -97,13 +94,13 @@ def logprobs_of(model, ids):
         return model(torch.tensor([ids])).logits[0].double().log_softmax(-1)
 
 
-def assert_follows(server, model, prompt):
+def assert_follows(server, model, prompt, steps=24, logprobs_of=logprobs_of):
     """Checks the logprobs of the prompt and of a greedy answer, and each choice in the answer."""
-    request = {"prompt": prompt, "max_tokens": 24, "temperature": 0, "ignore_eos": True}
+    request = {"prompt": prompt, "max_tokens": steps, "temperature": 0, "ignore_eos": True}
     options = {"echo": True, "logprobs": 20, "return_tokens_as_token_ids": True}
     choice = server.post("/v1/completions", {**request, **options, "return_token_ids": True})
     answer, ours = (choice["choices"][0][key] for key in ("token_ids", "logprobs"))
-    assert len(answer) == 24
+    assert len(answer) == steps
 
     ids = prompt + answer
     expected = logprobs_of(model, ids[:-1])

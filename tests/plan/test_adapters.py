@@ -27,11 +27,18 @@ BASES = {
     "phi3": ("phi3", {}),
     "granite": ("granite", {**tiny.GRANITE, **TIED}),
     "gpt2": ("gpt2", {}),
+    "bloom": ("bloom", {}),
+    "falcon-rw": ("falcon", tiny.FALCON_RW),
+    "falcon-40b": ("falcon", {**tiny.FALCON_40B, "bias": True, "dtype": torch.bfloat16}),
+    "mpt": ("foundry-mpt", tiny.MPT_EVERYTHING),
+    "baichuan2": ("baichuan", tiny.BAICHUAN2),
+    "jais": ("jais", {}),
 }
 
 MORE, FEWER = {"vocab": tiny.VOCAB + 37}, {"vocab": tiny.VOCAB - 30}
 DORA = {"use_dora": True}
 TYING = {"ensure_weight_tying": True}
+QKV = "query_key_value"
 GPT2_LINEARS = ["c_attn", "c_proj", "c_fc"]
 
 
@@ -114,7 +121,17 @@ CASES = {
     "lora-bias": ("biased", {"lora_bias": True, "bias": "all"}),
     "lora-bias-where-the-base-has-none": ("llama", {"lora_bias": True, **on(*LINEARS, "lm_head")}),
     "lora-bias-gpt2": ("gpt2", {"lora_bias": True}),
+    # Queries, keys and values that lie head by head in one matrix.
+    "interleaved-bf16": ("falcon-40b", {**on(QKV), "dtype": torch.bfloat16}),
+    "interleaved-dora": ("falcon-40b", {**on(QKV), **DORA}),
+    "interleaved-biases": ("bloom", {**on(QKV), "lora_bias": True, "bias": "all"}),
+    "interleaved-saved": ("falcon-40b", saving(QKV, beside="dense")),
+    # A head that normalizes its weights.
+    "unit-head-saved": ("baichuan2", saving("lm_head")),
+    "unit-head-more": ("baichuan2", {**saving(*ENDS), **MORE}),
+    "unit-head-fewer": ("baichuan2", {**on("W_pack"), **FEWER}),
     # Whole modules.
+    "saved-norms-across-heads": ("mpt", saving("q_ln", "k_ln", beside="out_proj")),
     "saved-head": ("llama", saving("lm_head")),
     "saved-ends-bf16": ("llama", {**saving(*ENDS), "dtype": torch.bfloat16}),
     "saved-head-tied": ("gemma2", saving("lm_head")),

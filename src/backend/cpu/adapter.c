@@ -85,9 +85,8 @@ static void lay_out_norm(const struct cpu *cpu, struct region *region, const str
         norm->bias = region_take(region, norm->size, sizeof(float));
 }
 
-/* Over a region that is not mapped it only counts, and returns NULL. */
-static struct op_deltas **lay_out(const struct cpu *cpu, const struct adaptation *adaptation,
-                                  struct region *region)
+static struct op_deltas **lay_out_ops(const struct cpu *cpu, const struct adaptation *adaptation,
+                                      struct region *region)
 {
     struct op_deltas **ops =
         region_take(region, cpu->base.plan->ops.count + 1, sizeof(struct op_deltas *));
@@ -116,9 +115,28 @@ static struct op_deltas **lay_out(const struct cpu *cpu, const struct adaptation
     return ops;
 }
 
+static bool changes_head_gains(const struct cpu *cpu, const struct adaptation *adaptation)
+{
+    const struct plan *plan = cpu->base.plan;
+    return plan->head_has_unit_rows && adaptation->changes.count > 0 &&
+           array_last(&adaptation->changes).weight == &plan->head;
+}
+
+/* Over a region that is not mapped it only counts. */
+static struct backend_adapter lay_out(const struct cpu *cpu, const struct adaptation *adaptation,
+                                      struct region region)
+{
+    struct backend_adapter adapter = {.vocab_size = adaptation->vocab_size};
+    adapter.ops = lay_out_ops(cpu, adaptation, &region);
+    if (changes_head_gains(cpu, adaptation))
+        adapter.head_gains = region_take(&region, adapter.vocab_size, sizeof(float));
+    adapter.memory = region;
+    return adapter;
+}
+
 struct packer {
     const struct cpu *cpu;
-    ARRAY(float) floats;
+    ARRAY(float) floats, stored;
     struct error *error;
 };
 
@@ -133,10 +151,22 @@ static const float *read_floats(struct packer *packer, const struct tensor *tens
     return packer->floats.items;
 }
 
-static void copy_floats(struct packer *packer, const float *to, const struct tensor *tensor,
-                        int first, int count)
+static struct weight_slice outputs_in(const struct change *change, const struct tensor *tensor)
 {
-    memcpy((float *)to, read_floats(packer, tensor, first, count), count * sizeof *to);
+    return (struct weight_slice){change->weight, tensor, 0, outputs_of(change)};
+}
+
+/* The same for what a tensor holds for a change's outputs. */
+static const float *read_outputs(struct packer *packer, const struct change *change,
+                                 const struct tensor *tensor)
+{
+    const size_t count = weight_slice_elements(outputs_in(change, tensor));
+    void *stored = array_reserve(&packer->stored, count);
+    if (packer->error->kind ||
+        !weight_slice_read(outputs_in(change, tensor), stored, packer->error))
+        memset(stored, 0, count * sizeof(float));
+    dtype_widen(array_reserve(&packer->floats, count), stored, tensor->dtype, count);
+    return packer->floats.items;
 }
 
 /* Fills a row from one of the tensor's. */
@@ -183,13 +213,12 @@ static void fill_replaced(struct packer *packer, const struct change *change, st
 static void fill_up(struct packer *packer, const struct change *change, const struct term *term)
 {
     const size_t rank = change->rank;
-    const size_t first = change->weight->first * rank;
     const int outputs = outputs_of(change);
 
     /* Nearly every bfloat16 adapter: whole pairs move at once. */
     if (term->dtype == DTYPE_BF16 && change->b->dtype == DTYPE_BF16 && rank % 2 == 0) {
         const float *pairs = array_reserve(&packer->floats, outputs * rank / 2);
-        if (!tensor_read(change->b, first, outputs * rank, packer->floats.items, packer->error))
+        if (!weight_slice_read(outputs_in(change, change->b), packer->floats.items, packer->error))
             return;
         for (int column = 0; column < outputs; column++) {
             float *to = (float *)(term->up + column / CELL * term_cell_bytes(term)) + column % CELL;
@@ -199,7 +228,7 @@ static void fill_up(struct packer *packer, const struct change *change, const st
         return;
     }
 
-    const float *b = read_floats(packer, change->b, first, outputs * rank);
+    const float *b = read_outputs(packer, change, change->b);
     for (int column = 0; column < outputs; column++) {
         char *cell = (char *)term->up + column / CELL * term_cell_bytes(term);
         for (size_t i = 0; i < rank; i++)
@@ -218,12 +247,12 @@ static void fill_factors(struct packer *packer, const struct change *change, str
 
 static void fill_bias(struct packer *packer, const struct change *change, float *bias)
 {
-    const int first = change->weight->first;
     const int outputs = outputs_of(change);
     if (change->weight->bias)
-        copy_floats(packer, bias, change->bias ? change->bias : change->weight->bias, first,
-                    outputs);
-    const float *own = change->b_bias ? read_floats(packer, change->b_bias, first, outputs) : NULL;
+        memcpy(bias,
+               read_outputs(packer, change, change->bias ? change->bias : change->weight->bias),
+               outputs * sizeof *bias);
+    const float *own = change->b_bias ? read_outputs(packer, change, change->b_bias) : NULL;
     for (int i = 0; own && i < outputs; i++)
         bias[i] += change->scale * own[i];
 }
@@ -237,7 +266,8 @@ static void fill_gain(struct packer *packer, const struct change *change, struct
         owner--;
 
     float *gains = (float *)delta->term.gain;
-    copy_floats(packer, gains, change->magnitude, change->weight->first, outputs_of(change));
+    memcpy(gains, read_outputs(packer, change, change->magnitude),
+           outputs_of(change) * sizeof *gains);
     dora_normalize((struct dora){cpu->kernels,
                                  is_head ? &cpu->head : &cpu->weights[change->op].matrix, change,
                                  delta, &owner->down},
@@ -248,10 +278,10 @@ static void fill_norm(struct packer *packer, const struct change *change,
                       const struct normalization *norm)
 {
     if (change->bias)
-        copy_floats(packer, norm->bias, change->bias, 0, norm->size);
+        tensor_read_floats(change->bias, 0, norm->size, (float *)norm->bias, packer->error);
     if (!change->gain)
         return;
-    copy_floats(packer, norm->gain, change->gain, 0, norm->size);
+    tensor_read_floats(change->gain, 0, norm->size, (float *)norm->gain, packer->error);
     const bool plus_one = packer->cpu->base.plan->ops.items[change->op].norm.plus_one;
     for (int i = 0; plus_one && i < norm->size; i++)
         ((float *)norm->gain)[i] += 1;
@@ -276,9 +306,7 @@ static void fill(struct packer *packer, const struct change *change, struct op_d
 
 size_t adapter_weight_bytes(const struct backend *backend, const struct adaptation *adaptation)
 {
-    struct region counted = {0};
-    lay_out((const struct cpu *)backend, adaptation, &counted);
-    return counted.size;
+    return lay_out((const struct cpu *)backend, adaptation, (struct region){0}).memory.size;
 }
 
 struct backend_adapter *adapter_pack(const struct backend *backend,
@@ -293,16 +321,18 @@ struct backend_adapter *adapter_pack(const struct backend *backend,
 
     struct packer packer = {(const struct cpu *)backend, .error = error};
     struct backend_adapter *adapter = memory_alloc(1, sizeof *adapter);
-    *adapter = (struct backend_adapter){{start, size},
-                                        lay_out(packer.cpu, adaptation, &(struct region){start}),
-                                        adaptation->vocab_size};
+    *adapter = lay_out(packer.cpu, adaptation, (struct region){start});
     const uint64_t mode = denormals_flush();
     for (size_t i = 0; i < adaptation->changes.count && !error->kind; i++) {
         const struct change *change = &adaptation->changes.items[i];
         fill(&packer, change, adapter->ops[change->op]);
     }
+    if (adapter->head_gains && !error->kind)
+        head_measure_adapted(packer.cpu, adapter->ops[packer.cpu->head.op]->parts,
+                             adapter->head_gains);
     denormals_restore(mode);
     array_free(&packer.floats);
+    array_free(&packer.stored);
 
     if (error->kind == ERROR_NONE)
         return adapter;

@@ -46,6 +46,7 @@ struct task {
     float *queries; /* as tiles */
     float *partial; /* [tile rows][stride] */
     float *totals;  /* [rows][stride] */
+    float *slopes;  /* [rows]: of ALiBi, for scores that are not scaled yet */
 };
 
 struct range {
@@ -62,6 +63,7 @@ static size_t lay_out_scratch(struct task *task, float *memory, int head_size)
     task->queries = region_take(&region, TASK_TILES * stride, row);
     task->partial = region_take(&region, stride, row);
     task->totals = region_take(&region, TASK_TILES * stride, row);
+    task->slopes = region_take(&region, TASK_TILES, row);
     return region.size / sizeof(float);
 }
 
@@ -96,7 +98,8 @@ static struct task find_task(const struct attention_run *run, int index, int thr
     task.rows = MIN_OF(rows - task.first_row, run->task_rows);
     task.tiles = DIVIDE_UP(task.rows, cpu->kernels->tile_rows);
     lay_out_scratch(&task, cpu->attention_scratch + thread * cpu->attention_floats, run->head_size);
-    assert(task.scores && task.weights && task.queries && task.partial && task.totals);
+    assert(task.scores && task.weights && task.queries && task.partial && task.totals &&
+           task.slopes);
     return task;
 }
 
@@ -105,12 +108,16 @@ static struct range rows_of_tile(const struct task *task, int tile)
     return (struct range){task->rows * tile / task->tiles, task->rows * (tile + 1) / task->tiles};
 }
 
+static int head_index(const struct task *task, int row)
+{
+    return task->kv_head * task->run->group + (task->first_row + row) % task->run->group;
+}
+
 static float *head_of_row(const struct task *task, struct rows value, int row)
 {
     const struct attention_run *run = task->run;
-    row += task->first_row;
-    return row_at(value, task->chunk->first_token + row / run->group) +
-           (task->kv_head * run->group + row % run->group) * run->head_size;
+    return row_at(value, task->chunk->first_token + (task->first_row + row) / run->group) +
+           head_index(task, row) * run->head_size;
 }
 
 /* The keys that any of `rows` sees. */
@@ -132,7 +139,7 @@ static float *query_tile(const struct task *task, struct range rows)
     return task->queries + rows.first * task->run->head_chunks * CELL;
 }
 
-static void pack_queries(const struct task *task)
+static void prepare_rows(const struct task *task)
 {
     const struct attention_run *run = task->run;
     for (int tile = 0; tile < task->tiles; tile++) {
@@ -142,6 +149,10 @@ static void pack_queries(const struct task *task)
                                     head_of_row(task, run->queries, row), run->head_size,
                                     run->format);
     }
+
+    const struct attention *settings = &run->op->attention;
+    for (int row = 0; settings->slopes && row < task->rows; row++)
+        task->slopes[row] = settings->slopes[head_index(task, row)] / settings->scale;
 }
 
 /* The tiles of the cache that hold some keys of one span. */
@@ -176,25 +187,36 @@ static void score(const struct task *task, struct range rows, const struct key_t
 }
 
 /* Turns a row's scores into weights, and notes their maximum and their sum after `partial`. */
-static void weigh(const struct task *task, float *scores, int count, struct range seen,
+static void weigh(const struct task *task, int row, const struct key_tiles *keys, float *scores,
                   float *partial)
 {
-    const struct kernels *kernels = task->run->cpu->kernels;
-    float *extra = partial + task->run->width;
+    const struct attention_run *run = task->run;
+    const struct kernels *kernels = run->cpu->kernels;
+    const struct range visible = visible_keys(task, (struct range){row, row + 1});
+    const struct range seen = within_span(visible, keys->first_key / SPAN);
+    const int count = keys->count * CELL;
+    float *extra = partial + run->width;
     if (seen.first >= seen.end) {
         memset(scores, 0, count * sizeof *scores);
         extra[PARTIAL_SUM] = 0;
         return;
     }
-    if (task->run->cap > 0)
-        kernels->soft_cap(scores, task->run->cap, count);
-    for (int i = 0; i < seen.first; i++)
+    if (run->cap > 0)
+        kernels->soft_cap(scores, run->cap, count);
+    for (int i = 0; i < seen.first - keys->first_key; i++)
         scores[i] = -INFINITY;
-    for (int i = seen.end; i < count; i++)
+    for (int i = seen.end - keys->first_key; i < count; i++)
         scores[i] = -INFINITY;
-    extra[PARTIAL_MAXIMUM] = kernels->maximum(scores, count);
+
+    /* The bias counts back from the query, so it is smallest, and most exact, on the near keys that
+     * carry the weight. It rides on the pass that finds the maximum. */
+    if (run->op->attention.slopes)
+        extra[PARTIAL_MAXIMUM] =
+            kernels->tilt(scores, count, task->slopes[row], keys->first_key - (visible.end - 1));
+    else
+        extra[PARTIAL_MAXIMUM] = kernels->maximum(scores, count);
     extra[PARTIAL_SUM] =
-        kernels->exponentiate(scores, scores, count, extra[PARTIAL_MAXIMUM], task->run->scale);
+        kernels->exponentiate(scores, scores, count, extra[PARTIAL_MAXIMUM], run->scale);
 }
 
 static void mix(const struct task *task, int rows, const struct key_tiles *keys, float *partials,
@@ -238,12 +260,8 @@ static void attend_span(const struct task *task, struct range rows, int span, fl
 
     score(task, rows, &keys);
     for (int i = 0; i < row_count; i++) {
-        struct range row = {rows.first + i, rows.first + i + 1};
-        struct range seen = within_span(visible_keys(task, row), span);
         float *scores = task->scores + i * SCORES_STRIDE;
-        weigh(task, scores, keys.count * CELL,
-              (struct range){seen.first - keys.first_key, seen.end - keys.first_key},
-              partials + i * stride);
+        weigh(task, rows.first + i, &keys, scores, partials + i * stride);
         run->cpu->kernels->pack(task->weights, i, row_count, scores, keys.count * CELL,
                                 run->format);
     }
@@ -263,7 +281,7 @@ static void attend_whole(void *context, int index, int thread)
 {
     const struct attention_run *run = context;
     struct task task = find_task(run, index, thread);
-    pack_queries(&task);
+    prepare_rows(&task);
     for (int row = 0; row < task.rows; row++)
         task.totals[row * run->stride + run->width + PARTIAL_SUM] = 0;
 
@@ -296,7 +314,7 @@ static void attend_one_span(void *context, int index, int thread)
     const struct attention_run *run = context;
     struct task task = find_task(run, index / run->spans, thread);
     int span = index % run->spans;
-    pack_queries(&task);
+    prepare_rows(&task);
     for (int tile = 0; tile < task.tiles; tile++) {
         struct range rows = rows_of_tile(&task, tile);
         attend_span(&task, rows, span, stored_partials(&task, rows.first) + span * run->stride,

@@ -115,6 +115,7 @@ static const struct backend_table table = {
             [OP_ATTENTION] = attention_op,
             [OP_ADD] = rows_op,
             [OP_SCALE] = rows_op,
+            [OP_CLAMP] = rows_op,
             [OP_ACTIVATE] = rows_op,
             [OP_GATE] = rows_op,
             [OP_UNIT_LENGTH] = rows_op,

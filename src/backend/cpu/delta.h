@@ -42,6 +42,7 @@ struct backend_adapter {
     struct region memory;
     struct op_deltas **ops; /* for each op and then the head; NULL where nothing changes */
     int vocab_size;
+    float *head_gains; /* in place of the model's, or NULL */
 };
 
 /* NULL if the row has none. */
@@ -69,6 +70,9 @@ void adapter_discard(struct backend_adapter *adapter);
  * (or NULL) leave it. The second applies the rest of the delta. */
 void lookup_row(const struct matrix *table, const struct delta *delta, int index, float *out);
 void lookup_adapt(const struct kernels *kernels, const struct delta *delta, int index, float *out);
+
+/* head.c. Fills the gains of a head with unit rows, as the delta's replacements leave it. */
+void head_measure_adapted(const struct cpu *cpu, const struct delta *delta, float *gains);
 
 /* dora.c. Divides each magnitude in `gains` by the length that the delta gives its weights. `down`
  * holds A, whichever slice owns it. */

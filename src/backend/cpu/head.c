@@ -1,4 +1,6 @@
 /* Runs the head on a few rows at a time, and samples from their logits. */
+#include <math.h>
+
 #include "backend/cpu/delta.h"
 #include "backend/cpu/sampler.h"
 
@@ -19,9 +21,51 @@ void head_lay_out(struct cpu *cpu, struct region *region)
         region_take(region, SAMPLER_SCRATCH_ROWS * pool_threads(cpu->pool), row_bytes);
 }
 
-static void finish_logits(const struct cpu *cpu, float *logits, int count)
+/* Unit rows scale their logits, since weights that were scaled would have to be rounded again. The
+ * floor is that of torch's `normalize`. `row` is scratch memory. */
+static float gain_of(const struct cpu *cpu, const struct delta *delta, int token, float *row)
+{
+    lookup_row(&cpu->head, delta, token, row);
+    double squares = 0;
+    for (int i = 0; i < cpu->head.inputs; i++)
+        squares += (double)row[i] * row[i];
+    return (float)(1 / fmax(sqrt(squares), 1e-12));
+}
+
+static void measure_panel(void *context, int panel, int thread)
+{
+    (void)thread;
+    const struct cpu *cpu = context;
+    float *row = memory_alloc(cpu->head.chunks, CELL * sizeof *row);
+    for (int token = panel * PANEL; token < (panel + 1) * PANEL; token++)
+        cpu->head_gains[token] = gain_of(cpu, NULL, token, row);
+    free(row);
+}
+
+void head_measure(struct cpu *cpu)
+{
+    pool_run(cpu->pool, cpu->head.panels, measure_panel, cpu);
+}
+
+void head_measure_adapted(const struct cpu *cpu, const struct delta *delta, float *gains)
+{
+    const int shared = MIN_OF(delta->columns, cpu->base.plan->head.columns);
+    memcpy(gains, cpu->head_gains, shared * sizeof *gains);
+    float *row = memory_alloc(cpu->head.chunks, CELL * sizeof *row);
+    for (int i = 0; i < delta->replaced.count; i++) {
+        const int token = delta->replaced_columns[i];
+        gains[token] = gain_of(cpu, delta, token, row);
+    }
+    free(row);
+}
+
+static void finish_logits(const struct cpu *cpu, const struct backend_adapter *adapter,
+                          float *logits, int count)
 {
     const struct plan *plan = cpu->base.plan;
+    const float *gains = adapter && adapter->head_gains ? adapter->head_gains : cpu->head_gains;
+    for (int i = 0; gains && i < count; i++)
+        logits[i] *= gains[i];
     if (plan->logit_scale != 1)
         cpu->kernels->scale(logits, plan->logit_scale, ROUND_UP(count, CELL));
     if (plan->logit_cap > 0)
@@ -33,7 +77,7 @@ static void sample_row(void *context, int row, int thread)
     const struct head_tile *tile = context;
     const struct backend_adapter *adapter = adapter_of(tile->cpu, tile->logits, row);
     int count = adapter ? adapter->vocab_size : tile->logits.width;
-    finish_logits(tile->cpu, row_at(tile->logits, row), count);
+    finish_logits(tile->cpu, adapter, row_at(tile->logits, row), count);
     struct sampler sampler = {
         .logits = row_at(tile->logits, row),
         .count = count,

@@ -109,6 +109,11 @@ static void scale(const struct row_op *r, int row)
     r->cpu->kernels->scale(out, factor, ROUND_UP(r->out.width, CELL));
 }
 
+static void clamp(const struct row_op *r, int row)
+{
+    r->cpu->kernels->clamp(row_at(r->out, row), row_at(r->x, row), r->op->factor, r->out.width);
+}
+
 static void activate(const struct row_op *r, int row)
 {
     const float *factor = r->op->kind == OP_GATE ? row_at(r->y, row) : NULL;
@@ -138,6 +143,7 @@ static void run_rows(void *context, int task, int thread)
         [OP_ROTARY] = rotary,
         [OP_ADD] = add,
         [OP_SCALE] = scale,
+        [OP_CLAMP] = clamp,
         [OP_ACTIVATE] = activate,
         [OP_GATE] = activate,
         [OP_UNIT_LENGTH] = unit_length,

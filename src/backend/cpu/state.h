@@ -53,6 +53,7 @@ struct cpu {
     struct region weight_memory;
     struct op_weights *weights; /* for each of the plan's ops */
     struct matrix head;
+    float *head_gains; /* of each logit, if the head has unit rows; otherwise NULL */
     struct cache caches[MAX_CACHE_GROUPS];
 
     struct region buffer_memory;
@@ -206,6 +207,7 @@ void bidirectional_op(struct cpu *cpu, const struct op *op);
 void pooling_lay_out(struct cpu *cpu, struct region *region);
 void pooling_op(struct backend *backend, const struct op *op);
 
-/* head.c, likewise. */
+/* head.c, likewise. `head_measure` fills the head's gains once its weights are loaded. */
 void head_lay_out(struct cpu *cpu, struct region *region);
+void head_measure(struct cpu *cpu);
 void head_sample(struct backend *backend, struct scored_token *results);

@@ -37,6 +37,8 @@ void weights_lay_out(struct cpu *cpu, struct region *region)
     const struct plan *plan = cpu->base.plan;
     if (plan->head.matrix)
         cpu->head = lay_out_matrix(cpu, region, &plan->head, 1, false);
+    if (plan->head_has_unit_rows)
+        cpu->head_gains = region_take(region, cpu->head.panels, PANEL * sizeof(float));
     cpu->head.op = (int)plan->ops.count;
     for (size_t i = 0; i < plan->ops.count; i++) {
         const struct op *op = &plan->ops.items[i];
@@ -112,7 +114,18 @@ static void fill_cell(char *restrict cell, enum dtype dtype, struct block block)
     }
 }
 
-/* Returns elements of `tensor` as `dtype`, in the thread's scratch memory, or NULL. */
+static const char *convert(struct loader_thread *thread, enum dtype stored, size_t count,
+                           enum dtype dtype)
+{
+    if (stored != dtype) {
+        array_reserve(&thread->widened, count);
+        dtype_widen(thread->widened.items, thread->stored.items, stored, count);
+        dtype_narrow(thread->stored.items, thread->widened.items, dtype, count);
+    }
+    return (const char *)thread->stored.items;
+}
+
+/* These two return elements as `dtype`, in the thread's scratch memory, or NULL. */
 static const char *read_as(struct loader_thread *thread, const struct tensor *tensor, size_t first,
                            size_t count, enum dtype dtype)
 {
@@ -120,12 +133,17 @@ static const char *read_as(struct loader_thread *thread, const struct tensor *te
     if (thread->error.kind ||
         !tensor_read(tensor, first, count, thread->stored.items, &thread->error))
         return NULL;
-    if (tensor->dtype != dtype) {
-        array_reserve(&thread->widened, count);
-        dtype_widen(thread->widened.items, thread->stored.items, tensor->dtype, count);
-        dtype_narrow(thread->stored.items, thread->widened.items, dtype, count);
-    }
-    return (const char *)thread->stored.items;
+    return convert(thread, tensor->dtype, count, dtype);
+}
+
+static const char *read_slice_as(struct loader_thread *thread, struct weight_slice slice,
+                                 enum dtype dtype)
+{
+    const size_t count = weight_slice_elements(slice);
+    array_reserve(&thread->stored, count);
+    if (thread->error.kind || !weight_slice_read(slice, thread->stored.items, &thread->error))
+        return NULL;
+    return convert(thread, slice.tensor->dtype, count, dtype);
 }
 
 /* A stripe is CELL rows of the stored matrix: a column of cells or, if transposed, a chunk. */
@@ -139,9 +157,11 @@ static void load_stripe(void *context, int stripe, int thread)
 
     size_t length = (size_t)weight->matrix->shape[1];
     int rows = MIN_OF((transposed ? weight->inputs : weight->columns) - stripe * CELL, CELL);
-    size_t first_row = (size_t)stripe * CELL + (transposed ? 0 : weight->first);
+    struct loader_thread *own = &loader->threads[thread];
+    const struct weight_slice slice = {weight, weight->matrix, stripe * CELL, rows};
     const char *data =
-        read_as(&loader->threads[thread], weight->matrix, first_row * length, rows * length, dtype);
+        transposed ? read_as(own, weight->matrix, slice.first * length, rows * length, dtype)
+                   : read_slice_as(own, slice, dtype);
 
     if (matrix->in_rows) {
         const size_t size = length * dtype_size(dtype);
@@ -164,22 +184,27 @@ static void load_stripe(void *context, int stripe, int thread)
     }
 }
 
-static void load_floats(struct loader *loader, const float *to, const struct tensor *tensor,
-                        int first, int count)
+static void load_floats(struct loader *loader, const float *to, const struct tensor *tensor)
 {
-    const char *floats = read_as(&loader->threads[0], tensor, first, count, DTYPE_F32);
-    if (floats)
-        memcpy((float *)to, floats, count * sizeof *to);
+    tensor_read_floats(tensor, 0, tensor->shape[0], (float *)to, &loader->threads[0].error);
 }
 
 static void load_norm(struct loader *loader, const struct normalization *to,
                       const struct norm *norm)
 {
-    load_floats(loader, to->gain, norm->gain, 0, norm->size);
+    load_floats(loader, to->gain, norm->gain);
     for (int i = 0; norm->plus_one && i < norm->size; i++)
         ((float *)to->gain)[i] += 1;
     if (norm->bias)
-        load_floats(loader, to->bias, norm->bias, 0, norm->size);
+        load_floats(loader, to->bias, norm->bias);
+}
+
+static void load_bias(struct loader *loader, float *to, const struct weight *weight)
+{
+    const struct weight_slice slice = {weight, weight->bias, 0, weight->columns};
+    const char *floats = read_slice_as(&loader->threads[0], slice, DTYPE_F32);
+    if (floats)
+        memcpy(to, floats, weight->columns * sizeof *to);
 }
 
 static void load_distance_biases(struct loader *loader, float *to, const struct distance_bias *bias)
@@ -201,7 +226,8 @@ static void load_matrix(struct loader *loader, const struct matrix *matrix,
     for (loader->part = 0; loader->part < count; loader->part++) {
         struct weight *weight = &loader->weight;
         *weight = weights[loader->part];
-        if (!matrix->in_rows && torch_view_transpose(weight->matrix, &loader->transpose)) {
+        if (!matrix->in_rows && weight->run == 0 &&
+            torch_view_transpose(weight->matrix, &loader->transpose)) {
             weight->matrix = &loader->transpose;
             weight->transposed = !weight->transposed;
         }
@@ -209,8 +235,7 @@ static void load_matrix(struct loader *loader, const struct matrix *matrix,
         pool_run(loader->cpu->pool, stripes, load_stripe, loader);
 
         if (weight->bias)
-            load_floats(loader, matrix->biases[loader->part], weight->bias, weight->first,
-                        weight->columns);
+            load_bias(loader, matrix->biases[loader->part], weight);
     }
 }
 
@@ -222,6 +247,8 @@ bool weights_load(struct cpu *cpu, struct error *error)
 
     if (plan->head.matrix)
         load_matrix(&loader, &cpu->head, &plan->head, 1);
+    if (plan->head_has_unit_rows)
+        head_measure(cpu);
     for (size_t i = 0; i < plan->ops.count; i++) {
         const struct op *op = &plan->ops.items[i];
         const struct op_weights *weights = &cpu->weights[i];

@@ -127,6 +127,9 @@ struct kernels {
     /* x + y * factor, with the product rounded first. */
     void (*add)(float *out, const float *x, const float *y, float factor, int count);
 
+    /* Holds x between -limit and limit, and keeps NaN. */
+    void (*clamp)(float *out, const float *x, float limit, int count);
+
     /* These two work in place, and `count` is a multiple of CELL. The second gives
      * cap * tanh(x / cap), and keeps NaN. */
     void (*scale)(float *x, float factor, int count);
@@ -138,8 +141,11 @@ struct kernels {
     /* Turns one head. `angles` holds size / 2 cosines and then as many sines. */
     void (*rotate)(float *out, const float *x, const float *angles, int size);
 
-    /* For these two `count` is a multiple of CELL. The maximum passes over NaN. */
+    /* For these three `count` is a multiple of CELL. The maximum passes over NaN. */
     float (*maximum)(const float *x, int count);
+
+    /* x[i] += slope * (first + i), with one rounding; returns the maximum of the results. */
+    float (*tilt)(float *x, int count, float slope, int first);
 
     /* out = 2^((x - maximum) * scale), which is exactly 0 for -inf; returns the sum. May work in
      * place. */

@@ -11,6 +11,14 @@ static void add(float *restrict out, const float *x, const float *y, float facto
         out[i] = x[i] + y[i] * factor;
 }
 
+static void clamp(float *restrict out, const float *x, float limit, int count)
+{
+    for (int i = 0; i < count; i++) {
+        const float raised = x[i] < -limit ? -limit : x[i];
+        out[i] = raised > limit ? limit : raised;
+    }
+}
+
 static void scale_by(float *x, float factor, int count)
 {
     for (int i = 0; i < count; i += LANES)
@@ -73,24 +81,50 @@ static void normalize(float *restrict out, const float *x, const struct normaliz
     }
 }
 
+INLINE float largest_lane(struct lanes best)
+{
+    for (int v = 1; v < CELL_VECTORS; v++)
+        best.parts[0] = vector_max(best.parts[v], best.parts[0]);
+    float result = best.parts[0][0];
+    UNROLL
+    for (int i = 1; i < LANES; i++)
+        result = best.parts[0][i] > result ? best.parts[0][i] : result;
+    return result + 0.0f; /* whichever zero came first, give the positive one */
+}
+
 static float maximum(const float *x, int count)
 {
-    vector best[CELL_VECTORS];
+    struct lanes best;
     for (int v = 0; v < CELL_VECTORS; v++)
-        best[v] = vector_splat(-INFINITY);
+        best.parts[v] = vector_splat(-INFINITY);
     for (int i = 0; i < count; i += CELL) {
         UNROLL
         for (int v = 0; v < CELL_VECTORS; v++)
-            best[v] = vector_max(vector_load(x + i + v * LANES), best[v]);
+            best.parts[v] = vector_max(vector_load(x + i + v * LANES), best.parts[v]);
     }
+    return largest_lane(best);
+}
 
-    for (int v = 1; v < CELL_VECTORS; v++)
-        best[0] = vector_max(best[v], best[0]);
-    float result = best[0][0];
-    UNROLL
-    for (int i = 1; i < LANES; i++)
-        result = best[0][i] > result ? best[0][i] : result;
-    return result + 0.0f; /* whichever zero came first, give the positive one */
+/* The distances are whole numbers below 2^24, so adding to them is exact. */
+static float tilt(float *x, int count, float slope, int first)
+{
+    static const float steps[CELL] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    struct lanes best, distances;
+    for (int v = 0; v < CELL_VECTORS; v++) {
+        best.parts[v] = vector_splat(-INFINITY);
+        distances.parts[v] = vector_load(steps + v * LANES) + (float)first;
+    }
+    for (int i = 0; i < count; i += CELL) {
+        UNROLL
+        for (int v = 0; v < CELL_VECTORS; v++) {
+            float *at = x + i + v * LANES;
+            const vector sum = vector_fma(distances.parts[v], vector_splat(slope), vector_load(at));
+            vector_store(at, sum);
+            best.parts[v] = vector_max(sum, best.parts[v]);
+            distances.parts[v] += (float)CELL;
+        }
+    }
+    return largest_lane(best);
 }
 
 static float exponentiate(float *out, const float *x, int count, float largest, float scale)

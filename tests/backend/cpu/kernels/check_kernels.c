@@ -304,6 +304,38 @@ static void check_softmax(struct trial *trial, int count, float scale)
     expect(trial, "exponentiate's guard", out[count], GUARD, 0);
 }
 
+static void check_tilt(struct trial *trial, int count, int first)
+{
+    float x[MAX_COUNT], out[MAX_COUNT + 1];
+    fill(trial, x, count, 9);
+    x[random_below(&trial->random, count)] = -INFINITY;
+    memcpy(out, x, count * sizeof *x);
+    out[count] = GUARD;
+    const float slope = 0.7071068f, maximum = trial->kernels->tilt(out, count, slope, first);
+
+    float largest = -INFINITY;
+    for (int i = 0; i < count; i++) {
+        const float wanted = fmaf((float)(first + i), slope, x[i]);
+        expect(trial, "tilt", out[i], wanted, 0);
+        largest = fmaxf(largest, wanted);
+    }
+    expect(trial, "tilt's maximum", maximum, largest, 0);
+    expect(trial, "tilt's guard", out[count], GUARD, 0);
+}
+
+static void check_clamp(struct trial *trial, int count)
+{
+    float x[MAX_COUNT], out[MAX_COUNT + 1];
+    fill(trial, x, count, 3);
+    x[0] = NAN;
+    out[count] = GUARD;
+    trial->kernels->clamp(out, x, 1.5f, count);
+    expect(trial, "clamp's NaN", isnan(out[0]) ? 1 : 0, 1, 0);
+    for (int i = 1; i < count; i++)
+        expect(trial, "clamp", out[i], fminf(fmaxf(x[i], -1.5f), 1.5f), 0);
+    expect(trial, "clamp's guard", out[count], GUARD, 0);
+}
+
 static void check_merge(struct trial *trial, int width)
 {
     float a[MAX_COUNT + PARTIAL_EXTRA], b[MAX_COUNT + PARTIAL_EXTRA];
@@ -465,12 +497,14 @@ static struct trial check(const struct kernels *kernels)
     for (int size = 1; size <= MAX_COUNT / 2; size++) {
         check_normalize(&trial, size, size % 3 == 0);
         check_add_and_rotate(&trial, size);
+        check_clamp(&trial, size);
     }
     for (int count = CELL; count <= MAX_COUNT; count += CELL) {
         for (int scale = 1; scale <= 1000; scale *= 10) {
             check_activations(&trial, count, (float)scale);
             check_scale_and_cap(&trial, count, (float)scale);
             check_softmax(&trial, count, (float)scale);
+            check_tilt(&trial, count, 7 - scale * scale * CELL);
             check_merge(&trial, count);
         }
     }
