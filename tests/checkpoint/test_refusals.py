@@ -192,11 +192,11 @@ def test_only_the_vision_tower_is_skipped(build, tmp_path):
     assert f"{name} has no place" in refusal(build, tmp_path, "--skip-tokenizer-init")
 
 
-@pytest.mark.parametrize("family", ["llama", "qwen3", "gpt2", "gemma3_text", "phi3"])
+@pytest.mark.parametrize("family", ["llama", "qwen3", "gemma3_text", "phi3", *tiny.SHAPES])
 def test_no_absurd_size_crashes_the_loader(build, tmp_path, family):
     path = tiny.save(tmp_path, family) / "config.json"
     config = json.loads(path.read_text())
-    shape = tiny.GPT2_SHAPE if family == "gpt2" else tiny.LLAMA_SHAPE
+    shape = tiny.SHAPES.get(family, tiny.LLAMA_SHAPE)
     dice = random.Random(3)
     for _ in range(30):
         sizes = {key: dice.choice([1, 7, 2**16, 2**24, 2**31]) for key in dice.sample([*shape], 3)}

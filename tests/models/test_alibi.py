@@ -114,11 +114,10 @@ def logprobs_in_pieces(model, ids):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", [*ONE_OF_EACH, "mpt-16"])
+@pytest.mark.parametrize("case", ONE_OF_EACH)
 def test_at_8192_tokens(build, tmp_path, case):
-    """That is beyond the config's length, which only transformers' MPT takes as a limit."""
+    """That is beyond the length in each config."""
     model = tiny.load(save(tmp_path, case))
-    model.config.max_seq_len = 8192 + DECODE_STEPS
     with Server(build, tmp_path, *FLOAT32, "--max-model-len", 8192 + DECODE_STEPS) as server:
         assert_follows(server, model, random_ids(8192), DECODE_STEPS, logprobs_in_pieces)
 

@@ -98,7 +98,16 @@ def test_a_decoder_embeds_with_its_last_token(build, tmp_path, family, bare):
     assert_close(ours, [states_of(model, ids)[-1] for ids in inputs])
 
 
-@pytest.mark.parametrize(("head", "family"), [("sequences", "qwen3"), ("tokens", "llama")])
+@pytest.mark.parametrize(
+    ("head", "family"),
+    [
+        ("sequences", "qwen3"),
+        ("tokens", "llama"),
+        ("sequences", "bloom"),
+        ("sequences", "mpt"),
+        ("tokens", "falcon"),
+    ],
+)
 def test_a_decoder_classifies(build, tmp_path, head, family):
     config = tiny.make_config(family, {"num_labels": 3, "pad_token_id": 0})
     model = encoders.randomize(encoders.HEADS[head].from_config(config))

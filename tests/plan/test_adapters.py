@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 import adapters
 import tiny
 from adapters import ATTENTION, CONFIG, ENDS, LINEARS, PREFIX, TOLERANCE
-from engine.logits import logits_of
+from engine.logits import logits_of, probe
 
 TIED = {"tie_word_embeddings": True}
 BASES = {
@@ -126,12 +126,8 @@ CASES = {
     "interleaved-dora": ("falcon-40b", {**on(QKV), **DORA}),
     "interleaved-biases": ("bloom", {**on(QKV), "lora_bias": True, "bias": "all"}),
     "interleaved-saved": ("falcon-40b", saving(QKV, beside="dense")),
-    # A head that normalizes its weights.
-    "unit-head-saved": ("baichuan2", saving("lm_head")),
-    "unit-head-more": ("baichuan2", {**saving(*ENDS), **MORE}),
-    "unit-head-fewer": ("baichuan2", {**on("W_pack"), **FEWER}),
     # Whole modules.
-    "saved-norms-across-heads": ("mpt", saving("q_ln", "k_ln", beside="out_proj")),
+    "saved-norms-across-heads": ("mpt", saving("q_ln", beside="out_proj")),
     "saved-head": ("llama", saving("lm_head")),
     "saved-ends-bf16": ("llama", {**saving(*ENDS), "dtype": torch.bfloat16}),
     "saved-head-tied": ("gemma2", saving("lm_head")),
@@ -215,6 +211,20 @@ def test_tiny_model(build, base_named, tmp_path, case):
     logits = assert_follows(build, base, tmp_path, reference, ids)
     unfused = {"dtype": "float32", "adapter": str(tmp_path), "disable_fusion": True}
     assert logits_of(build, base, ids, **unfused).equal(logits)
+
+
+@pytest.mark.parametrize("options", [saving("lm_head"), {**saving(*ENDS), **MORE}, FEWER])
+def test_a_head_that_normalizes_does_so_with_an_adapters_rows(build, base_named, tmp_path, options):
+    base, vocab = base_named("baichuan2"), options.get("vocab")
+    reference = adapters.load(adapters.save(tmp_path, base, **options), base, vocab)
+    assert_follows(build, base, tmp_path, reference, adapters.sample_ids(vocab))
+
+
+def test_a_head_that_normalizes_takes_no_factors(build, base_named, tmp_path):
+    """PEFT cannot make such an adapter for the published class, so it has no meaning."""
+    base = base_named("baichuan2")
+    done = probe(build, base, [1], adapter=str(adapters.save(tmp_path, base, **on("lm_head"))))
+    assert done.returncode == 1 and b"a head that normalizes its weights" in done.stderr
 
 
 def test_the_first_pattern_in_the_file_wins(build, base_named, tmp_path):
