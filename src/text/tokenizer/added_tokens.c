@@ -7,13 +7,6 @@ enum {
     MAX_TOKEN_SIZE = 1024 /* bounds the work at each position of a text */
 };
 
-struct added_token {
-    struct buffer text;
-    int32_t id;
-    bool single_word;    /* not found inside a word */
-    bool lstrip, rstrip; /* takes the whitespace on that side with it */
-};
-
 struct loader {
     struct added_tokens *added;
     const struct vocabulary *model;
@@ -165,9 +158,11 @@ static size_t lower_bound(const struct added_set *set, struct span range, size_t
     return range.start;
 }
 
-/* The longest token that `text` starts with, or NULL. */
-static const struct added_token *longest_prefix(const struct added_set *set, struct str text)
+const struct added_token *added_set_longest(const struct added_set *set, struct str text)
 {
+    if (text.size == 0 || !set->first_bytes[(uint8_t)text.data[0]])
+        return NULL;
+
     const struct added_token *longest = NULL;
     struct span range = {0, set->tokens.count};
     for (size_t depth = 0; depth < text.size; depth++) {
@@ -197,7 +192,7 @@ static const struct added_token *find_token(struct added_scan *scan)
         if (!scan->set->first_bytes[(uint8_t)text.data[start]])
             continue;
         const struct added_token *token =
-            longest_prefix(scan->set, str_slice(text, start, text.size));
+            added_set_longest(scan->set, str_slice(text, start, text.size));
         if (!token)
             continue;
 

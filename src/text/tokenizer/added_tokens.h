@@ -4,6 +4,13 @@
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/vocabulary.h"
 
+struct added_token {
+    struct buffer text;
+    int32_t id;
+    bool single_word;    /* not found inside a word */
+    bool lstrip, rstrip; /* takes the whitespace on that side with it */
+};
+
 /* The tokens that are looked for in one pass over a text. */
 struct added_set {
     ARRAY(struct added_token) tokens; /* sorted by their text */
@@ -27,6 +34,9 @@ bool added_tokens_load(struct added_tokens *added, const json_t *root,
 void added_tokens_free(struct added_tokens *added);
 
 bool added_tokens_is_special(const struct added_tokens *added, int32_t id);
+
+/* The longest token that `text` starts with, or NULL. */
+const struct added_token *added_set_longest(const struct added_set *set, struct str text);
 
 /* A pass over a text. Starts as `{set, text}`. */
 struct added_scan {

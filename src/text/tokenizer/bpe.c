@@ -1,5 +1,6 @@
 /* Merges the symbols of a word, kept as a linked list, in the order of a heap of candidates. */
 #include "base/random.h"
+#include "text/tokenizer/candidates.h"
 #include "text/tokenizer/model.h"
 #include "text/tokenizer/unicode.h"
 
@@ -136,40 +137,11 @@ struct symbol {
     int32_t merged;         /* the id that this merge gives */
 };
 
-/* A word while it is merged. A candidate is a rank above a symbol's index, so the least is the
- * best merge and, among equals, the leftmost. It is stale once the symbol's rank has changed. */
+/* A word while it is merged. A candidate is stale once its symbol's rank has changed. */
 struct word {
     ARRAY(struct symbol) symbols;
-    ARRAY(uint64_t) candidates; /* a binary heap */
+    candidate_heap candidates;
 };
-
-static void push_candidate(struct word *word, uint64_t candidate)
-{
-    array_push(&word->candidates, candidate);
-    uint64_t *heap = word->candidates.items;
-    size_t at = word->candidates.count - 1;
-    for (; at > 0 && heap[(at - 1) / 2] > candidate; at = (at - 1) / 2)
-        heap[at] = heap[(at - 1) / 2];
-    heap[at] = candidate;
-}
-
-static uint64_t pop_candidate(struct word *word)
-{
-    uint64_t *heap = word->candidates.items;
-    const size_t count = --word->candidates.count;
-    const uint64_t least = heap[0], last = heap[count];
-
-    size_t at = 0;
-    for (size_t child = 1; child < count; child = 2 * at + 1) {
-        child += child + 1 < count && heap[child + 1] < heap[child];
-        if (heap[child] >= last)
-            break;
-        heap[at] = heap[child];
-        at = child;
-    }
-    heap[at] = last;
-    return least;
-}
 
 /* Looks up the merge of a symbol with its next. */
 static void propose(const struct bpe *bpe, struct word *word, int32_t index)
@@ -183,7 +155,7 @@ static void propose(const struct bpe *bpe, struct word *word, int32_t index)
     symbol->rank = merge->rank;
     symbol->merged = merge->merged;
     if (merge->rank != 0)
-        push_candidate(word, (uint64_t)merge->rank << 32 | (uint32_t)index);
+        candidates_push(&word->candidates, merge->rank, index);
 }
 
 static void merge_symbols(const struct bpe *bpe, struct word *word)
@@ -194,10 +166,10 @@ static void merge_symbols(const struct bpe *bpe, struct word *word)
         propose(bpe, word, (int32_t)i);
 
     while (word->candidates.count > 0) {
-        const uint64_t candidate = pop_candidate(word);
-        const int32_t index = (int32_t)(uint32_t)candidate;
+        const struct candidate best = candidates_pop(&word->candidates);
+        const int32_t index = best.index;
         struct symbol *left = &symbols[index];
-        if (left->rank != candidate >> 32)
+        if (left->rank != best.rank)
             continue;
 
         struct symbol *right = &symbols[left->next];

@@ -1,6 +1,5 @@
 /* The map is a 32-bit size, a double-array trie of that many bytes in the format of Darts-clone,
- * and the replacements, each ended by a NUL. It is applied as `tokenizers` does, by grapheme
- * clusters, which is not quite as SentencePiece does. */
+ * and the replacements, each ended by a NUL. */
 #include "text/tokenizer/character_map.h"
 
 #include <openssl/evp.h>
@@ -12,6 +11,7 @@
 enum {
     MAX_CLUSTER_SIZE = 5,      /* a longer cluster is mapped one character at a time */
     MAX_REPLACEMENT_SIZE = 64, /* bounds how much a text can grow; NFKC's longest has 33 bytes */
+    MAX_KEY_SIZE = 256,        /* ends a walk in a trie with a loop */
     ASCII_COUNT = 0x80,
 };
 
@@ -46,22 +46,46 @@ static const char *replacement_at(const struct character_map *map, size_t leaf)
     return map->replacements.data + start;
 }
 
+/* Moves `at` on by a byte, and gives the replacement of the key that ends there, or NULL. Returns
+ * false if no key goes on with this byte. A link that leads out of the map counts as no link. */
+static bool step(const struct character_map *map, size_t *at, char byte, const char **replacement)
+{
+    *at ^= (uint8_t)byte;
+    if (byte == '\0' || *at >= map->unit_count || label_of(map->units[*at]) != (uint8_t)byte)
+        return false;
+    const uint32_t unit = map->units[*at];
+    *at ^= offset_of(unit);
+    *replacement = has_leaf(unit) ? replacement_at(map, *at) : NULL;
+    return true;
+}
+
 /* The replacement of the shortest key that `text` begins with, or NULL. As in the reference, it
- * stands for all of `text`. A link that leads out of the map counts as no link. */
+ * stands for all of `text`. */
 static const char *look_up(const struct character_map *map, struct str text)
 {
+    const char *found = NULL;
     size_t at = offset_of(map->units[0]);
-    for (size_t i = 0; i < text.size && text.data[i] != '\0'; i++) {
-        const uint8_t byte = (uint8_t)text.data[i];
-        at ^= byte;
-        if (at >= map->unit_count || label_of(map->units[at]) != byte)
-            return NULL;
-        const uint32_t unit = map->units[at];
-        at ^= offset_of(unit);
-        if (has_leaf(unit))
-            return replacement_at(map, at);
+    for (size_t i = 0; !found && i < text.size; i++) {
+        if (!step(map, &at, text.data[i], &found))
+            break;
     }
-    return NULL;
+    return found;
+}
+
+size_t character_map_longest(const struct character_map *map, struct str text,
+                             struct str *replacement)
+{
+    const char *found;
+    size_t at = offset_of(map->units[0]), longest = 0;
+    for (size_t size = 1; size <= MIN_OF(text.size, MAX_KEY_SIZE); size++) {
+        if (!step(map, &at, text.data[size - 1], &found))
+            break;
+        if (found && (size == text.size || !unicode_is_continuation(text.data[size]))) {
+            *replacement = str_from(found);
+            longest = size;
+        }
+    }
+    return longest;
 }
 
 static bool replacements_are_sound(struct str replacements)
@@ -75,15 +99,20 @@ static bool replacements_are_sound(struct str replacements)
     return unicode_valid_prefix(replacements) == replacements.size;
 }
 
-static bool decode(struct character_map *map, struct str base64)
+/* Room for `size` bytes, and a NUL after them. */
+static struct character_map *allocate(size_t size)
+{
+    struct character_map *map = memory_alloc(1, sizeof *map);
+    map->contents = memory_alloc(size / sizeof *map->contents + 1, sizeof *map->contents);
+    return map;
+}
+
+static bool find_parts(struct character_map *map, size_t size)
 {
     const size_t unit_size = sizeof *map->units;
-    map->contents = memory_alloc(base64.size / unit_size + 1, unit_size); /* so it ends in a NUL */
-    const int size =
-        EVP_DecodeBlock((uint8_t *)map->contents, (const uint8_t *)base64.data, (int)base64.size);
     const size_t unit_count = map->contents[0] / unit_size;
     const size_t trie_end = (1 + unit_count) * unit_size;
-    if (size < 0 || unit_count == 0 || trie_end > (size_t)size)
+    if (unit_count == 0 || trie_end > size)
         return false;
 
     map->units = map->contents + 1;
@@ -92,10 +121,10 @@ static bool decode(struct character_map *map, struct str base64)
     return replacements_are_sound(map->replacements);
 }
 
-struct character_map *character_map_load(struct str base64, struct error *error)
+/* Takes over a map whose contents are `size` bytes. */
+static struct character_map *finish(struct character_map *map, size_t size, struct error *error)
 {
-    struct character_map *map = memory_alloc(1, sizeof *map);
-    if (!decode(map, base64)) {
+    if (!find_parts(map, size)) {
         error_set(error, ERROR_MALFORMED, "the character map is damaged");
         character_map_free(map);
         return NULL;
@@ -104,6 +133,21 @@ struct character_map *character_map_load(struct str base64, struct error *error)
         map->keeps[code] = !look_up(map, (struct str){&(char){(char)code}, 1});
     map->keeps['\r'] = false; /* it makes one cluster with a following \n */
     return map;
+}
+
+struct character_map *character_map_load(struct str base64, struct error *error)
+{
+    struct character_map *map = allocate(base64.size);
+    const int size =
+        EVP_DecodeBlock((uint8_t *)map->contents, (const uint8_t *)base64.data, (int)base64.size);
+    return finish(map, MAX_OF(size, 0), error);
+}
+
+struct character_map *character_map_from_bytes(struct str bytes, struct error *error)
+{
+    struct character_map *map = allocate(bytes.size);
+    memcpy(map->contents, bytes.data, bytes.size);
+    return finish(map, bytes.size, error);
 }
 
 void character_map_free(struct character_map *map)

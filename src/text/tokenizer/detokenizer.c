@@ -3,6 +3,7 @@
 #include "text/tokenizer/tokenizer.h"
 
 #include "text/tokenizer/pipeline.h"
+#include "text/tokenizer/sentencepiece.h"
 #include "text/tokenizer/unicode.h"
 
 #define REPLACEMENT_CHARACTER STR("\xEF\xBF\xBD")
@@ -125,6 +126,28 @@ static bool is_special(const struct tokenizer *tokenizer, int32_t id)
     return added_tokens_is_special(&tokenizer->added, id);
 }
 
+/* As Baichuan's class does, spells out special tokens and has the library decode the runs between
+ * them. The library replaces only the bytes that are part of no character. */
+static void push_piece(struct detokenizer *detokenizer, int32_t id, struct buffer *text)
+{
+    const struct tokenizer *tokenizer = detokenizer->tokenizer;
+    const struct sentencepiece *model = tokenizer->model;
+    const bool special = is_special(tokenizer, id);
+    const bool of_model = !special && (size_t)id < tokenizer->vocabulary.by_id.count;
+
+    struct buffer *token = &detokenizer->token;
+    bool at_start = of_model ? detokenizer->place == TOKEN_FIRST : special;
+    if (of_model)
+        sentencepiece_decode(model, id, &at_start, token);
+    else
+        buffer_append(token, tokenizer_spelling(tokenizer, id));
+    detokenizer->place = at_start ? TOKEN_FIRST : TOKEN_LATER;
+
+    if (!of_model || model->pieces[id].type != PIECE_BYTE)
+        replace_held(detokenizer, text);
+    push_byte_level(detokenizer, buffer_str(token), text);
+}
+
 void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct buffer *text)
 {
     const struct tokenizer *tokenizer = detokenizer->tokenizer;
@@ -135,6 +158,11 @@ void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct buffer
 
     struct buffer *token = &detokenizer->token;
     buffer_truncate(token, 0);
+    if (tokenizer->model_kind == &sentencepiece_kind) {
+        push_piece(detokenizer, id, text);
+        return;
+    }
+
     const bool fallback =
         decoder_token_bytes(&tokenizer->decoder, spelling, detokenizer->place, token);
     detokenizer->place = TOKEN_LATER;

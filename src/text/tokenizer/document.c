@@ -314,6 +314,7 @@ bool document_parse_lines(struct document *document, struct str text, struct err
 void document_free(struct document *document)
 {
     json_decref(document->root);
+    model_proto_free(&document->proto);
     vocabulary_free(&document->vocabulary);
     array_free(&document->scores);
     buffer_free(&document->merge_text);

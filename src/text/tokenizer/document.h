@@ -6,6 +6,7 @@
 #include <jansson.h>
 
 #include "base/error.h"
+#include "text/tokenizer/model_proto.h"
 #include "text/tokenizer/vocabulary.h"
 
 struct document {
@@ -19,6 +20,10 @@ struct document {
      * otherwise what `tokenizers` makes of them. The last bit decides ties, as between the ways to
      * cut "0000000". */
     bool exact_scores;
+
+    /* Only if the document was made of a tokenizer.model. */
+    struct model_proto proto;
+    bool runs_library; /* the model is `sentencepiece_kind`, and `root` names none */
 };
 
 /* Fills a `{0}` document, which must be freed even after a failure. `text` is under 4 GiB, and is

@@ -2,6 +2,7 @@
 #include "text/tokenizer/tokenizer.h"
 
 #include "text/tokenizer/pipeline.h"
+#include "text/tokenizer/python_split.h"
 #include "text/tokenizer/unicode.h"
 
 enum {
@@ -69,6 +70,21 @@ static bool encode_passage(struct encoder *encoder, struct str text, bool at_sta
     return encode_around(encoder, scan, passage->at_start, encode_plain);
 }
 
+static bool encode_as_python(struct encoder *encoder, struct str text)
+{
+    struct python_split split = {&encoder->tokenizer->added, text};
+    struct str part;
+    bool ok = true, at_start = true;
+    for (int32_t id; ok && python_split_next(&split, &part, &id); at_start = false) {
+        if (id >= 0)
+            array_push(encoder->ids, id);
+        else
+            ok = encode_passage(encoder, part, at_start);
+    }
+    python_split_free(&split);
+    return ok;
+}
+
 /* Appends the text's own ids to `encoder.ids`. */
 static bool encode_text(struct encoder encoder, struct str text)
 {
@@ -81,7 +97,10 @@ static bool encode_text(struct encoder encoder, struct str text)
 
     const struct added_scan scan = {&encoder.tokenizer->added.raw, text};
     const bool at_start = true;
-    const bool ok = text.size == 0 || encode_around(&encoder, scan, at_start, encode_passage);
+    const bool in_python = encoder.tokenizer->model_kind == &sentencepiece_kind;
+    const bool ok =
+        text.size == 0 || (in_python ? encode_as_python(&encoder, text)
+                                     : encode_around(&encoder, scan, at_start, encode_passage));
     buffer_free(&encoder.passage.text);
     words_free(&encoder.words);
     search_free(&encoder.search);

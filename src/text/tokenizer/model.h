@@ -27,3 +27,6 @@ extern const struct model_kind wordpiece_kind;
 
 /* A word is cut into the tokens whose scores have the greatest sum. */
 extern const struct model_kind unigram_kind;
+
+/* A word is a whole text, which is normalized and cut as by the sentencepiece library. */
+extern const struct model_kind sentencepiece_kind;

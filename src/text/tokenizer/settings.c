@@ -99,6 +99,25 @@ static void read_class(json_t *settings, const char *folder, struct error *error
     json_decref(config);
 }
 
+bool settings_add_model_type(json_t *settings, const char *folder, struct error *error)
+{
+    json_t *config = read_optional(folder, "config.json", error);
+    json_object_set(settings, "model_type", json_object_get(config, "model_type"));
+    json_decref(config);
+    return !error->kind;
+}
+
+/* An object under "extra_special_tokens" names its tokens, and does not count as a list. */
+static void keep_own_extra_tokens(json_t *settings)
+{
+    json_t *own = json_object_get(settings, "extra_special_tokens");
+    json_t *older = json_object_get(settings, "additional_special_tokens");
+    if (older && json_array_size(own) + json_object_size(own) == 0)
+        own = older;
+    if (!json_is_object(own))
+        json_object_set(settings, SETTINGS_OWN_EXTRA_TOKENS, own);
+}
+
 json_t *settings_read(const char *folder, struct error *error)
 {
     json_t *settings = read_optional(folder, "tokenizer_config.json", error);
@@ -108,6 +127,7 @@ json_t *settings_read(const char *folder, struct error *error)
     if (json_is_true(json_object_get(settings, "split_special_tokens")))
         error_set(error, ERROR_UNSUPPORTED,
                   "%s/tokenizer_config.json: split_special_tokens is not supported", folder);
+    keep_own_extra_tokens(settings);
     if (!json_object_get(settings, "added_tokens_decoder"))
         read_older_files(settings, folder, error);
     if (!json_is_string(json_object_get(settings, "tokenizer_class")))
@@ -135,6 +155,17 @@ json_t *settings_tokens(json_t *settings)
     json_decref(special);
     json_decref(by_content);
     return tokens;
+}
+
+json_t *settings_token_ids(const json_t *settings)
+{
+    json_t *ids = json_object(), *token;
+    json_object_update(ids, json_object_get(settings, "added_tokens_file"));
+    const char *id;
+    json_object_foreach (json_object_get(settings, "added_tokens_decoder"), id, token)
+        json_object_set_new(ids, json_string_value(json_object_get(token, "content")),
+                            json_real(strtod(id, NULL)));
+    return ids;
 }
 
 bool settings_cut_left(const json_t *settings)

@@ -6,13 +6,22 @@
 
 #include "base/error.h"
 
+/* Holds the list of further special tokens that tokenizer_config.json itself has, if any. */
+#define SETTINGS_OWN_EXTRA_TOKENS "own_extra_tokens"
+
 /* tokenizer_config.json as one object, completed from special_tokens_map.json and, for the
  * tokenizer's class, from config.json. Any of the files may be missing. The caller owns it. */
 json_t *settings_read(const char *folder, struct error *error);
 
+/* Adds config.json's model_type, also where the settings name their class. */
+bool settings_add_model_type(json_t *settings, const char *folder, struct error *error);
+
 /* The added and special tokens that the settings declare, as entries of tokenizer.json's
  * added_tokens, in the order in which transformers numbers them. The caller owns the list. */
 json_t *settings_tokens(json_t *settings);
+
+/* An object of the tokens that the settings give an id, and those ids. The caller owns it. */
+json_t *settings_token_ids(const json_t *settings);
 
 bool settings_cut_left(const json_t *settings);
 

@@ -3,11 +3,22 @@
 
 #include "base/file.h"
 #include "text/tokenizer/classes.h"
+#include "text/tokenizer/conversion.h"
 #include "text/tokenizer/pipeline.h"
 #include "text/tokenizer/settings.h"
 
+enum format {
+    FORMAT_JSON,
+    FORMAT_LINES,
+    FORMAT_SENTENCEPIECE,
+};
+
+static const char *const file_names[] = {"tokenizer.json", "vocab.txt", "tokenizer.model"};
+
 /* What a tokenizer is made from. */
 struct source {
+    const char *folder, *settings_folder;
+    enum format format;
     struct document document;
     json_t *settings;
     const struct tokenizer_class *class; /* NULL if tokenizer.json is taken as it is */
@@ -18,6 +29,8 @@ static const struct model_kind *find_model_kind(const struct document *document,
 {
     static const struct model_kind *const kinds[] = {&bpe_kind, &wordpiece_kind, &unigram_kind};
     const struct component model = {json_object_get(document->root, "model"), error};
+    if (document->runs_library)
+        return &sentencepiece_kind;
     if (!model.json) {
         error_set(error, ERROR_MALFORMED, "\"model\" is missing");
         return NULL;
@@ -47,15 +60,13 @@ static bool load_model(struct tokenizer *tokenizer, struct document *document, s
     return tokenizer->model != NULL;
 }
 
-static bool load_added_tokens(struct tokenizer *tokenizer, json_t *settings, struct error *error)
+static void declare_tokens(json_t *root, json_t *settings, struct error *error)
 {
-    json_t *root = tokenizer->json, *declared = settings_tokens(settings);
+    json_t *declared = settings_tokens(settings);
     if (!component_has((struct component){root, error}, "added_tokens"))
         json_object_set_new(root, "added_tokens", json_array());
     json_array_extend(json_object_get(root, "added_tokens"), declared);
     json_decref(declared);
-    return added_tokens_load(&tokenizer->added, root, &tokenizer->vocabulary,
-                             &tokenizer->normalizer, error);
 }
 
 static bool load_stages(struct tokenizer *tokenizer, struct source *source, struct error *error)
@@ -70,54 +81,90 @@ static bool load_stages(struct tokenizer *tokenizer, struct source *source, stru
     /* Some folders name a class that cannot hold their vocabulary, and only the file makes sense.
      */
     const struct tokenizer_class *class = source->class;
-    const bool rebuilt = class && strcmp(class->model, tokenizer->model_kind->name) == 0;
+    const bool converted = source->format == FORMAT_SENTENCEPIECE;
+    const bool rebuilt =
+        class && !converted && strcmp(class->model, tokenizer->model_kind->name) == 0;
     if (rebuilt)
         class_build_stages(class, source->settings, root);
+    if (!converted)
+        declare_tokens(root, source->settings, error);
     if (!load_model(tokenizer, &source->document, error) ||
         !normalizer_load(&tokenizer->normalizer, root, error) ||
         !pre_tokenizer_load(&tokenizer->pre_tokenizer, root, error) ||
         !decoder_load(&tokenizer->decoder, root, error) ||
-        !load_added_tokens(tokenizer, source->settings, error))
+        !added_tokens_load(&tokenizer->added, root, &tokenizer->vocabulary, &tokenizer->normalizer,
+                           error))
         return false;
 
+    if (converted && !conversion_finish(root, source->settings, &tokenizer->added, error))
+        return false;
     if (rebuilt)
         class_build_post_processor(class, source->settings, &tokenizer->added, root);
     return post_processor_load(&tokenizer->post_processor, root, tokenizer_size(tokenizer), error);
 }
 
-/* Gives the path of tokenizer.json or, where that is missing and the class can do with one, of
- * vocab.txt. Returns whether it is the latter. */
-static bool choose_file(const char *folder, const struct tokenizer_class *class,
-                        struct buffer *path)
+static bool has_file(const struct source *source, enum format format)
 {
-    buffer_format(path, "%s/tokenizer.json", folder);
-    if (file_exists(path->data) || !class || strcmp(class->model, wordpiece_kind.name) != 0)
-        return false;
-    buffer_truncate(path, 0);
-    buffer_format(path, "%s/vocab.txt", folder);
-    return true;
+    struct buffer path = {0};
+    buffer_format(&path, "%s/%s", source->folder, file_names[format]);
+    const bool found = file_exists(path.data);
+    buffer_free(&path);
+    return found;
 }
 
-static bool load_file(struct tokenizer *tokenizer, const char *folder, struct source *source,
-                      struct error *error)
+static bool choose_format(struct source *source, struct error *error)
+{
+    if (has_file(source, FORMAT_JSON))
+        source->format = FORMAT_JSON;
+    else if (source->class && strcmp(source->class->model, wordpiece_kind.name) == 0)
+        source->format = FORMAT_LINES;
+    else if (has_file(source, FORMAT_SENTENCEPIECE))
+        source->format = FORMAT_SENTENCEPIECE;
+    else
+        return error_fail(
+            error, ERROR_NOT_FOUND,
+            "%s/tokenizer.json: No such file or directory, and no tokenizer.model either",
+            source->folder);
+    return source->format != FORMAT_SENTENCEPIECE ||
+           settings_add_model_type(source->settings, source->settings_folder, error);
+}
+
+/* Frees the text early where the document does not point into it. */
+static bool parse(struct source *source, struct buffer *text, struct error *error)
+{
+    struct document *document = &source->document;
+    if (source->format == FORMAT_SENTENCEPIECE)
+        return conversion_parse(document, buffer_str(text), source->settings, error);
+    const bool ok = source->format == FORMAT_LINES
+                        ? document_parse_lines(document, buffer_str(text), error)
+                        : document_parse(document, buffer_str(text), error);
+    buffer_free(text);
+    return ok;
+}
+
+static bool load_file(struct tokenizer *tokenizer, struct source *source, struct error *error)
 {
     struct buffer path = {0}, text = {0};
-    const bool in_lines = choose_file(folder, source->class, &path);
+    buffer_format(&path, "%s/%s", source->folder, file_names[source->format]);
     const bool found = file_read_text(path.data, &text, error);
-    bool ok = found && (in_lines ? document_parse_lines : document_parse)(&source->document,
-                                                                          buffer_str(&text), error);
-    buffer_free(&text);
-
-    ok = ok && load_stages(tokenizer, source, error);
+    const bool ok = found && parse(source, &text, error) && load_stages(tokenizer, source, error);
     if (found && !ok)
         error_prefix(error, "%s", path.data);
+    buffer_free(&text);
     buffer_free(&path);
     return ok;
 }
 
 struct tokenizer *tokenizer_load(const char *folder, struct error *error)
 {
-    struct source source = {.settings = settings_read(folder, error)};
+    return tokenizer_load_with(folder, folder, error);
+}
+
+struct tokenizer *tokenizer_load_with(const char *folder, const char *settings_folder,
+                                      struct error *error)
+{
+    struct source source = {folder, settings_folder,
+                            .settings = settings_read(settings_folder, error)};
     if (!source.settings)
         return NULL;
     source.class = class_find(source.settings);
@@ -127,7 +174,7 @@ struct tokenizer *tokenizer_load(const char *folder, struct error *error)
     tokenizer->cuts_left = settings_cut_left(source.settings);
     tokenizer->gives_types =
         settings_give_types(source.settings, source.class && source.class->gives_types);
-    if (!load_file(tokenizer, folder, &source, error)) {
+    if (!choose_format(&source, error) || !load_file(tokenizer, &source, error)) {
         tokenizer_free(tokenizer);
         tokenizer = NULL;
     }

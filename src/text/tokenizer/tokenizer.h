@@ -1,4 +1,4 @@
-/* Text to token ids and back, as a tokenizer.json describes it. A loaded tokenizer never changes,
+/* Text to token ids and back, as a model's files describe it. A loaded tokenizer never changes,
  * so any number of threads may use it at once. */
 #pragma once
 
@@ -8,9 +8,14 @@
 
 struct tokenizer;
 
-/* Reads `folder`/tokenizer.json, or else a BERT-like model's vocab.txt, with the settings that
- * transformers reads beside it. A component that we lack is refused by name. */
+/* Reads `folder`/tokenizer.json, or else a BERT-like model's vocab.txt or SentencePiece's
+ * tokenizer.model, with the settings that transformers reads beside it. A component that we lack is
+ * refused by name. */
 struct tokenizer *tokenizer_load(const char *folder, struct error *error);
+
+/* The same with the settings of another folder. */
+struct tokenizer *tokenizer_load_with(const char *folder, const char *settings_folder,
+                                      struct error *error);
 void tokenizer_free(struct tokenizer *tokenizer);
 
 /* One more than the largest id. A model's vocabulary may be padded beyond it. */
