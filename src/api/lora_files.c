@@ -13,9 +13,11 @@ enum file_role {
     FILE_CONFIG,
     FILE_WEIGHTS,
     FILE_TOKENIZER,
+    FILE_PIECES, /* the tokenizer, where there is no tokenizer.json */
     FILE_TOKENIZER_CONFIG,
+    FILE_TOKENS, /* part of such a tokenizer */
     FILE_TEXT,
-    FILE_OLD_TOKENIZER, /* tokenizer.json takes its place */
+    FILE_OLD_TOKENIZER, /* either tokenizer takes its place */
 };
 
 static const struct {
@@ -28,15 +30,15 @@ static const struct {
     {"new_embeddings.safetensors", FILE_WEIGHTS},
     {"new_embeddings.bin", FILE_WEIGHTS},
     {"tokenizer.json", FILE_TOKENIZER},
+    {"tokenizer.model", FILE_PIECES},
     {"tokenizer_config.json", FILE_TOKENIZER_CONFIG},
-    {"special_tokens_map.json", FILE_TEXT},
-    {"added_tokens.json", FILE_TEXT},
+    {"special_tokens_map.json", FILE_TOKENS},
+    {"added_tokens.json", FILE_TOKENS},
     {"chat_template.jinja", FILE_TEXT},
     {"chat_template.json", FILE_TEXT},
     {"additional_chat_templates/tool_use.jinja", FILE_TEXT},
     {"vocab.json", FILE_OLD_TOKENIZER},
     {"vocab.txt", FILE_OLD_TOKENIZER},
-    {"tokenizer.model", FILE_OLD_TOKENIZER},
 };
 
 static bool is_inside(const char *path, const char *real_top)
@@ -125,16 +127,19 @@ bool lora_files_digest_text(const char *folder, struct lora_text_files *files, s
         buffer_truncate(&path, 0);
         buffer_truncate(&text, 0);
         buffer_format(&path, "%s/%s", folder, known_files[i].name);
-        const bool counts =
-            role == FILE_OLD_TOKENIZER ? !files->has_tokenizer : role > FILE_WEIGHTS;
+        const bool is_tokenizer = role == FILE_TOKENIZER || role == FILE_PIECES;
+        const bool counts = is_tokenizer || role == FILE_OLD_TOKENIZER ? !files->has_tokenizer
+                                                                       : role > FILE_WEIGHTS;
         if (counts && file_exists(path.data)) {
             ok = file_read_text(path.data, &text, error);
             SHA256((const unsigned char *)buffer_str(&text).data, text.size, digests[i].bytes);
             files->any = true;
-            files->has_tokenizer |= role == FILE_TOKENIZER;
-            *(role == FILE_TOKENIZER ? &files->tokenizer_size : &files->settings_size) += text.size;
+            files->has_tokenizer |= is_tokenizer;
+            files->has_pieces |= role == FILE_PIECES;
+            files->has_settings |= role == FILE_TOKENIZER_CONFIG;
+            *(is_tokenizer ? &files->tokenizer_size : &files->settings_size) += text.size;
         }
-        if (role == FILE_TOKENIZER_CONFIG)
+        if (role == FILE_TOKENIZER_CONFIG || (role == FILE_TOKENS && files->has_pieces))
             SHA256((const unsigned char *)digests, sizeof digests, files->tokenizer.bytes);
     }
     SHA256((const unsigned char *)digests, sizeof digests, files->all.bytes);

@@ -26,6 +26,8 @@ bool lora_files_find(const char *within, struct str name, struct buffer *folder,
 /* Digests of contents. */
 struct lora_text_files {
     bool any, has_tokenizer;
+    bool has_pieces;              /* the tokenizer is a tokenizer.model */
+    bool has_settings;            /* tokenizer_config.json */
     struct lora_digest tokenizer; /* of the files that tokenizer_load reads */
     struct lora_digest all;       /* of those, and all else about tokens and templates */
     size_t tokenizer_size, settings_size;

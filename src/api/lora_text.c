@@ -4,16 +4,17 @@
 #include <malloc.h>
 
 #include "base/file.h"
-#include "base/log.h"
 
 /* Bytes in memory for each byte of a file. */
 enum {
     TOKENIZER_GROWTH = 2,
+    PIECES_GROWTH = 8,
     SETTINGS_GROWTH = 6,
 };
 
 struct lora_texts {
     const struct api *model;
+    char *model_folder;
     struct lora_text of_model; /* never released */
     LIST_HEAD(, lora_text) held;
     _Atomic size_t bytes;
@@ -26,14 +27,19 @@ struct lora_texts *lora_texts_create(const struct api *model, const char *folder
     texts->model = model;
     texts->of_model = (struct lora_text){model->tokenizer, model->template, .holders = 1};
     LIST_INSERT_HEAD(&texts->held, &texts->of_model, link);
-    if (!model->tokenizer || lora_files_digest_text(folder, &texts->of_model.files, error))
+    if (!model->tokenizer)
         return texts;
-    free(texts);
+    texts->model_folder = memory_copy(folder, strlen(folder));
+    if (lora_files_digest_text(folder, &texts->of_model.files, error))
+        return texts;
+    lora_texts_free(texts);
     return NULL;
 }
 
 void lora_texts_free(struct lora_texts *texts)
 {
+    if (texts)
+        free(texts->model_folder);
     free(texts);
 }
 
@@ -87,7 +93,11 @@ static struct lora_text *find_lender(struct lora_texts *texts, const struct lora
 
 static bool load_tokenizer(struct lora_text *text, const char *folder, struct error *error)
 {
-    text->tokenizer = text->lender ? text->lender->tokenizer : tokenizer_load(folder, error);
+    /* A tokenizer.model means nothing without a class and its special tokens. */
+    const bool bare = text->files.has_pieces && !text->files.has_settings;
+    const char *settings = bare ? text->all->model_folder : folder;
+    text->tokenizer =
+        text->lender ? text->lender->tokenizer : tokenizer_load_with(folder, settings, error);
     if (!text->lender)
         malloc_trim(0); /* parsing leaves tens of megabytes of freed heap behind */
     return text->tokenizer != NULL;
@@ -136,20 +146,13 @@ static bool check_file(const struct tokenizer *tokenizer, const char *folder, co
     return ok;
 }
 
-/* Only tokenizer.json makes a tokenizer, so the older files must agree with the one in use. */
+/* These files make no tokenizer by themselves, so they must agree with the one in use. */
 static bool check_older_files(const struct lora_text *text, const char *folder, struct error *error)
 {
     if (!check_file(text->tokenizer, folder, "added_tokens.json", error))
         return false;
     if (text->files.has_tokenizer)
         return true;
-
-    struct buffer path = {0};
-    buffer_format(&path, "%s/tokenizer.model", folder);
-    if (file_exists(path.data))
-        log_warning("%s cannot be read, and there is no tokenizer.json: the model's is used",
-                    path.data);
-    buffer_free(&path);
     return check_file(text->tokenizer, folder, "tokenizer_config.json", error) &&
            check_file(text->tokenizer, folder, "vocab.json", error);
 }
@@ -158,13 +161,14 @@ static struct lora_text *load(struct lora_texts *texts, const char *folder,
                               const struct lora_text_files *files, struct error *error)
 {
     struct lora_text *lender = find_lender(texts, files);
+    const size_t growth = files->has_pieces ? PIECES_GROWTH : TOKENIZER_GROWTH;
     struct lora_text *text = memory_alloc(1, sizeof *text);
     *text = (struct lora_text){
         .files = *files,
         .all = texts,
         .lender = lender ? hold(lender) : NULL,
-        .bytes = SETTINGS_GROWTH * files->settings_size +
-                 (lender ? 0 : TOKENIZER_GROWTH * files->tokenizer_size),
+        .bytes =
+            SETTINGS_GROWTH * files->settings_size + (lender ? 0 : growth * files->tokenizer_size),
         .holders = 1,
     };
     LIST_INSERT_HEAD(&texts->held, text, link);

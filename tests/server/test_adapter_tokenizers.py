@@ -10,6 +10,7 @@ import transformers
 import tiny
 from server.lora import ask, copy, pool, question, save_adapter
 from server.wire import assert_refused
+from text.tokenizer import pieces
 
 MESSAGES = [{"role": "user", "content": "the fox"}]
 ADDED = [f"<new{i}>" for i in range(60)]
@@ -134,6 +135,30 @@ def test_older_files_must_agree_with_the_tokenizer(server, folder, answers, file
     assert ask(server, file) == answers["a"]
     write("<new0>", 330)
     assert_refused(server.fetch("/v1/completions", question(file)), 400, "'<new0>' the id 330")
+
+
+def test_a_sentencepiece_model_is_the_adapters_tokenizer(server, folder):
+    model = pieces.train(**pieces.LLAMA)
+    settings = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True}
+    answers = []
+    for name, added in ("pieces", {}), ("more-pieces", {"<new59>": 900}):
+        adapter = pieces.save(copy(folder / "a", folder / name), model, settings)
+        (adapter / "added_tokens.json").write_text(json.dumps(added))
+        answers.append(tokens(server, name, prompt=TEXT))
+        assert answers[-1] == transformers.AutoTokenizer.from_pretrained(adapter).encode(TEXT)
+    assert answers[0] != answers[1]
+
+
+def test_a_sentencepiece_model_alone_takes_the_models_settings(
+    server, folder, chat_model, tmp_path
+):
+    model = pieces.train(**pieces.LLAMA)
+    (copy(folder / "a", folder / "bare") / "tokenizer.model").write_bytes(model)
+    (tmp_path / "tokenizer.model").write_bytes(model)
+    for name in "config.json", "tokenizer_config.json":
+        shutil.copy(chat_model / name, tmp_path)
+    expected = transformers.AutoTokenizer.from_pretrained(tmp_path).encode(TEXT + "</s>")
+    assert tokens(server, "bare", prompt=TEXT + "</s>") == expected
 
 
 def test_a_broken_tokenizer_is_refused(server, folder):

@@ -101,6 +101,25 @@ static bool is_cached(struct lookup *lookup, const char *commit, const char *nam
     return name && file_exists(hub_cache_file(&lookup->cache, commit, name));
 }
 
+static bool any_is_cached(struct lookup *lookup, const char *commit,
+                          const char *const names[MAX_STAND_INS])
+{
+    for (size_t i = 0; i < MAX_STAND_INS; i++) {
+        if (is_cached(lookup, commit, names[i]))
+            return true;
+    }
+    return false;
+}
+
+/* Names a required file, and those that would do instead. */
+static const char *name_choices(struct lookup *lookup, struct small_file file)
+{
+    const char *names = file.name;
+    for (size_t i = 0; i < MAX_STAND_INS && file.or_else[i]; i++)
+        names = arena_format(&lookup->arena, "%s or %s", names, file.or_else[i]);
+    return names;
+}
+
 static const char *find_missing_shard(struct lookup *lookup, const char *commit,
                                       const struct weight_files *weights)
 {
@@ -122,8 +141,8 @@ static const char *find_missing(struct lookup *lookup, const char *commit)
     for (size_t i = 0; i < layout->small_file_count; i++) {
         const struct small_file file = layout->small_files[i];
         if (needs(lookup, file) && !is_cached(lookup, commit, file.name) &&
-            !is_cached(lookup, commit, file.or_else))
-            return file.name;
+            !any_is_cached(lookup, commit, file.or_else))
+            return name_choices(lookup, file);
     }
     if (lookup->request.skip_weights)
         return NULL;
@@ -161,7 +180,7 @@ static const char *find_doubtful(struct lookup *lookup, const char *commit)
     for (size_t i = 0; i < lookup->layout.small_file_count; i++) {
         const struct small_file file = lookup->layout.small_files[i];
         if (wants(lookup, file) && !is_cached(lookup, commit, file.name) &&
-            !is_cached(lookup, commit, file.unless) &&
+            !any_is_cached(lookup, commit, file.unless) &&
             !hub_cache_knows_absent(&lookup->cache, commit, file.name))
             return file.name;
     }
@@ -171,6 +190,15 @@ static const char *find_doubtful(struct lookup *lookup, const char *commit)
 static bool is_listed(const struct remote *remote, const char *name)
 {
     return name && remote_has(remote, name);
+}
+
+static bool any_is_listed(const struct remote *remote, const char *const names[MAX_STAND_INS])
+{
+    for (size_t i = 0; i < MAX_STAND_INS; i++) {
+        if (is_listed(remote, names[i]))
+            return true;
+    }
+    return false;
 }
 
 /* The best weights that the Hub has, or NULL. */
@@ -195,9 +223,9 @@ static bool check_listing(struct lookup *lookup, const struct remote *remote, st
     for (size_t i = 0; i < lookup->layout.small_file_count; i++) {
         const struct small_file file = lookup->layout.small_files[i];
         if (needs(lookup, file) && !remote_has(remote, file.name) &&
-            !is_listed(remote, file.or_else))
+            !any_is_listed(remote, file.or_else))
             return error_fail(error, ERROR_UNSUPPORTED, "the %s has no %s", lookup->layout.noun,
-                              file.name);
+                              name_choices(lookup, file));
     }
     return lookup->request.skip_weights || choose_weights(lookup, remote, error);
 }
@@ -208,7 +236,7 @@ static bool fetch_settings(struct lookup *lookup, struct remote *remote, struct 
     bool ok = true;
     for (size_t i = 0; ok && i < lookup->layout.small_file_count; i++) {
         const struct small_file file = lookup->layout.small_files[i];
-        if (wants(lookup, file) && !is_listed(remote, file.unless))
+        if (wants(lookup, file) && !any_is_listed(remote, file.unless))
             ok = remote_has(remote, file.name)
                      ? download_file(remote, cache, file.name, error)
                      : hub_cache_mark_absent(cache, remote->commit, file.name, error);

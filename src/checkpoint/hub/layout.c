@@ -7,9 +7,11 @@ static const struct small_file model_files[] = {
     {"config.json", .required = true},
     {"generation_config.json"},
     {MODULES_FILE},
-    {"tokenizer.json", .required = true, .of_tokenizer = true, .or_else = "vocab.txt"},
-    {"vocab.txt", .of_tokenizer = true, .unless = "tokenizer.json"},
-    {"added_tokens.json", .of_tokenizer = true, .unless = "tokenizer.json"},
+    {"tokenizer.json", .required = true, .of_tokenizer = true,
+     .or_else = {"tokenizer.model", "vocab.txt"}},
+    {"vocab.txt", .of_tokenizer = true, .unless = {"tokenizer.json"}},
+    {"tokenizer.model", .of_tokenizer = true, .unless = {"tokenizer.json", "vocab.txt"}},
+    {"added_tokens.json", .of_tokenizer = true, .unless = {"tokenizer.json"}},
     {"tokenizer_config.json", .of_tokenizer = true},
     {"special_tokens_map.json", .of_tokenizer = true},
     {"chat_template.jinja", .of_tokenizer = true},
@@ -25,8 +27,9 @@ static const struct weight_files model_weights[] = {
 static const struct small_file adapter_files[] = {
     {"adapter_config.json", .required = true},
     {"new_embeddings.safetensors"},
-    {"new_embeddings.bin", .unless = "new_embeddings.safetensors"},
+    {"new_embeddings.bin", .unless = {"new_embeddings.safetensors"}},
     {"tokenizer.json", .of_tokenizer = true},
+    {"tokenizer.model", .of_tokenizer = true, .unless = {"tokenizer.json"}},
     {"tokenizer_config.json", .of_tokenizer = true},
     {"special_tokens_map.json", .of_tokenizer = true},
     {"added_tokens.json", .of_tokenizer = true},
@@ -62,9 +65,9 @@ void layout_add_modules(struct layout *layout, const struct modules *modules, bo
     static const struct small_file settings[] = {
         {"config_sentence_transformers.json"},
         {"sentence_bert_config.json"},
-        {"sentence_roberta_config.json", .unless = "sentence_bert_config.json"},
-        {"sentence_distilbert_config.json", .unless = "sentence_bert_config.json"},
-        {"sentence_xlm-roberta_config.json", .unless = "sentence_bert_config.json"},
+        {"sentence_roberta_config.json", .unless = {"sentence_bert_config.json"}},
+        {"sentence_distilbert_config.json", .unless = {"sentence_bert_config.json"}},
+        {"sentence_xlm-roberta_config.json", .unless = {"sentence_bert_config.json"}},
     };
     size_t count = layout->small_file_count;
     struct small_file *files =
@@ -83,7 +86,7 @@ void layout_add_modules(struct layout *layout, const struct modules *modules, bo
         const char *best = NULL;
         for (size_t j = 0; j < layout->weights_count; j++) {
             const char *name = arena_format(arena, "%s/%s", folder, layout->weights[j].single);
-            files[count++] = (struct small_file){name, .unless = best};
+            files[count++] = (struct small_file){name, .unless = {best}};
             best = name;
         }
     }

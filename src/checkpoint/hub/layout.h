@@ -4,11 +4,15 @@
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/modules.h"
 
+enum {
+    MAX_STAND_INS = 2
+};
+
 struct small_file {
     const char *name;
     bool required, of_tokenizer;
-    const char *unless;  /* a file that takes its place; or NULL */
-    const char *or_else; /* a file that will do if this is required and missing; or NULL */
+    const char *unless[MAX_STAND_INS];  /* files that take its place, then NULLs */
+    const char *or_else[MAX_STAND_INS]; /* files that will do if this is required and missing */
 };
 
 /* One way to store the weights. */

@@ -159,6 +159,32 @@ static void set_further_tokens(json_t *settings, json_t *list)
     json_object_set_new(settings, "additional_special_tokens", further);
 }
 
+/* A class in Python keeps the flags only of numbered tokens, takes only listed ones as special, and
+ * normalizes none. TokenizersBackend keeps the dummy prefix off numbered tokens. */
+static json_t *declared_tokens(const struct converter *converter, const struct model_proto *proto,
+                               json_t *settings)
+{
+    json_t *numbered = settings_token_ids(settings), *special = settings_special_tokens(settings);
+    json_t *declared = settings_tokens(settings), *tokens = json_array(), *entry;
+    size_t index;
+    json_array_foreach (declared, index, entry) {
+        const char *content = text_setting(entry, "content");
+        const bool in_python = converter == &library;
+        const bool has_id = json_object_get(numbered, content) != NULL;
+        json_t *token =
+            in_python && !has_id ? json_pack("{ss}", "content", content) : json_copy(entry);
+        if (in_python)
+            json_object_set_new(token, "special", json_boolean(json_object_get(special, content)));
+        if (in_python || (converter == &backend && proto->add_dummy_prefix && has_id))
+            json_object_set_new(token, "normalized", json_false());
+        json_array_append_new(tokens, token);
+    }
+    json_decref(numbered);
+    json_decref(special);
+    json_decref(declared);
+    return tokens;
+}
+
 static void add_tokens(struct document *document, const struct converter *converter,
                        json_t *settings)
 {
@@ -169,16 +195,8 @@ static void add_tokens(struct document *document, const struct converter *conver
     json_t *tokens = added_pieces(document, own ? 0 : converter->added_types, settings);
     json_object_set_new(document->root, "added_tokens", tokens);
 
-    const bool all_raw = converter == &library;
-    const bool numbered_raw = converter == &backend && document->proto.add_dummy_prefix;
-    json_t *numbered = settings_token_ids(settings), *declared = settings_tokens(settings), *token;
-    size_t index;
-    json_array_foreach (declared, index, token) {
-        if (all_raw || (numbered_raw && json_object_get(numbered, text_setting(token, "content"))))
-            json_object_set_new(token, "normalized", json_false());
-        json_array_append(tokens, token);
-    }
-    json_decref(numbered);
+    json_t *declared = declared_tokens(converter, &document->proto, settings);
+    json_array_extend(tokens, declared);
     json_decref(declared);
 }
 

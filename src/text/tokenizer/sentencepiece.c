@@ -1,15 +1,9 @@
 /* Loads the model, normalizes text for it, and decodes its pieces. */
 #include "text/tokenizer/sentencepiece.h"
 
-#include <float.h>
-
 #include "text/tokenizer/metaspace.h"
 #include "text/tokenizer/model.h"
 #include "text/tokenizer/unicode.h"
-
-enum {
-    UNKNOWN_PENALTY = 10 /* below the lowest score, for a character that is no piece */
-};
 
 static bool load_user_defined(struct sentencepiece *model, struct error *error)
 {
@@ -23,30 +17,6 @@ static bool load_user_defined(struct sentencepiece *model, struct error *error)
     return ok;
 }
 
-static bool words_stay_apart(const struct sentencepiece *model)
-{
-    for (int32_t id = 0; (size_t)id < model->vocabulary->by_id.count; id++) {
-        struct str rest = vocabulary_spelling(model->vocabulary, id);
-        while (str_starts_with(rest, model->space))
-            rest = str_slice(rest, model->space.size, rest.size);
-        if (model->pieces[id].type != PIECE_USER_DEFINED &&
-            str_find(rest, model->space) != STR_NOT_FOUND)
-            return false;
-    }
-    return true;
-}
-
-static bool load_unigram(struct sentencepiece *model, struct error *error)
-{
-    float lowest = FLT_MAX;
-    for (size_t id = 0; id < model->vocabulary->by_id.count; id++) {
-        if (model->pieces[id].type == PIECE_NORMAL)
-            lowest = MIN_OF(lowest, model->pieces[id].score);
-    }
-    model->unknown_score = lowest - UNKNOWN_PENALTY;
-    return trie_build(&model->all, model->vocabulary, error);
-}
-
 static void sentencepiece_free(void *target)
 {
     struct sentencepiece *model = target;
@@ -54,6 +24,7 @@ static void sentencepiece_free(void *target)
     buffer_free(&model->unknown_text);
     character_map_free(model->map);
     trie_free(&model->user_defined);
+    free(model->pair_bits);
     trie_free(&model->all);
     free(model);
 }
@@ -78,10 +49,11 @@ static void *sentencepiece_load(const struct document *document,
         model->byte_ids[byte] = vocabulary_find_byte(vocabulary, byte);
     if (proto->character_map.size > 0)
         model->map = character_map_from_bytes(proto->character_map, error);
-    model->words_stay_apart = model->is_bpe && words_stay_apart(model);
+    if (model->is_bpe)
+        sentencepiece_prepare_bpe(model);
 
     if (!error->kind && load_user_defined(model, error) &&
-        (model->is_bpe || load_unigram(model, error)))
+        (model->is_bpe || sentencepiece_prepare_unigram(model, error)))
         return model;
     sentencepiece_free(model);
     return NULL;

@@ -20,9 +20,14 @@ struct sentencepiece {
     struct str space; /* as normalized text spells it */
 
     struct trie user_defined; /* has no nodes if there are none */
-    bool words_stay_apart;    /* BPE: no piece has a space after another character */
-    struct trie all;          /* Unigram */
-    float unknown_score;      /* Unigram */
+
+    /* BPE: a set, with some false members, of the pairs of characters that pieces hold. */
+    uint64_t *pair_bits;
+    size_t pair_mask;
+
+    /* Unigram */
+    struct trie all;
+    float unknown_score;
 };
 
 /* The size of the longest user-defined piece that `text` begins with, or 0. */
@@ -38,6 +43,10 @@ struct piece_output {
  * text that gives one id. */
 void sentencepiece_output(const struct sentencepiece *model, int32_t id, struct str text,
                           struct piece_output *output);
+
+/* Each fills its own members of a model that has its pieces. */
+void sentencepiece_prepare_bpe(struct sentencepiece *model);
+bool sentencepiece_prepare_unigram(struct sentencepiece *model, struct error *error);
 
 /* Each cuts normalized text, of 1 byte to 2 GiB, into pieces. */
 void sentencepiece_cut_bpe(const struct sentencepiece *model, struct str text,

@@ -2,12 +2,45 @@
  * the piece with the highest score goes first. */
 #include "text/tokenizer/sentencepiece.h"
 
+#include "base/random.h"
 #include "text/tokenizer/candidates.h"
 #include "text/tokenizer/unicode.h"
 
 enum {
-    NONE = -1
+    NONE = -1,
+    WORD_BITS = 64,
 };
+
+static size_t pair_bit(const struct sentencepiece *model, int32_t first, int32_t second)
+{
+    return random_mix((uint64_t)first << 32 | (uint32_t)second) & model->pair_mask;
+}
+
+void sentencepiece_prepare_bpe(struct sentencepiece *model)
+{
+    size_t bits = WORD_BITS;
+    while (bits < 2 * model->vocabulary->spellings.size)
+        bits *= 2;
+    model->pair_bits = memory_alloc(bits / WORD_BITS, sizeof *model->pair_bits);
+    model->pair_mask = bits - 1;
+
+    for (int32_t id = 0; (size_t)id < model->vocabulary->by_id.count; id++) {
+        const struct str piece = vocabulary_spelling(model->vocabulary, id);
+        size_t at = 0;
+        for (int32_t previous = unicode_next(piece, &at), code; at < piece.size; previous = code) {
+            code = unicode_next(piece, &at);
+            const size_t bit = pair_bit(model, previous, code);
+            model->pair_bits[bit / WORD_BITS] |= (uint64_t)1 << bit % WORD_BITS;
+        }
+    }
+}
+
+/* False only if no piece has these characters side by side. */
+static bool may_join(const struct sentencepiece *model, int32_t first, int32_t second)
+{
+    const size_t bit = pair_bit(model, first, second);
+    return model->pair_bits[bit / WORD_BITS] >> bit % WORD_BITS & 1;
+}
 
 struct symbol {
     int32_t start, end;     /* in the text; equal once it has merged into the one before it */
@@ -133,16 +166,16 @@ void sentencepiece_cut_bpe(const struct sentencepiece *model, struct str text,
                            struct piece_output *output)
 {
     struct stretch stretch = {model, text};
-    bool after_space = false;
+    int32_t previous = 0;
     for (int32_t start = 0, end; (size_t)start < text.size; start = end) {
         const size_t fixed = sentencepiece_user_defined(model, str_slice(text, start, text.size));
         end = start + (int32_t)(fixed > 0 ? fixed : unicode_width(text.data[start]));
 
         /* Short stretches keep the heap small. */
-        const bool is_space = str_equal(str_slice(text, start, end), model->space);
-        if (fixed > 0 || (is_space && !after_space && model->words_stay_apart))
+        const int32_t code = unicode_next(text, &(size_t){start});
+        if (fixed > 0 || !may_join(model, previous, code))
             finish_stretch(&stretch, output);
-        after_space = is_space;
+        previous = code;
 
         const int32_t index = (int32_t)stretch.symbols.count;
         const int32_t id = find_piece(&stretch, start, end);

@@ -2,14 +2,27 @@
  * and their rounding decides between close paths, so each is made as the library makes it. */
 #include "text/tokenizer/sentencepiece.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "text/tokenizer/unicode.h"
 
 enum {
     NONE = -1,
-    MAX_SUM = 100000, /* past it the open paths start again from 0, to keep their precision */
+    UNKNOWN_PENALTY = 10, /* below the lowest score, for a character that is no piece */
+    MAX_SUM = 100000,     /* past it the open paths start again from 0, to keep their precision */
 };
+
+bool sentencepiece_prepare_unigram(struct sentencepiece *model, struct error *error)
+{
+    float lowest = FLT_MAX;
+    for (size_t id = 0; id < model->vocabulary->by_id.count; id++) {
+        if (model->pieces[id].type == PIECE_NORMAL)
+            lowest = MIN_OF(lowest, model->pieces[id].score);
+    }
+    model->unknown_score = lowest - UNKNOWN_PENALTY;
+    return trie_build(&model->all, model->vocabulary, error);
+}
 
 /* The best path to one position, and its last piece. */
 struct path {

@@ -138,15 +138,28 @@ json_t *settings_read(const char *folder, struct error *error)
     return NULL;
 }
 
-json_t *settings_tokens(json_t *settings)
+static json_t *list_special_tokens(json_t *settings)
 {
-    json_t *special = json_array(), *by_content = json_object(), *token;
-    size_t index;
+    json_t *special = json_array();
     for (size_t i = 0; i < COUNT_OF(special_keys); i++)
         add_special(special, json_object_get(settings, special_keys[i]));
+    return special;
+}
+
+json_t *settings_special_tokens(json_t *settings)
+{
+    json_t *special = list_special_tokens(settings), *by_content = json_object(), *token;
+    size_t index;
     json_array_foreach (special, index, token)
         json_object_set(by_content, json_string_value(json_object_get(token, "content")), token);
+    json_decref(special);
+    return by_content;
+}
 
+json_t *settings_tokens(json_t *settings)
+{
+    json_t *special = list_special_tokens(settings), *token;
+    json_t *by_content = settings_special_tokens(settings);
     json_t *tokens = list_added_tokens(json_object_get(settings, "added_tokens_file"), by_content);
     const char *id;
     json_object_foreach (json_object_get(settings, "added_tokens_decoder"), id, token)

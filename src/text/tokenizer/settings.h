@@ -20,6 +20,10 @@ bool settings_add_model_type(json_t *settings, const char *folder, struct error 
  * added_tokens, in the order in which transformers numbers them. The caller owns the list. */
 json_t *settings_tokens(json_t *settings);
 
+/* An object whose keys are the tokens that the settings name or list as special. The caller owns
+ * it. */
+json_t *settings_special_tokens(json_t *settings);
+
 /* An object of the tokens that the settings give an id, and those ids. The caller owns it. */
 json_t *settings_token_ids(const json_t *settings);
 

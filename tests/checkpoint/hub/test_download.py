@@ -355,6 +355,25 @@ def test_a_tokenizer_needs_no_config_or_weights(hub):
     assert hub.download("tokenizer_only=1") == hub.files and hub.requests == []
 
 
+def test_tokenizer_model_comes_only_where_there_is_no_tokenizer_json(hub):
+    needed = hub.needed()
+    hub.files |= {"tokenizer.model": b"pieces", "added_tokens.json": b"{}"}
+    assert hub.download(f"cache_folder={hub.home}/both") == needed
+
+    del hub.files["tokenizer.json"]
+    assert hub.download() == hub.needed()
+    hub.requests.clear()
+    assert hub.download() == hub.needed() and hub.requests == [] and not hub.log
+
+
+def test_a_missing_tokenizer_is_named_with_the_files_that_would_do(hub):
+    (Path(hub.resolve()[1]) / "tokenizer.json").unlink()
+    line = hub.resolve(HF_HUB_OFFLINE="1")[1]
+    assert "tokenizer.json or tokenizer.model or vocab.txt is not cached" in line
+    del hub.files["tokenizer.json"]
+    assert "the model has no tokenizer.json or tokenizer.model" in hub.resolve()[1]
+
+
 def test_a_model_is_completed_after_its_tokenizer(hub):
     hub.files["generation_config.json"] = b"{  }"
     assert hub.download("tokenizer_only=1").keys() == {"tokenizer.json", "chat_template.jinja"}
@@ -370,6 +389,8 @@ LEFTOVERS = ["training_args.bin", "optimizer.pt", "checkpoint-5/adapter_model.bi
     [
         (["adapter_model.safetensors"], ["adapter_model.bin"]),
         (["adapter_model.bin", "new_embeddings.bin", "tokenizer.json", "chat_template.jinja"], []),
+        (["adapter_model.bin", "tokenizer.model"], []),
+        (["adapter_model.bin", "tokenizer.json"], ["tokenizer.model"]),
         (["adapter_model.bin", "new_embeddings.safetensors"], ["new_embeddings.bin"]),
     ],
 )

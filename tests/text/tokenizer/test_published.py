@@ -1,10 +1,12 @@
 """Published tokenizers give the ids and the text that `tokenizers` gives."""
 
+import json
 import random
 
 import pytest
 
 from text.tokenizer import vocabularies
+from text.tokenizer.auto import AutoPair
 from text.tokenizer.corpus import corpus
 from text.tokenizer.pair import Pair
 
@@ -12,6 +14,7 @@ pytestmark = pytest.mark.slow
 
 ON_THE_HUB = ["gpt2", "smollm2"]
 REBUILT = ["qwen2", "llama3", "llama2", "llama2_metaspace", "gemma", "phi3", "phi4", "phi4_mini"]
+REBUILT += ["bloom", "falcon", "gpt_neox", "mpt"]
 
 
 def only(*names):
@@ -40,6 +43,24 @@ def test_the_corpus_encodes_and_decodes_as_in_the_reference(pair):
     texts = corpus(pair.added_tokens[:20], count=2000)
     pair.check_decoding(pair.check_encoding(texts, special=True))
     pair.check_encoding(texts[:100], special=False)
+
+
+@pytest.mark.parametrize(
+    "name, tokenizer_class",
+    [
+        ("bloom", "BloomTokenizerFast"),
+        ("falcon", "PreTrainedTokenizerFast"),
+        ("mpt", "GPTNeoXTokenizer"),
+    ],
+)
+def test_the_models_class_gives_the_same_ids(build, tmp_path, name, tokenizer_class):
+    pair = AutoPair(build, tmp_path, getattr(vocabularies, name)())
+    (tmp_path / "config.json").write_text(json.dumps({"model_type": name}))
+    settings = {"tokenizer_class": tokenizer_class, "add_prefix_space": False}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    marks = [f"a{mark}b {mark}{mark} {mark}c" for mark in "()[]|^\\.,!?…。，、।۔،"]
+    spaces = [f"a{' ' * size}b\n{' ' * size}" for size in range(60)]
+    pair.check_inputs([*pair.texts(500), *marks, *spaces, "м 12½3456 x²y 1234567 ٣٤٥"])
 
 
 @only("gpt2", "qwen2", "llama3")
@@ -102,7 +123,7 @@ def test_tokens_have_spellings_and_bytes(pair):
     assert unknown == [{"spelling": "", "bytes": [], "id": -1, "size": size}] * 2
 
 
-@only("smollm2", "qwen2", "llama2", "gemma", "phi4_mini")
+@only("smollm2", "qwen2", "llama2", "gemma", "phi4_mini", "bloom", "falcon", "mpt")
 def test_a_megabyte_of_one_thing_encodes(pair):
     """Quadratic work on any of these would take hours."""
     size = 1 << 20

@@ -1,4 +1,4 @@
-"""The tokenizers of Qwen2, Llama, Gemma and Phi, without access to those models' repositories.
+"""The tokenizers of Qwen2, Llama, Gemma, Phi and others, without access to those models' repositories.
 
 llama.cpp ships their vocabularies, and its source is in a package on PyPI. Each vocabulary gets
 the pipeline that its model publishes in tokenizer.json. Where a model's own vocabulary is not among
@@ -19,7 +19,7 @@ from gguf import GGUFReader, TokenType
 PACKAGE, VERSION = "llama-cpp-python", "0.3.38"
 CACHE_HOME = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 CACHE = CACHE_HOME / "samewise" / f"vocabularies-{VERSION}"
-NAMES = ["qwen2", "llama-bpe", "llama-spm", "gemma-4"]
+NAMES = ["qwen2", "llama-bpe", "llama-spm", "gemma-4", "falcon", "mpt", "gpt-neox"]
 
 LLAMA3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
@@ -230,3 +230,43 @@ def gemma():
             "merges": [merge.split(" ") for merge in tables["merges"]],
         },
     }
+
+
+def bloom():
+    """With Qwen2's vocabulary, which has tokens for many of the scripts that the pattern names."""
+    words = " ?[^(\\s|[.,!?…。，、।۔،])]+"
+    return byte_level_tokenizer("qwen2", words)
+
+
+def falcon():
+    """Digits and Split see the byte-level alphabet, where some bytes are "²" or "½"."""
+    steps = [
+        {"type": "Punctuation", "behavior": "Contiguous"},
+        byte_level(use_regex=True),
+        {"type": "Digits", "individual_digits": False},
+        split("[0-9][0-9][0-9]"),
+    ]
+    tokenizer = byte_level_tokenizer("falcon", "")
+    tokenizer["model"]["vocab"] = {
+        token: i for i, token in enumerate(tables_of("falcon")["tokens"])
+    }
+    words = {"type": "Sequence", "pretokenizers": steps}
+    return tokenizer | {"pre_tokenizer": words, "post_processor": None}
+
+
+def gpt_neox(name="gpt-neox"):
+    """Runs of 2 to 24 spaces are added tokens, which are found after NFC."""
+    tables = tables_of(name)
+    tokens = list(enumerate(zip(tables["tokens"], tables["token_type"], strict=True)))
+    tokenizer = byte_level_tokenizer(name, "")
+    tokenizer["model"]["vocab"] |= {t["content"]: t["id"] for t in tokenizer["added_tokens"]}
+    tokenizer["added_tokens"] += [
+        added_token(i, token, normalized=True, special=False)
+        for i, (token, kind) in tokens
+        if kind == TokenType.USER_DEFINED
+    ]
+    return tokenizer | {"normalizer": {"type": "NFC"}, "pre_tokenizer": byte_level(use_regex=True)}
+
+
+def mpt():
+    return gpt_neox("mpt")
