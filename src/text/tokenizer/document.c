@@ -3,7 +3,9 @@
 #include "text/tokenizer/document.h"
 
 #include <ctype.h>
+#include <float.h>
 #include <math.h>
+#include <stdio.h>
 
 #include "text/tokenizer/component.h"
 #include "text/tokenizer/unicode.h"
@@ -145,6 +147,17 @@ static double round_as_serde(struct str number, double nearest)
         scale *= in_fraction ? 10 : 1;
     }
     return copysign((double)digits / scale, nearest);
+}
+
+double document_reread_score(double score)
+{
+    char shortest[32];
+    for (int digits = DBL_DIG; digits <= DBL_DECIMAL_DIG; digits++) {
+        snprintf(shortest, sizeof shortest, "%.*g", digits, score);
+        if (strtod(shortest, NULL) == score)
+            break;
+    }
+    return round_as_serde(str_from(shortest), score);
 }
 
 static bool read_score(struct reader *reader)

@@ -33,4 +33,7 @@ bool document_parse(struct document *document, struct str text, struct error *er
 /* The same for a vocab.txt, which lists the tokens of a WordPiece model, one a line. */
 bool document_parse_lines(struct document *document, struct str text, struct error *error);
 
+/* What a finite score becomes when `tokenizers` writes it out and reads it again. */
+double document_reread_score(double score);
+
 void document_free(struct document *document);

@@ -87,11 +87,12 @@ static json_t *bpe_model(struct document *document, enum merge_rule rule, json_t
                      rule == ALL_PIECES_BY_ID || proto->byte_fallback);
 }
 
+/* transformers copies this model by way of JSON, and the scores' last bits decide ties. */
 static json_t *unigram_model(struct document *document)
 {
     const struct model_proto *proto = &document->proto;
     for (size_t id = 0; id < proto->pieces.count; id++)
-        array_push(&document->scores, proto->pieces.items[id].score);
+        array_push(&document->scores, document_reread_score(proto->pieces.items[id].score));
     return json_pack("{ss si sb}", "type", "Unigram", "unk_id", proto->unk.id, "byte_fallback",
                      proto->byte_fallback);
 }

@@ -4,8 +4,10 @@ import io
 import json
 import random
 from functools import cache, cached_property
+from pathlib import Path
 
 import sentencepiece
+from huggingface_hub import hf_hub_download
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 from transformers import PreTrainedTokenizer
 
@@ -65,6 +67,13 @@ def llama2():
     for row in zip(tables["tokens"], tables["scores"], tables["token_type"], strict=True):
         proto.pieces.add(piece=row[0], score=row[1], type=row[2])
     return proto.SerializeToString()
+
+
+def published(name):
+    files = {"google-t5/t5-small": "spiece", "FacebookAI/xlm-roberta-base": "sentencepiece.bpe"}
+    if name not in files:
+        return llama2()
+    return Path(hf_hub_download(name, f"{files[name]}.model")).read_bytes()
 
 
 def save(folder, model, settings, **files):

@@ -1,14 +1,11 @@
 """A tokenizer.model gives the ids and the text that the sentencepiece library gives."""
 
 import random
-from pathlib import Path
 
 import pytest
-from huggingface_hub import hf_hub_download
 
-from text.tokenizer import pieces
 from text.tokenizer.corpus import corpus
-from text.tokenizer.pieces import BAICHUAN, LLAMA, Piece, PiecePair, edit, train
+from text.tokenizer.pieces import BAICHUAN, LLAMA, Piece, PiecePair, edit, published, train
 
 FIXED = {"user_defined_symbols": "<a>,<a>b,ﬁ,▁▁▁,the, x,1 2", "control_symbols": "<c>,q"}
 OPTIONS = {
@@ -95,13 +92,6 @@ def test_pieces_have_spellings_and_bytes(build, tmp_path):
         assert pair.ask([{"token": token}]) == [
             {"spelling": spelling, "bytes": list(meaning), "id": token, "size": len(pair.library)}
         ]
-
-
-def published(name):
-    files = {"google-t5/t5-small": "spiece", "FacebookAI/xlm-roberta-base": "sentencepiece.bpe"}
-    if name not in files:
-        return pieces.llama2()
-    return Path(hf_hub_download(name, f"{files[name]}.model")).read_bytes()
 
 
 every_published = pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 import tiny
 from serving import Server
 from text.tokenizer import pieces
+from text.tokenizer.auto import ODD_TEXTS
 from text.tokenizer.corpus import corpus
 from text.tokenizer.pieces import BAICHUAN, LLAMA, LibraryTokenizer, PiecePair, train
 
@@ -42,7 +43,7 @@ MARKERS = [
     "<c>",
     "<eos>",
 ]
-TEXTS = corpus(MARKERS, 200) + crowded(MARKERS, 1000)
+TEXTS = corpus(MARKERS, 200) + ODD_TEXTS + crowded(MARKERS, 1000)
 CODE = {"auto_map": {"AutoTokenizer": ["tokenization_baichuan.BaichuanTokenizer", None]}}
 NUMBERED = {
     "0": token("<unk>", special=True, normalized=False),
@@ -174,7 +175,17 @@ def test_a_class_that_converts_the_file(
 @pytest.mark.parametrize("tokenizer_class", [None, "LlamaTokenizer", "GemmaTokenizer"])
 @pytest.mark.parametrize(
     "model_type",
-    "llama gemma gemma2 gemma3 gemma3_text mistral ministral mixtral phi3".split(),
+    [
+        "llama",
+        "gemma",
+        "gemma2",
+        "gemma3",
+        "gemma3_text",
+        "mistral",
+        "ministral",
+        "mixtral",
+        "phi3",
+    ],
 )
 def test_the_model_type_has_a_say_in_the_class(build, tmp_path, model_type, tokenizer_class):
     settings = {"tokenizer_class": tokenizer_class} if tokenizer_class else {}
@@ -184,11 +195,14 @@ def test_the_model_type_has_a_say_in_the_class(build, tmp_path, model_type, toke
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("model_type", ["llama", "mistral"])
-def test_llama_2s_pieces(build, tmp_path, model_type):
+@pytest.mark.parametrize(
+    "name, model_type",
+    [("llama2", "llama"), ("llama2", "mistral"), ("google-t5/t5-small", "mistral")],
+)
+def test_a_published_model_is_converted(build, tmp_path, name, model_type):
     settings = {"tokenizer_class": "LlamaTokenizer", "add_bos_token": True} | named()[0]
     config = {"model_type": model_type}
-    check_converted(PiecePair(build, tmp_path, pieces.llama2(), settings, config=config))
+    check_converted(PiecePair(build, tmp_path, pieces.published(name), settings, config=config))
 
 
 @pytest.mark.parametrize(
