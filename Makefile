@@ -15,10 +15,10 @@ PYTEST_FLAGS =
 
 BUILD_PACKAGES = ca-certificates cmake gcc libc6-dev ninja-build pkg-config libcurl4-openssl-dev \
     libedit-dev libevent-dev libhwloc-dev libjansson-dev libminizip-dev libpcre2-dev libssl-dev \
-    libutf8proc-dev libyaml-dev zlib1g-dev
+    libutf8proc-dev libyaml-dev zlib1g-dev libopenmpi-dev openmpi-bin
 # transformers needs Python 3.11, which Ubuntu 22.04 has only under its own name.
 PYTHON = $(if $(shell grep -s jammy /etc/os-release),python3.11,python3)
-TEST_PACKAGES = libcmocka-dev openssl $(PYTHON)-venv
+TEST_PACKAGES = iproute2 libcmocka-dev openssl $(PYTHON)-venv
 LINT_PACKAGES = clang-format clang-tidy
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user

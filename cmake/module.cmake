@@ -25,3 +25,18 @@ function(add_module folder)
         endif()
     endforeach()
 endfunction()
+
+# add_optional(MODULE FILE PACKAGE) is for a file that needs only the headers of a pkg-config
+# package, since it loads the library at run time. Without them, its namesake in absent/ takes its
+# place. The tests need the real one.
+function(add_optional module file package)
+    pkg_check_modules(${package} QUIET ${package})
+    if(${package}_FOUND)
+        target_include_directories(${module} SYSTEM PRIVATE ${${package}_INCLUDE_DIRS})
+    elseif(SAMEWISE_TESTS)
+        message(FATAL_ERROR "The tests need the package ${package}")
+    else()
+        set_source_files_properties(src/${module}/${file} PROPERTIES HEADER_FILE_ONLY ON)
+        target_sources(${module} PRIVATE src/${module}/absent/${file})
+    endif()
+endfunction()

@@ -20,14 +20,17 @@ class Server:
     """A context manager: starts the server on a free port, and asserts that it exits cleanly.
 
     `env` is added to this process's environment. `tls` is the client's context, if the flags
-    turn TLS on.
+    turn TLS on. `launcher` comes before the command.
     """
 
-    def __init__(self, build, model, *flags, env=None, tls=None):
-        self.command = [str(part) for part in (build / "samewise", "serve", model, *flags)]
+    def __init__(self, build, model, *flags, env=None, tls=None, launcher=()):
+        self.command = [
+            str(part) for part in (*launcher, build / "samewise", "serve", model, *flags)
+        ]
         self.env = {**os.environ, **(env or {})}
         self.tls = tls
         self.url = None
+        self.expected_status = 0
         self.lines = []
 
     @property
@@ -55,7 +58,9 @@ class Server:
 
     def __exit__(self, *exception):
         status = self._stop()
-        assert status == 0, f"the server exited with status {status}:\n{self.log}"
+        assert status == self.expected_status, (
+            f"the server exited with status {status}:\n{self.log}"
+        )
 
     def socket(self, *, plain=False):
         """A new connection to the port or the Unix socket; `plain` leaves out the handshake."""

@@ -11,6 +11,7 @@ LAYERS = [
     "plan",
     "models",
     "backend",
+    "cluster",
     "engine",
     "api",
     "server",

@@ -175,6 +175,18 @@ struct api *api_create(const struct api_options *options, struct error *error)
     return api;
 }
 
+bool api_follow(const struct api_options *options, struct error *error)
+{
+    struct api_options wanted = *options;
+    wanted.skip_tokenizer = true;
+    struct folders folders = {0};
+    const bool ok =
+        find_folders(&folders, &wanted, error) && engine_follow(folders.model.data, error);
+    buffer_free(&folders.model);
+    buffer_free(&folders.tokenizer);
+    return ok;
+}
+
 void api_free(struct api *api)
 {
     if (api->lora)

@@ -66,6 +66,9 @@ struct api {
 /* Finds or downloads the model, and loads it. */
 struct api *api_create(const struct api_options *options, struct error *error);
 
+/* In its place where engine_should_follow: finds or downloads the model, and runs a rank. */
+bool api_follow(const struct api_options *options, struct error *error);
+
 /* Every call and generation must have been freed. */
 void api_free(struct api *api);
 

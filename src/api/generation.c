@@ -102,6 +102,8 @@ static void fail(struct generation *generation, enum finish_reason finish)
         error_set(failure, ERROR_INVALID,
                   "No token is left to draw: `allowed_token_ids`, `bad_words` and `min_tokens` "
                   "together ban them all.");
+    else if (finish == FINISH_LOST)
+        engine_check(generation->api->engine, failure);
     else
         errors_set_not_finite(failure);
 }
@@ -145,7 +147,7 @@ static void record(struct group *group, struct choice *choice, const struct engi
         count_samples(generation, -1, 1);
     } else if (event->kind == EVENT_PROMPT_TOKEN) {
         scores_add(&group->prompt_scores, event->token, task_prompt_scores(&generation->task));
-    } else if (event->finish == FINISH_ERROR || event->finish == FINISH_NO_TOKEN) {
+    } else if (event->finish >= FINISH_ERROR) {
         fail(generation, event->finish);
         finish_choice(group, choice, FINISH_ERROR);
     } else {

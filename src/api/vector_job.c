@@ -65,10 +65,12 @@ static void finish_input(struct vector_job *job, int index, enum finish_reason f
                                       .prompt_tokens = job->task.inputs.items.items[index].length};
     const bool started = timeline.started > 0;
     count_inputs(job, -!started, -started);
-    statistics_add_choice(job->api->statistics, &timeline, finish);
+    statistics_add_choice(job->api->statistics, &timeline, MIN_OF(finish, FINISH_ERROR));
     job->unfinished--;
     if (finish == FINISH_ERROR && job->failure.kind == ERROR_NONE)
         errors_set_not_finite(&job->failure);
+    if (finish == FINISH_LOST)
+        engine_check(job->api->engine, &job->failure);
     if (finish == FINISH_ABORT)
         error_set(&job->failure, ERROR_UNAVAILABLE, "The request was cancelled.");
 }

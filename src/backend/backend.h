@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "backend/peers.h"
 #include "backend/step.h"
 #include "plan/adapt.h"
 
@@ -12,6 +13,7 @@ struct backend_options {
     enum dtype dtype; /* DTYPE_OTHER keeps each weight as it is stored */
     int threads;
     enum dtype adapter_dtype; /* DTYPE_OTHER treats adapters' weights like the model's */
+    struct peers *peers;      /* for a rank's plan */
 };
 
 struct backend {
@@ -37,8 +39,8 @@ struct backend_table {
     void (*free_adapter)(struct backend_adapter *adapter);
 
     /* A step is `begin`, then each of the plan's ops in order, then `sample` if there is a head.
-     * That fills one result for each of the step's outputs, whose `top` is set. The first of the
-     * `adapters` is NULL. */
+     * That fills one result for each of the step's outputs, whose `top` is set; among ranks, on the
+     * first alone. The first of the `adapters` is NULL. */
     void (*begin)(struct backend *backend, const struct step *step,
                   const struct backend_adapter *const *adapters);
     void (*ops[OP_KINDS])(struct backend *backend, const struct op *op);

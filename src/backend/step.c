@@ -38,3 +38,42 @@ struct step *step_release_edits(struct step *step)
     step->edit_capacity = 0;
     return memory_resize(step, step->edits_at, 1);
 }
+
+enum {
+    STEP_PARTS = 5
+};
+
+static void list_parts(const struct step *step, struct str parts[STEP_PARTS])
+{
+    parts[0] = STR_OF_ITEMS(step_outputs(step), step->output_count);
+    parts[1] = STR_OF_ITEMS(step_chunks(step), step->chunk_count);
+    parts[2] = STR_OF_ITEMS(step_tokens(step), step->token_count);
+    parts[3] = STR_OF_ITEMS(step_blocks(step), step->block_count);
+    parts[4] = STR_OF_ITEMS(step_edits(step), step->edit_count);
+}
+
+void step_pack(const struct step *step, struct buffer *bytes)
+{
+    struct str parts[STEP_PARTS];
+    list_parts(step, parts);
+    buffer_append(bytes, STR_OF_ITEMS(step, 1));
+    for (int i = 0; i < STEP_PARTS; i++)
+        buffer_append(bytes, parts[i]);
+}
+
+struct step *step_unpack(struct step *step, struct str *bytes)
+{
+    struct step header;
+    str_take(bytes, &header, sizeof header);
+    step_clear(step);
+    step = header.edit_capacity ? step_reserve_edits(step, header.edit_count)
+                                : step_release_edits(step);
+    header.edit_capacity = step->edit_capacity;
+    *step = header;
+
+    struct str parts[STEP_PARTS];
+    list_parts(step, parts);
+    for (int i = 0; i < STEP_PARTS; i++)
+        str_take(bytes, (char *)parts[i].data, parts[i].size);
+    return step;
+}

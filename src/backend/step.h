@@ -3,6 +3,7 @@
 #pragma once
 
 #include "backend/sampling.h"
+#include "base/str.h"
 #include "plan/plan.h"
 
 enum {
@@ -81,6 +82,11 @@ struct step *step_reserve_edits(struct step *step, size_t count);
 
 /* Gives that room back. The step must hold no edits, and may move. */
 struct step *step_release_edits(struct step *step);
+
+/* Appends the parts that are in use, and takes them off the front of `bytes` again, into a step
+ * with the same limits, which may move. */
+void step_pack(const struct step *step, struct buffer *bytes);
+struct step *step_unpack(struct step *step, struct str *bytes);
 
 static inline struct step_output *step_outputs(const struct step *step)
 {

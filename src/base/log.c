@@ -9,6 +9,13 @@
 
 static _Atomic enum log_level lowest_level = LOG_INFO;
 
+static _Thread_local char rank_label[32];
+
+void log_set_rank(int rank)
+{
+    snprintf(rank_label, sizeof rank_label, "rank %d: ", rank);
+}
+
 void log_set_level(enum log_level level)
 {
     lowest_level = level;
@@ -31,5 +38,5 @@ void log_line(enum log_level level, const char *format, ...)
     struct tm local;
     time_t now = time(NULL);
     strftime(stamp, sizeof stamp, "%m-%d %H:%M:%S", localtime_r(&now, &local));
-    fprintf(stderr, "%s %s %s\n", names[level], stamp, message);
+    fprintf(stderr, "%s %s %s%s\n", names[level], stamp, rank_label, message);
 }

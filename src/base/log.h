@@ -12,6 +12,9 @@ enum log_level {
 /* Lines below `level` are dropped. */
 void log_set_level(enum log_level level);
 
+/* The calling thread's lines then name that rank. */
+void log_set_rank(int rank);
+
 /* Control characters become '?', so a user's text cannot forge a line. */
 void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 

@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "base/arena.h"
+#include "base/array.h"
 #include "base/file.h"
 #include "base/memory.h"
 
@@ -94,23 +95,53 @@ static hwloc_topology_t load_topology(void)
     return NULL;
 }
 
-int machine_cores(void)
+typedef ARRAY(hwloc_bitmap_t) core_array;
+
+/* For each core, those of its threads that we may use. The caller frees them. */
+static core_array allowed_cores(hwloc_topology_t topology)
+{
+    hwloc_bitmap_t allowed = hwloc_bitmap_alloc_full();
+    hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_PROCESS);
+    int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
+    core_array cores = {0};
+    for (hwloc_obj_t core = NULL; (core = hwloc_get_next_obj_by_depth(topology, depth, core));) {
+        if (!hwloc_bitmap_intersects(core->cpuset, allowed))
+            continue;
+        array_push(&cores, hwloc_bitmap_alloc());
+        hwloc_bitmap_and(array_last(&cores), core->cpuset, allowed);
+    }
+    hwloc_bitmap_free(allowed);
+    return cores;
+}
+
+int machine_take_cores(int index, int count)
 {
     hwloc_topology_t topology = load_topology();
     if (!topology)
         return 1;
 
-    hwloc_bitmap_t allowed = hwloc_bitmap_alloc_full();
-    hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_PROCESS);
-    int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
-    int cores = 0;
-    for (hwloc_obj_t core = NULL; (core = hwloc_get_next_obj_by_depth(topology, depth, core));)
-        cores += hwloc_bitmap_intersects(core->cpuset, allowed);
-    hwloc_bitmap_free(allowed);
+    core_array cores = allowed_cores(topology);
+    const size_t each = cores.count / count;
+    hwloc_bitmap_t own = hwloc_bitmap_alloc();
+    for (size_t i = 0; i < cores.count; i++) {
+        const size_t first = cores.count * index / count;
+        if (i >= first && i < first + each)
+            hwloc_bitmap_or(own, own, cores.items[i]);
+        hwloc_bitmap_free(cores.items[i]);
+    }
+    if (count > 1 && each > 0)
+        hwloc_set_cpubind(topology, own, HWLOC_CPUBIND_THREAD);
+    hwloc_bitmap_free(own);
+    array_free(&cores);
     hwloc_topology_destroy(topology);
 
     /* Rounded down: threads that overdraw a quota are all stopped until its next period. */
-    return (int)fmax(fmin(cores, own_limits().cores), 1);
+    return (int)fmax(fmin((double)each, own_limits().cores / count), 1);
+}
+
+int machine_cores(void)
+{
+    return machine_take_cores(0, 1);
 }
 
 size_t machine_free_memory(void)

@@ -8,6 +8,12 @@
 /* Physical cores within the affinity mask, capped by the cgroup's CPU quota. At least 1. */
 int machine_cores(void);
 
+/* Binds the calling thread, and those that it starts, to one of `count` equal runs of those cores.
+ * hwloc orders cores by NUMA node, so a run spans as few nodes as it can, and the memory that it
+ * touches first lies there. Returns the run's share of `machine_cores`. With too few cores to go
+ * round it binds nothing. */
+int machine_take_cores(int index, int count);
+
 /* Bytes that can still be taken without swapping or passing the cgroup's limit. */
 size_t machine_free_memory(void);
 

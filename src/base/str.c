@@ -1,6 +1,7 @@
 /* String views and growable buffers. */
 #include "base/str.h"
 
+#include <assert.h>
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -43,6 +44,14 @@ size_t str_find(struct str text, struct str needle)
     return found ? (size_t)(found - text.data) : STR_NOT_FOUND;
 }
 
+void str_take(struct str *from, void *to, size_t size)
+{
+    assert(size <= from->size);
+    if (size > 0)
+        memcpy(to, from->data, size);
+    *from = str_slice(*from, size, from->size);
+}
+
 struct str str_next_choice(struct str *choices)
 {
     const size_t end = MIN_OF(str_find(*choices, STR("|")), choices->size);
@@ -73,25 +82,25 @@ void str_make_printable(char *text)
     }
 }
 
-static char *make_room(struct buffer *buffer, size_t extra)
+char *buffer_extend(struct buffer *buffer, size_t size)
 {
-    buffer->data = array_grow(buffer->data, &buffer->capacity, buffer->size + extra + 1, 1);
+    buffer->data = array_grow(buffer->data, &buffer->capacity, buffer->size + size + 1, 1);
     char *room = buffer->data + buffer->size;
-    buffer->size += extra;
+    buffer->size += size;
     buffer->data[buffer->size] = '\0';
     return room;
 }
 
 void buffer_append(struct buffer *buffer, struct str text)
 {
-    char *room = make_room(buffer, text.size);
+    char *room = buffer_extend(buffer, text.size);
     if (text.size > 0)
         memcpy(room, text.data, text.size);
 }
 
 void buffer_append_byte(struct buffer *buffer, char byte)
 {
-    *make_room(buffer, 1) = byte;
+    *buffer_extend(buffer, 1) = byte;
 }
 
 void buffer_format(struct buffer *buffer, const char *format, ...)
@@ -102,7 +111,7 @@ void buffer_format(struct buffer *buffer, const char *format, ...)
     va_end(arguments);
 
     va_start(arguments, format);
-    vsnprintf(make_room(buffer, size), size + 1, format, arguments);
+    vsnprintf(buffer_extend(buffer, size), size + 1, format, arguments);
     va_end(arguments);
 }
 

@@ -17,6 +17,9 @@ struct str {
 /* A string literal as a str. */
 #define STR(literal) ((struct str){"" literal, sizeof(literal) - 1})
 
+/* The bytes of `count` items. */
+#define STR_OF_ITEMS(items, count) ((struct str){(const char *)(items), (count) * sizeof *(items)})
+
 /* The arguments of "%.*s". */
 #define STR_ARGS(text) (int)(text).size, (text).data
 
@@ -41,6 +44,9 @@ static inline bool str_equal(struct str a, struct str b)
 bool str_starts_with(struct str text, struct str prefix);
 bool str_ends_with(struct str text, struct str suffix);
 
+/* Moves `size` bytes off the front of a message that we wrote ourselves, and which so has them. */
+void str_take(struct str *from, void *to, size_t size);
+
 /* Without ASCII white space at its end, or at both ends. */
 struct str str_trim_end(struct str text);
 struct str str_trim(struct str text);
@@ -64,6 +70,9 @@ struct buffer {
 void buffer_append(struct buffer *buffer, struct str text);
 void buffer_append_byte(struct buffer *buffer, char byte);
 void buffer_format(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Appends `size` bytes for the caller to fill, and returns them. */
+char *buffer_extend(struct buffer *buffer, size_t size);
 
 /* Keeps the first `size` bytes. */
 void buffer_truncate(struct buffer *buffer, size_t size);

@@ -107,6 +107,10 @@ static bool write_failure(struct batch *batch, const json_t *custom_id, int64_t 
 static bool write_finished(struct batch *batch, struct error *error)
 {
     for (const struct call_result *call; (call = call_pool_take(batch->pool));) {
+        /* The line is not at fault, and is left for --resume. */
+        if (call->error.kind && !engine_check(batch->api->engine, error))
+            return false;
+
         json_t *custom_id = NULL;
         json_int_t line = 0, fingerprint = 0;
         json_unpack(call->tag, "[oII]", &custom_id, &line, &fingerprint);
@@ -315,6 +319,7 @@ int command_run_batch(int argc, char **argv)
         .model = &options.api.model,
     };
     flags_parse_or_exit(&command, argc, argv);
+    commands_follow_if_a_rank(&options.api);
     options.api.names = options.names.items;
     options.api.name_count = options.names.count;
 

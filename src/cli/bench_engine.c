@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/bench_samples.h"
+#include "cli/commands.h"
 #include "cli/environment.h"
 
 #define OPTION(member) FLAG_FIELD(struct bench_options, member)
@@ -115,6 +116,8 @@ static bool measure_and_save(struct bench_engine *bench, bench_measure *measure,
 
 int bench_engine_run(struct bench_options *options, bench_measure *measure, const void *context)
 {
+    commands_follow_if_a_rank(&options->api);
+
     /* Sampling is plain, as in vLLM's benchmarks, whatever the model's own defaults are. */
     if (strcmp(options->api.settings.generation_config, "auto") == 0)
         options->api.settings.generation_config = "vllm";

@@ -184,6 +184,7 @@ int command_chat(int argc, char **argv)
         .model = &options.api.model,
     };
     flags_parse_or_exit(&command, argc, argv);
+    commands_follow_if_a_rank(&options.api);
     log_set_level(LOG_WARNING);
     options.adapter.name = "--lora-path";
     options.api.engine.enable_lora = options.adapter.path != NULL;

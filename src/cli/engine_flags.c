@@ -52,9 +52,24 @@ const struct flag engine_flags[] = {
     {"scheduling-policy", OPTION(scheduling_policy), .choices = "fcfs|priority",
      .value_name = "POLICY", .default_text = "fcfs", .help = "Whether a request's priority counts"},
     {"threads", OPTION(threads), .min = 1, .max = 1024,
-     .default_text = "what affinity and the cgroup allow", .help = "Threads that run the model"},
+     .default_text = "what affinity and the cgroup allow",
+     .help = "Threads that run the model, in each rank"},
     {"trace", OPTION(trace_path), .value_name = "FILE",
      .help = "For developers: write the plan, and statistics of each op's output"},
+    {0},
+};
+
+const struct flag rank_flags[] = {
+    {"tensor-parallel-size", OPTION(tensor_parallel_size), .alias = "tp", .min = 1, .max = 1024,
+     .default_text = "1", .help = "Ranks that share each layer"},
+    {"pipeline-parallel-size", OPTION(pipeline_parallel_size), .alias = "pp", .min = 1, .max = 1024,
+     .default_text = "1", .help = "Stages that the layers are cut into"},
+    {"master-addr", OPTION(master_addr), .value_name = "ADDRESS", .default_text = "the host's name",
+     .help = "Where ranks on other machines find the first"},
+    {"master-port", OPTION(master_port), .max = 65535, .default_text = "a free one",
+     .help = "The port for that"},
+    {"distributed-timeout-seconds", OPTION(rank_timeout_seconds), .min = 1, .max = 1e6,
+     .value_name = "SECONDS", .default_text = "5", .help = "A rank that is silent so long is lost"},
     {0},
 };
 

@@ -4,13 +4,15 @@
 #include "api/api.h"
 #include "cli/flags.h"
 
-extern const struct flag model_flags[], engine_flags[], answer_flags[], request_limit_flags[];
+extern const struct flag model_flags[], engine_flags[], rank_flags[], answer_flags[],
+    request_limit_flags[];
 
 /* Entries for a list of groups, which fill a `struct api_options`. */
 /* clang-format off */
 #define ENGINE_FLAG_GROUPS(options)                                                                \
     {"Model", model_flags, options},                                                               \
     {"Engine", engine_flags, &(options)->engine},                                                  \
+    {"Ranks", rank_flags, &(options)->engine},                                                     \
     {"Answers", answer_flags, &(options)->settings},                                               \
     {"Limits of a request", request_limit_flags, &(options)->settings.limits}
 /* clang-format on */

@@ -13,7 +13,7 @@ enum {
 static const struct command {
     const char *name, *second_word;
     int (*run)(int argc, char **argv);
-    const char *summary;
+    const char *summary; /* NULL for those at the end, which are not for people */
 } commands[] = {
     {"serve", NULL, command_serve, "Serve a model over HTTP, with OpenAI's and vLLM's interface"},
     {"chat", NULL, command_chat, "Talk to a model in the terminal"},
@@ -22,12 +22,13 @@ static const struct command {
     {"bench", "throughput", command_bench_throughput, "Measure a model on many requests"},
     {"bench", "latency", command_bench_latency, "Measure a model on one batch of requests"},
     {"bench", "limits", command_bench_limits, "Measure this machine's bandwidth and arithmetic"},
+    {"rank", NULL, command_rank},
 };
 
 static void print_usage(FILE *out)
 {
     fputs("Usage: samewise COMMAND [flags]\n\nCommands:\n", out);
-    for (size_t i = 0; i < COUNT_OF(commands); i++) {
+    for (size_t i = 0; i < COUNT_OF(commands) && commands[i].summary; i++) {
         const struct command *command = &commands[i];
         const int width = fprintf(out, "  %s %s", command->name,
                                   command->second_word ? command->second_word : "");

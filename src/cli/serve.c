@@ -191,6 +191,7 @@ int command_serve(int argc, char **argv)
         .model = &options.api.model,
     };
     flags_parse_or_exit(&command, argc, argv);
+    commands_follow_if_a_rank(&options.api);
     complete(&options);
 
     struct error error = {0};

@@ -79,7 +79,7 @@ static const struct vllm_rule {
      "enable-batch-sharded-sampling enable-ep-weight-filter enable-dbo enable-shm-tensor-arena "
      "disable-frontend-multiprocessing"},
     {IGNORED, FLAG_TEXT,
-     "distributed-executor-backend master-addr master-port distributed-timeout-seconds "
+     "distributed-executor-backend "
      "cpu-distributed-timeout-seconds api-server-count,asc renderer-num-workers "
      "tokenizer-pool-size data-parallel-address,dpa data-parallel-rpc-port,dpp "
      "data-parallel-backend,dpb data-parallel-supervisor-port dp-supervisor-probe-interval-s "
@@ -94,7 +94,7 @@ static const struct vllm_rule {
      "data-parallel-hybrid-lb,dph data-parallel-external-lb,dpe "
      "data-parallel-multi-port-external-lb,dpm"},
     {REFUSED, FLAG_TEXT,
-     "tensor-parallel-size,tp=1 pipeline-parallel-size,pp=1 data-parallel-size,dp=1 "
+     "data-parallel-size,dp=1 "
      "data-parallel-size-local,dpl=1 data-parallel-rank,dpn=0 data-parallel-start-rank,dpr=0 "
      "decode-context-parallel-size,dcp=1 prefill-context-parallel-size,pcp=1 nnodes,n=1 "
      "node-rank,r=0 worker-cls=auto worker-extension-cls"},

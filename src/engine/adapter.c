@@ -4,9 +4,10 @@
 #include <stdatomic.h>
 
 #include "engine/adapter_digest.h"
-#include "engine/runner.h"
+#include "engine/ranks.h"
 
 struct adapter_source {
+    char *folder;
     struct adapter_files files;
     struct adaptation adaptation;
 };
@@ -17,6 +18,7 @@ static void close_source(struct adapter *adapter)
         return;
     adaptation_free(&adapter->source->adaptation);
     adapter_files_free(&adapter->source->files);
+    free(adapter->source->folder);
     free(adapter->source);
     adapter->source = NULL;
 }
@@ -25,6 +27,7 @@ struct adapter *runner_open_adapter(const struct runner *runner, const char *fol
                                     struct error *error)
 {
     struct adapter_source *source = memory_alloc(1, sizeof *source);
+    source->folder = memory_copy(folder, strlen(folder));
     struct adapter *adapter = memory_alloc(1, sizeof *adapter);
     *adapter = (struct adapter){.source = source, .runner = runner, .holders = 1};
     if (!adapter_files_open(&source->files, folder, error) ||
@@ -33,7 +36,9 @@ struct adapter *runner_open_adapter(const struct runner *runner, const char *fol
         return NULL;
     }
     adapter->vocab_size = source->adaptation.vocab_size;
-    adapter->bytes = runner->backend->table->adapter_bytes(runner->backend, &source->adaptation);
+    if (!runner->backend->plan->whole)
+        adapter->bytes =
+            runner->backend->table->adapter_bytes(runner->backend, &source->adaptation);
     return adapter;
 }
 
@@ -42,11 +47,26 @@ bool adapter_check(struct adapter *adapter, struct error *error)
     return adapter_digest(&adapter->source->adaptation, adapter->digest, error);
 }
 
-bool adapter_load(struct adapter *adapter, struct error *error)
+static struct backend_adapter *load_weights(const struct adapter *adapter, struct error *error)
 {
     const struct backend *backend = adapter->runner->backend;
     const struct adapter_source *source = adapter->source;
-    adapter->weights = backend->table->load_adapter(backend, &source->adaptation, error);
+    if (adapter->runner->ranks)
+        return ranks_load_adapter(adapter->runner->ranks, source->folder, adapter->digest, error);
+    if (!backend->plan->whole)
+        return backend->table->load_adapter(backend, &source->adaptation, error);
+
+    struct adaptation own = {0};
+    adaptation_divide(&own, &source->adaptation, backend->plan);
+    struct backend_adapter *weights = backend->table->load_adapter(backend, &own, error);
+    adaptation_free(&own);
+    return weights;
+}
+
+bool adapter_load(struct adapter *adapter, struct error *error)
+{
+    const struct adapter_source *source = adapter->source;
+    adapter->weights = load_weights(adapter, error);
     const bool ok = adapter->weights && adapter_files_check_unchanged(&source->files, error);
     close_source(adapter);
     return ok;
@@ -63,7 +83,9 @@ void adapter_release(struct adapter *adapter)
     if (atomic_fetch_sub(&adapter->holders, 1) > 1)
         return;
     close_source(adapter);
-    if (adapter->weights)
+    if (adapter->weights && adapter->runner->ranks)
+        ranks_free_adapter(adapter->runner->ranks, adapter->weights);
+    else if (adapter->weights)
         adapter->runner->backend->table->free_adapter(adapter->weights);
     free(adapter);
 }

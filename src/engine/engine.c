@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "engine/pacing.h"
 #include "engine/pooling.h"
-#include "engine/runner.h"
+#include "engine/ranks.h"
 
 struct engine {
     struct runner runner;
@@ -66,19 +66,25 @@ static bool submit_step(struct engine *engine)
     if (!filled)
         return false;
 
-    double start = clock_seconds();
-    runner_run(&engine->runner, batch->step, batch->adapters, batch->results, batch->vectors);
-    pacing_record(&engine->pacing, batch, clock_seconds() - start);
+    batch->start = clock_seconds();
+    if (engine->runner.ranks)
+        ranks_submit(engine->runner.ranks, batch);
+    else
+        runner_run(&engine->runner, batch);
     engine->in_flight++;
     return true;
 }
 
 static void complete_step(struct engine *engine)
 {
+    struct batch *batch = &engine->batches[engine->oldest];
+    const bool lost = engine->runner.ranks && !ranks_collect(engine->runner.ranks, batch);
+    pacing_record(&engine->pacing, batch, clock_seconds() - batch->start);
+
     pthread_mutex_lock(&engine->scheduler_lock);
-    if (engine->runner.interrupted)
-        scheduler_abort(engine->scheduler, EVERY_ID);
-    scheduler_complete(engine->scheduler, &engine->batches[engine->oldest]);
+    if (lost || engine->runner.interrupted)
+        scheduler_end_all(engine->scheduler, lost ? FINISH_LOST : FINISH_ABORT);
+    scheduler_complete(engine->scheduler, batch);
     pthread_mutex_unlock(&engine->scheduler_lock);
     engine->oldest = (engine->oldest + 1) % engine->batch_count;
     engine->in_flight--;
@@ -106,6 +112,8 @@ static void release(struct engine *engine)
         batch_free(&engine->batches[i]);
     free(engine->batches);
     array_free(&engine->aborts);
+    if (engine->runner.ranks)
+        ranks_free(engine->runner.ranks);
     runner_free(&engine->runner);
     free(engine);
 }
@@ -113,7 +121,7 @@ static void release(struct engine *engine)
 struct engine *engine_create(const struct engine_options *options, struct error *error)
 {
     struct engine *engine = memory_alloc(1, sizeof *engine);
-    if (!runner_load(&engine->runner, options, error)) {
+    if (!(ranks_wanted(options) > 1 ? ranks_load : runner_load)(&engine->runner, options, error)) {
         release(engine);
         return NULL;
     }
@@ -125,17 +133,17 @@ struct engine *engine_create(const struct engine_options *options, struct error 
     for (int group = 0; group < paging.limits.cache_groups; group++)
         paging.windows[group] = plan->cache_groups[group].window;
     engine->scheduler = scheduler_create(paging);
+    engine->scheduler->stages = options->pipeline_parallel_size;
     engine->honours_priority =
         options->scheduling_policy && strcmp(options->scheduling_policy, "priority") == 0;
 
-    engine->batch_count = MAX_OF(options->steps_in_flight, 1);
+    engine->batch_count = MAX_OF(
+        engine->runner.ranks ? options->pipeline_parallel_size : options->steps_in_flight, 1);
     engine->batches = memory_alloc(engine->batch_count, sizeof *engine->batches);
     for (int i = 0; i < engine->batch_count; i++) {
         engine->batches[i] = batch_create(&paging.limits);
         if (!plan->head.matrix)
-            engine->batches[i].vectors = memory_alloc(
-                pooler_is_per_token(&plan->pooler) ? paging.limits.tokens : paging.limits.sequences,
-                plan_result_width(plan) * sizeof(float));
+            batch_add_vectors(&engine->batches[i], &paging.limits, plan);
     }
 
     TAILQ_INIT(&engine->arrivals);
@@ -164,7 +172,19 @@ void engine_free(struct engine *engine)
 
 void engine_log_sizes(const struct engine *engine)
 {
+    if (engine->runner.ranks)
+        ranks_log_sizes(engine->runner.ranks);
     runner_log_sizes(&engine->runner);
+}
+
+bool engine_check(const struct engine *engine, struct error *error)
+{
+    return !engine->runner.ranks || ranks_check(engine->runner.ranks, error);
+}
+
+bool engine_has_ranks(const struct engine *engine)
+{
+    return engine->runner.ranks != NULL;
 }
 
 int engine_vocab_size(const struct engine *engine)
@@ -328,5 +348,7 @@ struct engine_stats engine_stats(struct engine *engine)
     pthread_mutex_lock(&engine->scheduler_lock);
     struct engine_stats stats = scheduler_stats(engine->scheduler);
     pthread_mutex_unlock(&engine->scheduler_lock);
+    if (engine->runner.ranks)
+        ranks_add_stats(engine->runner.ranks, &stats);
     return stats;
 }

@@ -30,12 +30,18 @@ struct engine_options {
     int threads;
     const char *trace_path; /* a file for the plan, and for a summary of every op's output */
     bool disable_fusion;    /* for tests: fusing must not change a bit */
-    int steps_in_flight;    /* 1, since the CPU back end has nothing to overlap */
+    int steps_in_flight;    /* for tests: one rank has nothing to overlap */
 
     bool enable_lora;
     int max_loras;          /* adapters in one step; by default as many as sequences */
     int max_lora_rank;      /* by default MAX_LORA_RANK */
     const char *lora_dtype; /* of adapters' weights; by default as `dtype` has the model's */
+
+    /* With several ranks, `threads` and `kv_cache_memory_bytes` are each rank's. */
+    int tensor_parallel_size, pipeline_parallel_size;
+    const char *master_addr; /* where ranks on other machines find the server */
+    int master_port;
+    double rank_timeout_seconds;
 };
 
 /* Loads the model. Errors name the file or the flag at fault. */
@@ -43,6 +49,19 @@ struct engine *engine_create(const struct engine_options *options, struct error 
 
 /* Finishes the remaining requests with FINISH_ABORT, and stops the engine's threads. */
 void engine_free(struct engine *engine);
+
+/* Gives the cause once a rank has been lost. Every request then ends with FINISH_LOST. */
+bool engine_check(const struct engine *engine, struct error *error);
+
+/* Whether that can happen. */
+bool engine_has_ranks(const struct engine *engine);
+
+/* Whether mpirun started this process to be one of the later ranks of such an engine. */
+bool engine_should_follow(const struct engine_options *options);
+
+/* Runs a rank until its server says goodbye. The options come from the server, except for the
+ * model's folder on this machine, which may be NULL if it is the same. */
+bool engine_follow(const char *folder, struct error *error);
 
 /* Logs the back end, the context and the memory that they take. */
 void engine_log_sizes(const struct engine *engine);
@@ -71,8 +90,11 @@ enum finish_reason {
     FINISH_STOP,   /* a stop token was drawn, the listener asked to stop, or all is pooled */
     FINISH_LENGTH, /* max_tokens were drawn */
     FINISH_ABORT,
+
+    /* Failures. */
     FINISH_ERROR,    /* the model's numbers became infinite or NaN */
     FINISH_NO_TOKEN, /* the request's rules banned every token */
+    FINISH_LOST,     /* see engine_check */
     FINISH_REASONS,
 };
 
@@ -163,6 +185,7 @@ struct engine_stats {
     struct histogram step_tokens;
     int block_size, blocks_per_group; /* of the first cache group */
     bool prefix_caching;
+    uint64_t rank_bytes, rank_messages; /* that the ranks have received from one another */
 };
 
 struct engine_stats engine_stats(struct engine *engine);

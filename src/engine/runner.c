@@ -11,9 +11,12 @@
 #include "models/families.h"
 #include "plan/passes.h"
 
-static bool make_plan(struct runner *runner, const struct engine_options *options,
-                      struct error *error)
+bool runner_plan(struct runner *runner, const struct engine_options *options, struct error *error)
 {
+    runner->max_rank = options->max_lora_rank ? options->max_lora_rank : MAX_LORA_RANK;
+    if (runner->max_rank > MAX_LORA_RANK)
+        return error_fail(error, ERROR_INVALID, "--max-lora-rank must be at most %d, not %d",
+                          MAX_LORA_RANK, runner->max_rank);
     struct checkpoint_options wanted = {
         .source = checkpoint_source(options->load_format),
         .overrides = options->hf_overrides,
@@ -41,7 +44,7 @@ static bool open_trace(struct runner *runner, const char *path, struct error *er
     runner->trace = fopen(path, "we");
     if (!runner->trace)
         return error_fail(error, ERROR_SYSTEM, "--trace %s: %s", path, strerror(errno));
-    plan_print(&runner->plan, runner->trace);
+    plan_print(runner->backend->plan, runner->trace);
     fflush(runner->trace);
     return true;
 }
@@ -88,6 +91,8 @@ void runner_log_sizes(const struct runner *runner)
     log_longrope(&runner->plan);
     if (runner->plan.pooler.task != TASK_GENERATE)
         log_pooler(&runner->plan);
+    if (runner->ranks)
+        return;
     if (limits->cache_groups == 0) {
         log_info("weights %zu MiB; as needed, buffers %zu MiB", backend->weight_bytes >> 20,
                  backend->buffer_bytes >> 20);
@@ -104,31 +109,59 @@ static enum dtype dtype_or_auto(const char *name)
     return name ? dtype_from_name(name) : DTYPE_OTHER;
 }
 
-bool runner_load(struct runner *runner, const struct engine_options *options, struct error *error)
+static bool create_backend(struct runner *runner, const struct plan *plan,
+                           struct backend_options wanted, const struct engine_options *options,
+                           struct error *error)
 {
-    struct engine_options settled = *options;
-    if (settled.threads == 0)
-        settled.threads = machine_cores();
-    runner->max_rank = options->max_lora_rank ? options->max_lora_rank : MAX_LORA_RANK;
-    if (runner->max_rank > MAX_LORA_RANK)
-        return error_fail(error, ERROR_INVALID, "--max-lora-rank must be at most %d, not %d",
-                          MAX_LORA_RANK, runner->max_rank);
-    if (!make_plan(runner, options, error) ||
+    wanted.dtype = dtype_or_auto(options->dtype);
+    wanted.adapter_dtype = dtype_or_auto(options->lora_dtype);
+    runner->backend = cpu_create(plan, wanted, error);
+    return runner->backend != NULL;
+}
+
+bool runner_add_idle_backend(struct runner *runner, const struct engine_options *options,
+                             struct error *error)
+{
+    return create_backend(runner, &runner->plan, (struct backend_options){.threads = 1}, options,
+                          error);
+}
+
+bool runner_prepare(struct runner *runner, const struct engine_options *options,
+                    struct allowance allowance, struct error *error)
+{
+    const struct backend_options wanted = {
+        .threads = options->threads ? options->threads : allowance.cores, .peers = allowance.peers};
+    if (allowance.peers && !plan_divide(&runner->part, &runner->plan, allowance.share, error))
+        return false;
+    if (!create_backend(runner, allowance.peers ? &runner->part : &runner->plan, wanted, options,
+                        error) ||
         (options->trace_path && !open_trace(runner, options->trace_path, error)))
         return false;
 
-    struct backend_options wanted = {dtype_or_auto(options->dtype), settled.threads,
-                                     dtype_or_auto(options->lora_dtype)};
-    struct backend *backend = runner->backend = cpu_create(&runner->plan, wanted, error);
-    const size_t free_memory = machine_free_memory();
-    if (!backend || !sizing_choose(backend, &settled, free_memory, &runner->limits, error) ||
-        !backend->table->load(backend, &runner->limits, error))
-        return false;
+    /* A step is sized for all the threads that work on it at once. */
+    struct engine_options settled = *options;
+    settled.threads = wanted.threads * MAX_OF(allowance.share.ranks, 1);
+    runner->spare_memory = allowance.free_memory;
+    return sizing_choose(runner->backend, &settled, allowance.free_memory, &runner->limits, error);
+}
 
+bool runner_load_weights(struct runner *runner, struct error *error)
+{
+    struct backend *backend = runner->backend;
+    if (!backend->table->load(backend, &runner->limits, error))
+        return false;
     const size_t taken = backend->weight_bytes + backend->buffer_bytes +
                          sizing_cache_bytes(backend, &runner->limits);
-    runner->spare_memory = free_memory - MIN_OF(taken, free_memory);
+    runner->spare_memory -= MIN_OF(taken, runner->spare_memory);
     return true;
+}
+
+bool runner_load(struct runner *runner, const struct engine_options *options, struct error *error)
+{
+    const struct allowance all = {.cores = options->threads ? 0 : machine_cores(),
+                                  .free_memory = machine_free_memory()};
+    return runner_plan(runner, options, error) && runner_prepare(runner, options, all, error) &&
+           runner_load_weights(runner, error);
 }
 
 void runner_free(struct runner *runner)
@@ -137,6 +170,7 @@ void runner_free(struct runner *runner)
         fclose(runner->trace);
     if (runner->backend)
         runner->backend->table->free(runner->backend);
+    plan_free(&runner->part);
     plan_free(&runner->plan);
     if (runner->checkpoint)
         checkpoint_free(runner->checkpoint);
@@ -147,7 +181,7 @@ void runner_free(struct runner *runner)
 static void trace_value(const struct runner *runner, const struct step *step, const struct op *op,
                         int index)
 {
-    const struct plan_value *shape = &runner->plan.values.items[index];
+    const struct plan_value *shape = &runner->backend->plan->values.items[index];
     int rows = shape->rows == ROWS_TOKENS ? step->token_count : step->output_count;
     if (rows == 0)
         return;
@@ -167,27 +201,25 @@ static void trace_value(const struct runner *runner, const struct step *step, co
     free(row);
 }
 
-void runner_run(const struct runner *runner, const struct step *step,
-                const struct backend_adapter *const *adapters, struct scored_token *results,
-                float *vectors)
+void runner_run(const struct runner *runner, const struct batch *batch)
 {
     struct backend *backend = runner->backend;
-    backend->table->begin(backend, step, adapters);
-    for (size_t i = 0; i < runner->plan.ops.count; i++) {
+    const struct plan *plan = backend->plan;
+    backend->table->begin(backend, batch->step, batch->adapters);
+    for (size_t i = 0; i < plan->ops.count; i++) {
         if (runner->interrupted)
             return;
-        const struct op *op = &runner->plan.ops.items[i];
+        const struct op *op = &plan->ops.items[i];
         backend->table->ops[op->kind](backend, op);
         for (int j = 0; runner->trace && j < MAX_OP_VALUES; j++) {
             if (op->outputs[j] != NO_VALUE)
-                trace_value(runner, step, op, op->outputs[j]);
+                trace_value(runner, batch->step, op, op->outputs[j]);
         }
     }
 
-    const struct plan *plan = &runner->plan;
     if (plan->head.matrix)
-        backend->table->sample(backend, results);
-    for (int i = 0; !plan->head.matrix && i < step->output_count; i++)
+        backend->table->sample(backend, batch->results);
+    for (int i = 0; batch->vectors && i < batch->step->output_count; i++)
         backend->table->read(backend, plan->result, i,
-                             vectors + (size_t)i * plan_result_width(plan));
+                             batch->vectors + (size_t)i * batch->vector_width);
 }

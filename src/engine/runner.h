@@ -1,13 +1,15 @@
 /* A loaded model: its plan, and the back end that runs it. One thread at a time. */
 #pragma once
 
-#include "backend/backend.h"
+#include "engine/batch.h"
 #include "engine/engine.h"
 
 struct runner {
     struct checkpoint *checkpoint;
     struct plan plan;
+    struct plan part; /* of it, in a rank */
     struct backend *backend;
+    struct ranks *ranks; /* in their server, whose own back end is never loaded; or NULL */
     struct step_limits limits;
     int max_rank;
     size_t spare_memory;
@@ -21,14 +23,29 @@ struct runner {
 bool runner_load(struct runner *runner, const struct engine_options *options, struct error *error);
 void runner_free(struct runner *runner);
 
+/* The steps of `runner_load`. The second, which a rank makes for its share, gives the limits that
+ * suit it; they may be lowered before the third. */
+struct allowance {
+    struct share share;
+    struct peers *peers; /* NULL unless it is a rank */
+    int cores;
+    size_t free_memory;
+};
+
+bool runner_plan(struct runner *runner, const struct engine_options *options, struct error *error);
+bool runner_prepare(struct runner *runner, const struct engine_options *options,
+                    struct allowance allowance, struct error *error);
+bool runner_load_weights(struct runner *runner, struct error *error);
+
+/* For the server of ranks: a back end that is only asked for sizes. */
+bool runner_add_idle_backend(struct runner *runner, const struct engine_options *options,
+                             struct error *error);
+
 void runner_log_sizes(const struct runner *runner);
 
 /* As adapter_open. Any thread may call. */
 struct adapter *runner_open_adapter(const struct runner *runner, const char *folder,
                                     struct error *error);
 
-/* Gives a result or, with no head, a row of `vectors` for each of the step's outputs. Its chunks
- * name their adapters by index. */
-void runner_run(const struct runner *runner, const struct step *step,
-                const struct backend_adapter *const *adapters, struct scored_token *results,
-                float *vectors);
+/* Fills the batch's results or vectors, in the last stage's first rank if there are ranks. */
+void runner_run(const struct runner *runner, const struct batch *batch);

@@ -10,38 +10,6 @@ enum {
     MIN_PACED_PREFILL = 16
 };
 
-struct batch batch_create(const struct step_limits *limits)
-{
-    return (struct batch){
-        .step = step_create(limits),
-        .sequences = memory_alloc(limits->sequences, sizeof(struct sequence *)),
-        .results = memory_alloc(limits->tokens, sizeof(struct scored_token)),
-    };
-}
-
-void batch_free(struct batch *batch)
-{
-    free(batch->step);
-    free(batch->sequences);
-    free(batch->results);
-    free(batch->vectors);
-    array_free(&batch->tops);
-}
-
-static void make_room_for_tops(struct batch *batch)
-{
-    const struct step_output *outputs = step_outputs(batch->step);
-    size_t total = 0;
-    for (int i = 0; i < batch->step->output_count; i++)
-        total += MAX_OF(outputs[i].logprobs, 0);
-
-    struct token_value *top = array_reserve(&batch->tops, total);
-    for (int i = 0; i < batch->step->output_count; i++) {
-        batch->results[i].top = top;
-        top += MAX_OF(outputs[i].logprobs, 0);
-    }
-}
-
 struct scheduler *scheduler_create(struct paging paging)
 {
     static const double step_sizes[] = {1,   8,    16,   32,   64,   128,  256,
@@ -153,16 +121,26 @@ void scheduler_resume(struct scheduler *scheduler, struct sequence *sequence)
     move(scheduler, sequence, SEQUENCE_QUEUED);
 }
 
-void scheduler_abort(struct scheduler *scheduler, uint64_t id)
+static void end_some(struct scheduler *scheduler, uint64_t id, enum finish_reason reason)
 {
     for (int state = 0; state < SEQUENCE_FINISHED; state++) {
         for (struct sequence *sequence = TAILQ_FIRST(&scheduler->lists[state]), *next; sequence;
              sequence = next) {
             next = TAILQ_NEXT(sequence, in_list);
             if (sequence->id == id || id == EVERY_ID)
-                finish(scheduler, sequence, FINISH_ABORT);
+                finish(scheduler, sequence, reason);
         }
     }
+}
+
+void scheduler_abort(struct scheduler *scheduler, uint64_t id)
+{
+    end_some(scheduler, id, FINISH_ABORT);
+}
+
+void scheduler_end_all(struct scheduler *scheduler, enum finish_reason reason)
+{
+    end_some(scheduler, EVERY_ID, reason);
 }
 
 static bool is_decoding(const struct sequence *sequence)
@@ -228,6 +206,7 @@ static bool admit(struct scheduler *scheduler, struct sequence *sequence)
 {
     struct paging *paging = &scheduler->paging;
     sequence_prepare(sequence, paging);
+    sequence->awaits_draws = scheduler->stages > 1 || sequence->steering.reads_output;
     int cached = paging_reuse(paging, &sequence->pages, sequence_reusable_tokens(sequence));
     if (!paging_has_room(paging, &sequence->pages, sequence->known) ||
         should_wait(scheduler, sequence)) {
@@ -287,12 +266,13 @@ static bool take_turn(struct scheduler *scheduler, struct sequence *sequence, st
 /* Returns the sequence that was cut short, after which none got a turn; or NULL. */
 static const struct sequence *serve_decoders(struct scheduler *scheduler, struct filling *fill)
 {
+    const int most = DIVIDE_UP(scheduler->counts[SEQUENCE_RUNNING], MAX_OF(scheduler->stages, 1));
     struct sequence *sequence;
     TAILQ_FOREACH (sequence, &scheduler->lists[SEQUENCE_RUNNING], in_list) {
         if (!is_decoding(sequence))
             continue;
         fill->to_come--;
-        if (!take_turn(scheduler, sequence, fill))
+        if (fill->batch->step->chunk_count < most && !take_turn(scheduler, sequence, fill))
             return sequence;
     }
     return NULL;
@@ -353,7 +333,7 @@ bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int pa
     const struct sequence *cut_short = serve_decoders(scheduler, &fill);
     serve_prompts(scheduler, cut_short, &fill);
 
-    make_room_for_tops(batch);
+    batch_make_room_for_tops(batch);
     if (batch->step->token_count == 0)
         batch->step = step_release_edits(batch->step);
     return batch->step->token_count > 0;

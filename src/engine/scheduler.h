@@ -8,6 +8,7 @@
  * Several steps may be in flight; they must run, and be completed, in the order of scheduling. */
 #pragma once
 
+#include "engine/batch.h"
 #include "engine/seats.h"
 #include "engine/sequence.h"
 
@@ -19,21 +20,12 @@ struct scheduler {
     struct seats seats;
     uint64_t newest_id;
     struct engine_stats totals;
-};
 
-/* A step, with what is needed to complete it. */
-struct batch {
-    struct step *step;
-    const struct backend_adapter *const *adapters; /* those in use stay until it is completed */
-    struct sequence **sequences;                   /* for each chunk */
-    struct scored_token *results;                  /* for each output; the back end fills them */
-    float *vectors;                                /* in their place, if the model has no head */
-    ARRAY(struct token_value) tops;                /* what the results point to */
-    int prefill_tokens;
+    /* Above 1, each step takes only that share of the decoding sequences, so that every stage of a
+     * pipeline has one to work on. The first stage cannot know what the last has drawn, so a
+     * sequence also waits for its draws. Set it before the first sequence is added. */
+    int stages;
 };
-
-struct batch batch_create(const struct step_limits *limits);
-void batch_free(struct batch *batch);
 
 /* Every group must have the blocks for one sequence of full length, and a step must have room for
  * one token of every sequence. `paging` holds only settings. */
@@ -53,6 +45,9 @@ void scheduler_resume(struct scheduler *scheduler, struct sequence *sequence);
 
 /* Ends the unfinished sequences that have that id, if there are any. */
 void scheduler_abort(struct scheduler *scheduler, uint64_t id);
+
+/* Ends all unfinished sequences. The results of the steps in flight are then not read. */
+void scheduler_end_all(struct scheduler *scheduler, enum finish_reason reason);
 
 /* Offers guesses at a sequence's next tokens, of which its next step checks as many as fit. They
  * are dropped unless the sequence is decoding and has no step in flight. */

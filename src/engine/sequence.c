@@ -54,7 +54,7 @@ int sequence_ready_tokens(const struct sequence *sequence)
 
     /* Nothing is drawn from the last token of the output. */
     int last = MAX_OF(sequence_limit(sequence) - 1, sequence->request.prompt_length);
-    int pending = sequence->steering.reads_output ? 0 : sequence->pending;
+    int pending = sequence->awaits_draws ? 0 : sequence->pending;
     return MIN_OF(sequence->known + pending, last) - sequence->scheduled;
 }
 

@@ -43,7 +43,8 @@ struct sequence {
     int scheduled; /* tokens that have been put into steps */
     int computed;  /* those whose step is back, and which were right */
     int steps_in_flight;
-    bool speculating; /* drafts are in flight, so nobody knows where the sequence goes on */
+    bool awaits_draws; /* no step takes a token that is pending */
+    bool speculating;  /* drafts are in flight, so nobody knows where the sequence goes on */
 
     int scored; /* prompt positions that need no more logprobs */
     bool admitted_before;

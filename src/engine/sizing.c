@@ -2,6 +2,7 @@
 #include "engine/sizing.h"
 
 #include <assert.h>
+#include <limits.h>
 
 #include "base/log.h"
 #include "engine/paging.h"
@@ -122,6 +123,9 @@ bool sizing_choose(const struct backend *backend, const struct engine_options *o
     if (options->max_model_len > MAX_CONFIG_SIZE)
         return error_fail(error, ERROR_INVALID, "--max-model-len must be at most %d, not %d",
                           MAX_CONFIG_SIZE, options->max_model_len);
+    if (backend->plan->whole && tokens * backend->plan->floats_per_token > INT_MAX / 4)
+        return error_fail(error, ERROR_INVALID,
+                          "--max-num-batched-tokens %d is too large to pass between ranks", tokens);
     if (backend->weight_bytes > free_memory)
         return error_fail(error, ERROR_TOO_LARGE,
                           "the weights take %.0f MiB, but only %.0f MiB of memory are free",

@@ -47,4 +47,10 @@ struct adaptation {
 /* Fills a zeroed adaptation, which refers to the plan and the files. Free it even on failure. */
 bool plan_adapt(struct adaptation *adaptation, const struct plan *plan, struct adapter_files *files,
                 int max_rank, struct error *error);
+
+/* Fills a zeroed adaptation with what another, which fits the whole plan, changes in a rank's. A
+ * table's change stays whole. */
+void adaptation_divide(struct adaptation *own, const struct adaptation *whole,
+                       const struct plan *part);
+
 void adaptation_free(struct adaptation *adaptation);

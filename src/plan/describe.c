@@ -21,6 +21,7 @@ scope scope_layer(scope s, const char *name, int layer)
 {
     if (!recorder_failed(s))
         s.path = arena_format(&s.recorder->plan->arena, "%s.%d", join(s, s.path, name), layer);
+    s.layer = layer;
     return s;
 }
 
@@ -108,6 +109,7 @@ value recorder_add(scope s, struct op op, struct axis axis)
     if (recorder_failed(s))
         return (value){NO_VALUE};
     op.name = s.path;
+    op.layer = s.layer;
     op.outputs[0] = plan_add_value(plan, axis, ROWS_TOKENS);
     array_push(&plan->ops, op);
     return (value){op.outputs[0]};

@@ -18,6 +18,7 @@ typedef struct {
     const char *path;
     bool transposed; /* linears here store their weights as [inputs][outputs] */
     bool biased;     /* linears and LayerNorms here have a bias */
+    int layer;
 } scope;
 
 struct model_family {

@@ -6,6 +6,7 @@ static void place_value(struct plan *plan, int_array *live, int index)
 {
     struct plan_value *value = &plan->values.items[index];
     size_t at = 0;
+    value->place = 0;
     for (; at < live->count; at++) {
         const struct plan_value *other = &plan->values.items[live->items[at]];
         if (value->place + value->stride <= other->place)
@@ -68,6 +69,11 @@ static bool place_in_cache(struct plan *plan, struct op *op, struct error *error
 
 bool plan_place(struct plan *plan, struct error *error)
 {
+    /* A rank's plan keeps the groups of the whole one, since all ranks get the same block tables.
+     */
+    for (int group = 0; group < plan->cache_group_count; group++)
+        plan->cache_groups[group].heads = 0;
+    plan->floats_per_token = 0;
     place_values(plan);
     for (size_t i = 0; i < plan->ops.count; i++) {
         struct op *op = &plan->ops.items[i];

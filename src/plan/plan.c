@@ -7,7 +7,8 @@ bool weight_slice_read(struct weight_slice slice, void *to, struct error *error)
     const size_t length = weight_slice_elements(slice) / slice.count;
     for (int done = 0, count; done < slice.count; done += count) {
         const int column = slice.first + done;
-        count = MIN_OF(slice.count - done, run ? run - column % run : slice.count);
+        count = MIN_OF(slice.count - done,
+                       run ? run - (slice.weight->skipped + column) % run : slice.count);
         if (!tensor_read(slice.tensor, weight_output(slice.weight, column) * length, count * length,
                          (char *)to + done * length * dtype_size(slice.tensor->dtype), error))
             return false;
@@ -54,6 +55,11 @@ const char *op_kind_name(enum op_kind kind)
         [OP_UNIT_LENGTH] = "unit_length",
         [OP_SELECT] = "select",
         [OP_POOL] = "pool",
+        [OP_GATHER] = "gather",
+        [OP_SLICE] = "slice",
+        [OP_COMBINE] = "combine",
+        [OP_SEND] = "send",
+        [OP_RECEIVE] = "receive",
     };
     return names[kind];
 }
@@ -90,8 +96,10 @@ void plan_free(struct plan *plan)
 {
     array_free(&plan->ops);
     array_free(&plan->values);
+    arena_free(&plan->arena);
+    if (plan->whole)
+        return;
     array_free(&plan->ignored);
     array_free(&plan->untrained);
     pooler_free(&plan->pooler);
-    arena_free(&plan->arena);
 }

@@ -11,6 +11,7 @@
 enum {
     NO_VALUE = 0,
     NO_PADDING_TOKEN = -1,
+    NO_ORIGIN = -1,
     MAX_OP_VALUES = 3,    /* inputs of an op, and likewise outputs */
     MAX_CACHE_GROUPS = 4, /* kinds of attention in one model */
     ROW_ALIGNMENT = 32,   /* rows are padded to a multiple of this many floats */
@@ -34,11 +35,25 @@ enum row_space {
     ROW_SPACES,
 };
 
+/* Which part of a model one rank runs: a stage's layers, and a share of each of their linears. */
+struct share {
+    int rank, ranks; /* within the stage */
+    int stage, stages;
+};
+
+struct columns {
+    int first, count;
+};
+
 struct plan_value {
     struct axis axis;
     enum row_space rows;
     int width, stride; /* in floats */
     size_t place;      /* in a step of n tokens, the value starts at float n * place */
+
+    /* For each rank of the stage, which columns of the whole value it has; they may overlap. The
+     * fields above then describe our own. NULL if every rank has all. */
+    const struct columns *shares;
 };
 
 /* Some output columns of a checkpoint's matrix, from `first` on, with their bias. */
@@ -51,6 +66,7 @@ struct weight {
     /* Unless `run` is 0, the columns lie in runs of that many, which start `period` apart. Such a
      * weight is never transposed. */
     int run, period;
+    int skipped; /* so many of them come before `columns`, and belong to other ranks */
 };
 
 enum activation {
@@ -83,6 +99,13 @@ enum op_kind {
     OP_UNIT_LENGTH,     /* x -> x / |x| */
     OP_SELECT,          /* x -> its rows that the step's outputs name */
     OP_POOL,            /* x -> for each output, the pooler's modes over its sequence so far */
+
+    /* Between ranks. */
+    OP_GATHER,  /* our share of x -> x */
+    OP_SLICE,   /* x -> our share of it */
+    OP_COMBINE, /* x, each of whose rows is zero bits on all ranks but one -> those rows */
+    OP_SEND,    /* x ->, to the next stage */
+    OP_RECEIVE, /* -> x, from the stage before */
     OP_KINDS,
 };
 
@@ -112,6 +135,8 @@ struct attention {
     /* ALiBi, in causal attention: each scaled score then falls by slopes[its query head] for every
      * token by which the key lies back. */
     const float *slopes;
+
+    int first_head, first_kv_head; /* of the model's, where ranks share them */
 };
 
 /* How logits are made. A zero picks the default. */
@@ -137,6 +162,8 @@ struct op {
     struct attention attention;
     int cache_group;
     int cache_head; /* the place of the op's first KV head among its group's */
+    int layer;      /* 0 also for what is in no layer */
+    int origin;     /* in a rank's plan: its index in the whole one, or NO_ORIGIN */
 };
 
 /* Layers whose keys and values live equally long, and so share blocks. */
@@ -180,7 +207,28 @@ struct plan {
     struct cache_group cache_groups[MAX_CACHE_GROUPS];
     int cache_group_count;
     size_t floats_per_token; /* of the buffer that holds all values */
+
+    /* In a rank's plan, which has no result before the last stage. Otherwise these are zero. */
+    const struct plan *whole;
+    struct share share;
+    const struct columns *vocab_shares; /* of the head and the embedding; NULL with one rank */
 };
+
+static inline const struct plan *plan_whole(const struct plan *plan)
+{
+    return plan->whole ? plan->whole : plan;
+}
+
+/* How many of a vocabulary's tokens a rank has. The last takes any that an adapter adds. */
+static inline struct columns plan_tokens_of(const struct plan *plan, int rank, int vocab_size)
+{
+    if (!plan->vocab_shares)
+        return (struct columns){0, vocab_size};
+    const struct columns own = plan->vocab_shares[rank];
+    const int left = MAX_OF(vocab_size - own.first, 0);
+    return (struct columns){own.first,
+                            rank + 1 == plan->share.ranks ? left : MIN_OF(left, own.count)};
+}
 
 static inline int plan_result_width(const struct plan *plan)
 {
@@ -197,6 +245,7 @@ static inline bool op_looks_up(const struct op *op)
 static inline int weight_output(const struct weight *weight, int column)
 {
     const int run = weight->run;
+    column += weight->skipped;
     return weight->first + (run ? column / run * weight->period + column % run : column);
 }
 

@@ -61,6 +61,22 @@ static void write_numbers(const struct page *page, const struct engine_stats *st
     }
 }
 
+static void write_own_counter(const struct page *page, const char *name, const char *help,
+                              uint64_t value)
+{
+    buffer_format(page->out, "# HELP samewise:%s %s\n# TYPE samewise:%s counter\n", name, help,
+                  name);
+    buffer_format(page->out, "samewise:%s{%s} %" PRIu64 "\n", name, page->labels.data, value);
+}
+
+static void write_ranks(const struct page *page, const struct engine_stats *stats)
+{
+    write_own_counter(page, "rank_bytes_total", "Bytes that ranks have received from one another.",
+                      stats->rank_bytes);
+    write_own_counter(page, "rank_messages_total", "The pieces that those came in.",
+                      stats->rank_messages);
+}
+
 static void write_infos(const struct page *page, const struct engine_stats *stats)
 {
     announce(page, "gauge", "cache_config_info", "The KV cache's settings, as labels.");
@@ -173,6 +189,8 @@ void metrics_write(const struct api *api, struct buffer *out)
     const struct figures figures = statistics_read(api->statistics);
     write_numbers(&page, &stats);
     write_infos(&page, &stats);
+    if (engine_has_ranks(api->engine))
+        write_ranks(&page, &stats);
     if (api->lora)
         write_adapters(&page, &adapters);
     write_finishes(&page, &figures);

@@ -66,7 +66,10 @@ static bool resolve(const struct routes *routes, struct request *request, struct
     if (!open && !keys_accept(routes->keys, request_header(request, "Authorization")))
         return error_fail(error, ERROR_DENIED, "Unauthorized");
     const bool late = routes->drain_start > 0 && request->start >= routes->drain_start;
-    if (late && !(to->page && to->page->while_draining)) {
+    const bool needs_engine = !(to->page && to->page->while_draining);
+    if (needs_engine && !engine_check(routes->api->engine, error))
+        return false;
+    if (late && needs_engine) {
         *error = routes_shutting_down;
         return false;
     }

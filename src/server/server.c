@@ -15,16 +15,21 @@ enum {
     /* For the last errors to be written. Only a client that does not read needs any of it. */
     FLUSH_SECONDS = 1,
     DRAIN_CHECK_MICROSECONDS = 10000,
+
+    /* After a rank is lost, /health says so for this many checks before the server exits. */
+    RANK_CHECK_MICROSECONDS = 500000,
+    CHECKS_AFTER_LOSS = 5,
 };
 
 struct server {
     struct event_base *loop;
-    struct event *interrupt, *terminate, *drain_check;
+    struct event *interrupt, *terminate, *drain_check, *rank_check;
     SSL_CTX *tls;
     struct listener listener;
     struct connections *connections;
     struct routes routes;
     double flush_start; /* 0 while requests may still finish */
+    int failed_checks;
 };
 
 /* The handlers from before come back. */
@@ -55,6 +60,25 @@ static void check_drain(evutil_socket_t unused, short what, void *context)
     }
 }
 
+static void begin_drain(struct server *server)
+{
+    server->routes.drain_start = clock_seconds();
+    log_info("shutting down; open requests: %d", exchanges_count(server->routes.exchanges));
+    evtimer_add(server->drain_check, &(struct timeval){.tv_usec = DRAIN_CHECK_MICROSECONDS});
+}
+
+static void check_ranks(evutil_socket_t unused, short what, void *context)
+{
+    struct server *server = context;
+    struct error failure = {0};
+    if (engine_check(server->routes.api->engine, &failure))
+        return;
+    if (server->failed_checks++ == 0)
+        log_error("%s", failure.message);
+    if (server->failed_checks >= CHECKS_AFTER_LOSS && server->routes.drain_start == 0)
+        begin_drain(server);
+}
+
 static void on_signal(evutil_socket_t signal_number, short what, void *context)
 {
     struct server *server = context;
@@ -63,10 +87,7 @@ static void on_signal(evutil_socket_t signal_number, short what, void *context)
         raise(signal_number);
         return;
     }
-
-    server->routes.drain_start = clock_seconds();
-    log_info("shutting down; open requests: %d", exchanges_count(server->routes.exchanges));
-    evtimer_add(server->drain_check, &(struct timeval){.tv_usec = DRAIN_CHECK_MICROSECONDS});
+    begin_drain(server);
 }
 
 static bool create_loop(struct server *server, struct error *error)
@@ -77,8 +98,9 @@ static bool create_loop(struct server *server, struct error *error)
         server->interrupt = evsignal_new(server->loop, SIGINT, on_signal, server);
         server->terminate = evsignal_new(server->loop, SIGTERM, on_signal, server);
         server->drain_check = event_new(server->loop, -1, EV_PERSIST, check_drain, server);
+        server->rank_check = event_new(server->loop, -1, EV_PERSIST, check_ranks, server);
     }
-    return (server->interrupt && server->terminate && server->drain_check) ||
+    return (server->interrupt && server->terminate && server->drain_check && server->rank_check) ||
            error_fail(error, ERROR_SYSTEM, "cannot create the event loop");
 }
 
@@ -135,6 +157,9 @@ bool server_run(struct server *server, const struct api *api, struct error *erro
     if (!routes->options->quiet)
         routes->throughput = throughput_create(server->loop, api->engine);
 
+    if (engine_has_ranks(api->engine))
+        evtimer_add(server->rank_check, &(struct timeval){.tv_usec = RANK_CHECK_MICROSECONDS});
+
     signal(SIGPIPE, SIG_IGN);
     evsignal_add(server->interrupt, NULL);
     evsignal_add(server->terminate, NULL);
@@ -145,7 +170,8 @@ bool server_run(struct server *server, const struct api *api, struct error *erro
     exchanges_free(routes->exchanges);
     if (routes->throughput)
         throughput_free(routes->throughput);
-    return ok || error_fail(error, ERROR_SYSTEM, "the event loop failed");
+    return ok ? engine_check(api->engine, error)
+              : error_fail(error, ERROR_SYSTEM, "the event loop failed");
 }
 
 void server_remove_socket(const struct server *server)
@@ -158,7 +184,8 @@ void server_free(struct server *server)
     server_remove_socket(server);
     if (server->connections)
         connections_free(server->connections);
-    struct event *events[] = {server->interrupt, server->terminate, server->drain_check};
+    struct event *events[] = {server->interrupt, server->terminate, server->drain_check,
+                              server->rank_check};
     for (size_t i = 0; i < COUNT_OF(events); i++) {
         if (events[i])
             event_free(events[i]);

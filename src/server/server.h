@@ -12,7 +12,8 @@ struct server *server_create(const struct server_options *options, struct error 
 
 /* Logs "ready at URL" and serves until SIGINT or SIGTERM. Then it refuses new requests, gives the
  * open ones `drain_seconds` to finish, and ends the rest with an error. A second signal goes to the
- * handler that was in place before this call. */
+ * handler that was in place before this call. If a rank is lost, it answers 503 for two seconds,
+ * and then fails. */
 bool server_run(struct server *server, const struct api *api, struct error *error);
 
 /* Removes the Unix socket's file, if there is one, as server_free does. For a signal handler. */

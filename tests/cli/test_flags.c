@@ -201,14 +201,14 @@ TEST(vllms_other_flags_pass_if_they_change_nothing)
     static const char *const lines[] = {
         "--enforce-eager m --swap-space 4 --no-enable-chunked-prefill --gpu-memory-util=0.9",
         "m -O3 -O 2 -cc.mode=3 --compilation-config {} --cudagraph-capture-sizes 1 2 4",
-        "m -tp 1 --kv-cache-dtype auto --tokenizer-mode hf --no-enable-lora -q None",
-        "m -tp 2 --enable-lora --tensor-parallel-size 1 --no-enable-lora",
+        "m -dp 1 --kv-cache-dtype auto --tokenizer-mode hf --no-enable-lora -q None",
+        "m -dp 2 --enable-lora --data-parallel-size 1 --no-enable-lora",
     };
     for (size_t i = 0; i < COUNT_OF(lines); i++)
         assert_string_equal(parse_good(lines[i]).model, "m");
 
     struct error error = {0};
-    parse_with_file("tensor-parallel-size: 4\nenable-lora: false", "m -tp 1", &error);
+    parse_with_file("data-parallel-size: 4\nenable-lora: false", "m -dp 1", &error);
     assert_string_equal(error.message, "");
 }
 
@@ -246,7 +246,7 @@ TEST(mistakes_are_named)
         {"m --patch [1]", "--patch takes a JSON object"},
         {"m --patch.a..b 1", "each after one dot"},
         {"m --patch.a \xff", "--patch is not UTF-8"},
-        {"m -tp 2", "--tensor-parallel-size is not supported, except with the value 1"},
+        {"m -dp 2", "--data-parallel-size is not supported, except with the value 1"},
         {"m -q fp8", "--quantization is not supported"},
         {"m --enable-lora", "--enable-lora is not supported"},
         {"m -sc.method ngram", "--speculative-config is not supported"},

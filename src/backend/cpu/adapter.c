@@ -270,7 +270,7 @@ static void fill_gain(struct packer *packer, const struct change *change, struct
            outputs_of(change) * sizeof *gains);
     dora_normalize((struct dora){cpu->kernels,
                                  is_head ? &cpu->head : &cpu->weights[change->op].matrix, change,
-                                 delta, &owner->down},
+                                 delta, &owner->down, packer->error},
                    gains);
 }
 

@@ -152,7 +152,8 @@ static void prepare_rows(const struct task *task)
 
     const struct attention *settings = &run->op->attention;
     for (int row = 0; settings->slopes && row < task->rows; row++)
-        task->slopes[row] = settings->slopes[head_index(task, row)] / settings->scale;
+        task->slopes[row] =
+            settings->slopes[settings->first_head + head_index(task, row)] / settings->scale;
 }
 
 /* The tiles of the cache that hold some keys of one span. */

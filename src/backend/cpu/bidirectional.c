@@ -25,7 +25,7 @@ struct whole_run {
     const struct cpu *cpu;
     struct rows queries, keys, values, out;
     struct format format;
-    int head_size, head_chunks, heads, task_rows;
+    int head_size, head_chunks, heads, first_head, task_rows;
     float scale;
     const float *biases; /* or NULL */
 };
@@ -112,7 +112,8 @@ static float *finish_scores(const struct whole_run *run, const struct held_head 
     const int length = held->chunk->token_count;
     if (run->biases) {
         const int context = run->cpu->base.plan->context;
-        const float *by_key = run->biases + (size_t)held->head * 2 * context + context - token;
+        const size_t head = run->first_head + held->head;
+        const float *by_key = run->biases + head * 2 * context + context - token;
         run->cpu->kernels->add(held->biased, scores, by_key, 1 / run->scale, length);
         scores = held->biased;
     }
@@ -206,6 +207,7 @@ void bidirectional_op(struct cpu *cpu, const struct op *op)
         .task_rows = TASK_TILES * cpu->kernels->tile_rows,
         .scale = op->attention.scale,
         .biases = cpu_weights(cpu, op)->distance_biases,
+        .first_head = op->attention.first_head,
     };
 
     int tasks = 0;

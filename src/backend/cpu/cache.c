@@ -14,7 +14,7 @@ struct cache cache_layout(const struct backend *backend, int group, int block_si
     cache.tile_bytes = cache.head_chunks * cell_bytes(backend->cache_dtype);
     cache.head_bytes = cache.tile_bytes * 2 * (block_size / CELL);
     cache.block_bytes = cache.head_bytes * shape->heads;
-    if (cache.block_bytes % CONFLICT_STRIDE == 0)
+    if (cache.block_bytes > 0 && cache.block_bytes % CONFLICT_STRIDE == 0)
         cache.block_bytes += MIN_OF(cache.head_bytes, (size_t)2 * PAGE);
     return cache;
 }

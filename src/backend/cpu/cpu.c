@@ -29,6 +29,8 @@ static void lay_out_buffers(struct cpu *cpu, struct region *region)
         head_lay_out(cpu, region);
     if (cpu->limits.adapters > 0)
         adapting_lay_out(cpu, region);
+    if (plan->share.ranks > 1)
+        exchange_lay_out(cpu, region);
 }
 
 static bool map(struct region *region, size_t size, const char *purpose, struct error *error)
@@ -104,23 +106,17 @@ static const struct backend_table table = {
     .begin = begin,
     .ops =
         {
-            [OP_EMBED_TOKENS] = rows_op,
-            [OP_EMBED_POSITIONS] = rows_op,
-            [OP_EMBED_TYPES] = rows_op,
-            [OP_ANGLES] = rows_op,
-            [OP_NORM] = rows_op,
-            [OP_LINEAR] = linear_op,
-            [OP_GATED_LINEAR] = linear_op,
-            [OP_ROTARY] = rows_op,
-            [OP_ATTENTION] = attention_op,
-            [OP_ADD] = rows_op,
-            [OP_SCALE] = rows_op,
-            [OP_CLAMP] = rows_op,
-            [OP_ACTIVATE] = rows_op,
-            [OP_GATE] = rows_op,
-            [OP_UNIT_LENGTH] = rows_op,
-            [OP_SELECT] = rows_op,
-            [OP_POOL] = pooling_op,
+            [OP_EMBED_TOKENS] = rows_op,   [OP_EMBED_POSITIONS] = rows_op,
+            [OP_EMBED_TYPES] = rows_op,    [OP_ANGLES] = rows_op,
+            [OP_NORM] = rows_op,           [OP_LINEAR] = linear_op,
+            [OP_GATED_LINEAR] = linear_op, [OP_ROTARY] = rows_op,
+            [OP_ATTENTION] = attention_op, [OP_ADD] = rows_op,
+            [OP_SCALE] = rows_op,          [OP_CLAMP] = rows_op,
+            [OP_ACTIVATE] = rows_op,       [OP_GATE] = rows_op,
+            [OP_UNIT_LENGTH] = rows_op,    [OP_SELECT] = rows_op,
+            [OP_POOL] = pooling_op,        [OP_GATHER] = exchange_op,
+            [OP_SLICE] = exchange_op,      [OP_COMBINE] = exchange_op,
+            [OP_SEND] = exchange_op,       [OP_RECEIVE] = exchange_op,
         },
     .sample = head_sample,
     .read = read_row,
@@ -130,7 +126,7 @@ static const struct backend_table table = {
 static enum dtype cache_dtype(const struct plan *plan, enum dtype requested)
 {
     /* The first linear makes keys and values; the head and the embedding may have another type. */
-    const enum dtype stored = plan_find_op(plan, OP_LINEAR)->weights[0].matrix->dtype;
+    const enum dtype stored = plan_find_op(plan_whole(plan), OP_LINEAR)->weights[0].matrix->dtype;
     if (requested == DTYPE_BF16 || (requested == DTYPE_OTHER && stored == DTYPE_BF16))
         return DTYPE_BF16;
 
@@ -150,6 +146,7 @@ struct backend *cpu_create(const struct plan *plan, struct backend_options optio
     cpu->base = (struct backend){&table, plan, .cache_dtype = cache_dtype(plan, options.dtype)};
     cpu->kernels = kernels;
     cpu->pool = pool;
+    cpu->peers = options.peers;
     cpu->dtype = options.dtype;
     cpu->adapter_dtype = options.adapter_dtype;
     cpu->weights = memory_alloc(plan->ops.count, sizeof *cpu->weights);

@@ -52,6 +52,19 @@ static inline const struct backend_adapter *adapter_of(const struct cpu *cpu, st
     return rows.adapters ? cpu->adapters[rows.adapters[row]] : NULL;
 }
 
+static inline int vocab_of_row(const struct cpu *cpu, struct rows rows, int row)
+{
+    const struct backend_adapter *adapter = adapter_of(cpu, rows, row);
+    return adapter ? adapter->vocab_size : cpu->base.plan->vocab_size;
+}
+
+/* The tokens of a row's vocabulary that a rank has. */
+static inline struct columns tokens_of_row(const struct cpu *cpu, struct rows rows, int row,
+                                           int rank)
+{
+    return plan_tokens_of(cpu->base.plan, rank, vocab_of_row(cpu, rows, row));
+}
+
 /* What a row's adapter changes in an op, or NULL. */
 static inline const struct op_deltas *deltas_of(const struct cpu *cpu, struct rows rows, int row,
                                                 int op)
@@ -71,6 +84,9 @@ void adapter_discard(struct backend_adapter *adapter);
 void lookup_row(const struct matrix *table, const struct delta *delta, int index, float *out);
 void lookup_adapt(const struct kernels *kernels, const struct delta *delta, int index, float *out);
 
+/* Whether this rank has the row, in the table or among the replacements. */
+bool lookup_has(const struct matrix *table, const struct delta *delta, int index);
+
 /* head.c. Fills the gains of a head with unit rows, as the delta's replacements leave it. */
 void head_measure_adapted(const struct cpu *cpu, const struct delta *delta, float *gains);
 
@@ -82,6 +98,7 @@ struct dora {
     const struct change *change;
     const struct delta *delta;
     const struct weight_rows *down;
+    struct error *error;
 };
 
 void dora_normalize(struct dora dora, float *gains);

@@ -4,18 +4,33 @@
 
 #include "backend/cpu/delta.h"
 
+/* Gives a row that another rank holds the values that it has there. */
+static void read_row(struct dora dora, int index, float *row, void *spare)
+{
+    const size_t count = dora.matrix->inputs;
+    if (!dora.error->kind)
+        tensor_read_floats(dora.change->weight->matrix, index * count, count, row, dora.error);
+    dtype_narrow(spare, row, dora.matrix->format.dtype, count);
+    dtype_widen(row, spare, dora.matrix->format.dtype, count);
+}
+
 /* A table's outputs are the places in its rows. */
 static void measure_table(struct dora dora, double *squares)
 {
     struct delta plain = *dora.delta;
     plain.term.gain = NULL;
     float *row = memory_alloc(dora.matrix->chunks, CELL * sizeof *row);
+    float *spare = memory_alloc(dora.matrix->inputs, sizeof *spare);
     for (int index = 0; index < plain.columns; index++) {
-        lookup_row(dora.matrix, &plain, index, row);
+        if (lookup_has(dora.matrix, &plain, index))
+            lookup_row(dora.matrix, &plain, index, row);
+        else
+            read_row(dora, index, row, spare);
         lookup_adapt(dora.kernels, &plain, index, row);
         for (int i = 0; i < dora.matrix->inputs; i++)
             squares[i] += (double)row[i] * row[i];
     }
+    free(spare);
     free(row);
 }
 

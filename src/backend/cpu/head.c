@@ -13,8 +13,8 @@ struct head_tile {
 
 void head_lay_out(struct cpu *cpu, struct region *region)
 {
-    cpu->logits_stride =
-        (size_t)cpu->head.panels * PANEL + (cpu->limits.adapters > 0 ? MAX_ADDED_TOKENS : 0);
+    cpu->logits_stride = (size_t)ROUND_UP(cpu->base.plan->vocab_size, PANEL) +
+                         (cpu->limits.adapters > 0 ? MAX_ADDED_TOKENS : 0);
     size_t row_bytes = cpu->logits_stride * sizeof(float);
     cpu->logits = region_take(region, HEAD_ROWS, row_bytes);
     cpu->sampler_scratch =
@@ -59,10 +59,15 @@ void head_measure_adapted(const struct cpu *cpu, const struct delta *delta, floa
     free(row);
 }
 
-static void finish_logits(const struct cpu *cpu, const struct backend_adapter *adapter,
-                          float *logits, int count)
+/* Those of this rank's tokens. */
+static void finish_logits(void *context, int row, int thread)
 {
+    const struct head_tile *tile = context;
+    const struct cpu *cpu = tile->cpu;
     const struct plan *plan = cpu->base.plan;
+    const struct backend_adapter *adapter = adapter_of(cpu, tile->logits, row);
+    const int count = tokens_of_row(cpu, tile->logits, row, plan->share.rank).count;
+    float *logits = row_at(tile->logits, row);
     const float *gains = adapter && adapter->head_gains ? adapter->head_gains : cpu->head_gains;
     for (int i = 0; gains && i < count; i++)
         logits[i] *= gains[i];
@@ -75,12 +80,9 @@ static void finish_logits(const struct cpu *cpu, const struct backend_adapter *a
 static void sample_row(void *context, int row, int thread)
 {
     const struct head_tile *tile = context;
-    const struct backend_adapter *adapter = adapter_of(tile->cpu, tile->logits, row);
-    int count = adapter ? adapter->vocab_size : tile->logits.width;
-    finish_logits(tile->cpu, adapter, row_at(tile->logits, row), count);
     struct sampler sampler = {
         .logits = row_at(tile->logits, row),
-        .count = count,
+        .count = vocab_of_row(tile->cpu, tile->logits, row),
         .scratch = tile->cpu->sampler_scratch + tile->logits.stride * SAMPLER_SCRATCH_ROWS * thread,
         .kernels = tile->cpu->kernels,
         .edits = step_edits(tile->cpu->step),
@@ -102,8 +104,13 @@ void head_sample(struct backend *backend, struct scored_token *results)
         struct rows logits = {cpu->logits, count, backend->plan->head.columns, cpu->logits_stride,
                               adapters};
         linear_run(cpu, &cpu->head, input, &logits, NULL);
-        pool_run(cpu->pool, count, sample_row,
-                 &(struct head_tile){cpu, logits, outputs + done, results + done});
+
+        struct head_tile tile = {cpu, logits, outputs + done, results + done};
+        pool_run(cpu->pool, count, finish_logits, &tile);
+        if (backend->plan->vocab_shares)
+            exchange_logits(cpu, logits);
+        if (backend->plan->share.rank == 0)
+            pool_run(cpu->pool, count, sample_row, &tile);
     }
 
     for (int i = 0; i < step->output_count; i++) {

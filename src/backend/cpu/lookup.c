@@ -13,6 +13,12 @@ static const char *find_replacement(const struct delta *delta, int index)
     return NULL;
 }
 
+bool lookup_has(const struct matrix *table, const struct delta *delta, int index)
+{
+    return (index >= table->first_row && index - table->first_row < table->rows) ||
+           find_replacement(delta, index);
+}
+
 void lookup_row(const struct matrix *table, const struct delta *delta, int index, float *out)
 {
     const char *replacement = find_replacement(delta, index);
@@ -20,6 +26,7 @@ void lookup_row(const struct matrix *table, const struct delta *delta, int index
         dtype_widen(out, replacement, delta->replaced.dtype, delta->replaced.stride);
         return;
     }
+    index -= table->first_row;
     if (table->in_rows) {
         dtype_widen(out, matrix_row(table, index), table->format.dtype, table->chunks * CELL);
         return;

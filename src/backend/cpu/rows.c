@@ -33,7 +33,12 @@ static void embed_token(const struct row_op *r, int row)
     struct step_token token = step_tokens(step)[row];
     if (token.token == TOKEN_PENDING)
         token.token = r->cpu->last_drawn[step_chunks(step)[token.chunk].slot];
-    look_up(r, row, token.token);
+
+    const struct columns own = tokens_of_row(r->cpu, r->out, row, r->cpu->base.plan->share.rank);
+    if (token.token >= own.first && token.token - own.first < own.count)
+        look_up(r, row, token.token);
+    else
+        memset(row_at(r->out, row), 0, r->out.width * sizeof(float));
 }
 
 static void embed_position(const struct row_op *r, int row)
@@ -95,8 +100,9 @@ static void add(const struct row_op *r, int row)
 /* To the type that the model runs in: that of --dtype, or else of its head or its embedding. */
 static float round_to_model_type(const struct cpu *cpu, float factor)
 {
-    const struct matrix *matrix = cpu->head.cells ? &cpu->head : &cpu->weights[0].matrix;
-    enum dtype dtype = cpu->dtype == DTYPE_OTHER ? matrix->format.dtype : cpu->dtype;
+    const struct plan *plan = plan_whole(cpu->base.plan);
+    const struct weight *weight = plan->head.matrix ? &plan->head : plan->ops.items[0].weights;
+    enum dtype dtype = cpu->dtype == DTYPE_OTHER ? weight->matrix->dtype : cpu->dtype;
     if (dtype == DTYPE_BF16)
         return float_from_bf16(float_to_bf16(factor));
     return dtype == DTYPE_F16 ? float_from_f16(float_to_f16(factor)) : factor;

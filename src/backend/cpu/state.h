@@ -17,7 +17,8 @@ struct matrix {
     int inputs, chunks, panels, parts;
     int first_panels[MAX_OP_VALUES + 1]; /* of each sibling, and then the end */
     bool gated;
-    bool in_rows; /* a table that nothing multiplies by is [rows][chunks * CELL] instead */
+    bool in_rows;        /* a table that nothing multiplies by is [rows][chunks * CELL] instead */
+    int first_row, rows; /* of a table: those that this rank holds */
     char *cells;
     float *biases[MAX_OP_VALUES]; /* of each sibling, padded to its panels; or NULL */
 };
@@ -47,6 +48,7 @@ struct cpu {
     struct backend base;
     const struct kernels *kernels;
     struct pool *pool;
+    struct peers *peers;
     enum dtype dtype, adapter_dtype;
     struct step_limits limits;
 
@@ -71,6 +73,8 @@ struct cpu {
     struct held_head *held_heads; /* for each thread */
     float *pooled;                /* [slots][the pooling's width] */
     struct adapting *adapting;
+    float *staging;                 /* every rank's share of a value, one after another */
+    int *staged_counts, *staged_at; /* for each rank */
 
     const struct step *step;
     const struct backend_adapter *const *adapters; /* the step's, or NULL if it uses none */
@@ -206,6 +210,12 @@ void bidirectional_op(struct cpu *cpu, const struct op *op);
 /* pooling.c, likewise. */
 void pooling_lay_out(struct cpu *cpu, struct region *region);
 void pooling_op(struct backend *backend, const struct op *op);
+
+/* exchange.c, likewise, for all ops between ranks. The last brings every rank's logits into the
+ * first rank's rows. */
+void exchange_lay_out(struct cpu *cpu, struct region *region);
+void exchange_op(struct backend *backend, const struct op *op);
+void exchange_logits(const struct cpu *cpu, struct rows logits);
 
 /* head.c, likewise. `head_measure` fills the head's gains once its weights are loaded. */
 void head_lay_out(struct cpu *cpu, struct region *region);

@@ -49,6 +49,8 @@ void weights_lay_out(struct cpu *cpu, struct region *region)
             weights->matrix = lay_out_matrix(cpu, region, op->weights, op->weight_count,
                                              op->kind == OP_GATED_LINEAR);
         weights->matrix.op = (int)i;
+        weights->matrix.first_row = op->weights[0].skipped;
+        weights->matrix.rows = op->weights[0].columns;
         weights->matrix.in_rows = op_looks_up(op) && !shares_the_head(plan, op);
         if (op->attention.bias.table)
             weights->distance_biases = region_take(region, op->attention.bias.table->shape[1],
@@ -174,7 +176,7 @@ static void load_stripe(void *context, int stripe, int thread)
     for (int i = 0; data && i * CELL < extent; i++) {
         int across = MIN_OF(extent - i * CELL, CELL);
         const char *first =
-            data + (i * CELL + (transposed ? weight->first : 0)) * dtype_size(dtype);
+            data + (i * CELL + (transposed ? weight_output(weight, 0) : 0)) * dtype_size(dtype);
         if (transposed)
             fill_cell(matrix_cell(matrix, matrix_place(matrix, loader->part, i), stripe), dtype,
                       (struct block){first, length, 1, .inputs = rows, .columns = across});

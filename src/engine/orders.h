@@ -1,0 +1,42 @@
+/* What a server and its ranks say to each other. All are one version of this program, so structs go
+ * as they lie.
+ *
+ * On CHANNEL_STEPS: the options; a report back; the limits; a report back. Then each step with a
+ * handle for each chunk's adapter, and from one rank its results.
+ * On CHANNEL_ADAPTERS: an adapter_order; if that loads, with a folder, and a receipt back. */
+#pragma once
+
+#include "engine/adapter.h"
+#include "engine/identity.h"
+#include "engine/runner.h"
+
+void orders_pack_options(const struct engine_options *options, struct buffer *bytes);
+
+/* The options point into `bytes`, and into what this returns. */
+json_t *orders_unpack_options(struct str bytes, struct engine_options *options);
+
+struct share orders_share_of(const struct engine_options *options, int rank);
+
+struct rank_report {
+    struct error error;
+    struct identity identity;
+    struct step_limits limits;
+    char host[64], description[128];
+    int process;
+    size_t weight_bytes, buffer_bytes, cache_bytes, spare_memory; /* in the second report */
+};
+
+/* An address in the rank, which the server only hands back. */
+struct adapter_handle {
+    struct adapter *in_rank;
+};
+
+struct adapter_order {
+    struct adapter_handle to_free; /* if this is empty, the order is to load */
+    unsigned char digest[ADAPTER_DIGEST_SIZE];
+};
+
+struct adapter_receipt {
+    struct error error;
+    struct adapter_handle handle;
+};
