@@ -107,10 +107,10 @@ class Server:
         assert status == 200, answer
         return answer
 
-    def metric(self, name, prefix="vllm"):
-        """The value of PREFIX:NAME on /metrics."""
+    def metric(self, name, prefix="vllm", label=""):
+        """The value of PREFIX:NAME on /metrics, in the series whose labels end with `label`."""
         text = self.fetch("/metrics").data.decode()
-        return float(re.search(rf"^{prefix}:{name}{{.*}} (.+)$", text, re.M)[1])
+        return float(re.search(rf"^{prefix}:{name}{{.*{label}}} (.+)$", text, re.M)[1])
 
     def _read_log(self, settled):
         for line in self.process.stdout:

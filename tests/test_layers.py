@@ -12,6 +12,7 @@ LAYERS = [
     "models",
     "backend",
     "cluster",
+    "transfer",
     "engine",
     "api",
     "server",

@@ -9,6 +9,7 @@
 #include "api/emit.h"
 #include "api/errors.h"
 #include "api/lora.h"
+#include "api/prefill.h"
 #include "api/template_option.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -127,6 +128,21 @@ int32_t api_find_eos_token(const struct api *api)
     return eos.size > 0 ? tokenizer_find(api->tokenizer, eos) : -1;
 }
 
+static bool set_up_transfers(struct api *api, const struct api_options *options,
+                             struct error *error)
+{
+    const struct transfer_options *transfer = &options->engine.transfer;
+    api->transfer.lends = transfer->lends;
+    api->transfer.borrows = transfer->borrows;
+    api->transfer.engine_id = options->engine_id;
+    api->transfer.tensor_parallel_size = MAX_OF(options->engine.tensor_parallel_size, 1);
+    if (options->prefill.url_count == 0)
+        return true;
+    api->transfer.prefill =
+        prefill_create(api->engine, &options->prefill, transfer->timeout_seconds, error);
+    return api->transfer.prefill != NULL;
+}
+
 static bool complete(struct api *api, const struct api_options *options,
                      const struct folders *folders, struct error *error)
 {
@@ -139,7 +155,7 @@ static bool complete(struct api *api, const struct api_options *options,
         .vocab_size = api->vocab_size,
         .tokenizer_eos = api_find_eos_token(api),
     };
-    if (!defaults_load(&api->defaults, source, error))
+    if (!defaults_load(&api->defaults, source, error) || !set_up_transfers(api, options, error))
         return false;
 
     api->statistics = statistics_create(engine_max_model_len(api->engine));
@@ -189,6 +205,8 @@ bool api_follow(const struct api_options *options, struct error *error)
 
 void api_free(struct api *api)
 {
+    if (api->transfer.prefill)
+        prefill_free(api->transfer.prefill);
     if (api->lora)
         lora_free(api->lora);
     if (api->engine)

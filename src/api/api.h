@@ -24,6 +24,13 @@ struct lora_options {
     size_t max_bytes;   /* 0 is half of the engine's spare memory */
 };
 
+/* The prefill servers that a decode server asks by itself. */
+struct prefill_options {
+    const char *const *urls;
+    int url_count;
+    const char *key; /* or NULL */
+};
+
 /* The strings must outlive the api. */
 struct api_options {
     const char *model;     /* a folder or a Hugging Face id */
@@ -35,6 +42,8 @@ struct api_options {
     struct api_settings settings; /* starts as api_default_settings */
     struct engine_options engine; /* all but the folder */
     struct lora_options lora;
+    struct prefill_options prefill;
+    const char *engine_id; /* for answers that lend */
 };
 
 /* What requests change. */
@@ -57,6 +66,13 @@ struct api {
     struct defaults defaults;
     struct statistics *statistics;
     struct api_counters *counters;
+
+    struct {
+        bool lends, borrows;
+        const char *engine_id;
+        int tensor_parallel_size;
+        struct prefill *prefill; /* or NULL */
+    } transfer;
 
     struct lora *lora;            /* of the model, with `enable_lora`; otherwise NULL */
     struct adapter *adapter;      /* of an adapter; otherwise NULL */

@@ -27,6 +27,7 @@ struct call {
 
     struct vector_job *job;
 
+    struct transfer_params unused; /* a lease that is ours to give back, until work begins */
     struct generation *generation;
     struct progress progress;
     struct response response;
@@ -91,6 +92,7 @@ static bool generate(struct call *call, const struct api *api, const struct call
     call->generation = generation_start(api, &task, request->waker, error);
     if (!call->generation)
         return false;
+    call->unused.borrows = false;
     response_init(&call->response, api, generation_task(call->generation), id_of(request, fields));
     return true;
 }
@@ -186,6 +188,9 @@ static bool attempt(struct call *call, const struct call_request *request, struc
 {
     json_t *body = body_parse(request->body, &call->model->settings.limits, error);
     struct fields fields;
+    if (request->endpoint & (ENDPOINT_CHAT | ENDPOINT_COMPLETIONS))
+        transfer_params_read(&call->unused, call->model,
+                             json_object_get(body, "kv_transfer_params"), &(struct error){0});
     const bool ok = body && fields_read(&fields, call->model, request->endpoint, body, error) &&
                     dispatch(call, request, &fields, error);
     json_decref(body);
@@ -306,6 +311,8 @@ void call_free(struct call *call)
         lora_update_free(call->update);
     drop_claim(call);
     drop_request(call);
+    if (call->unused.borrows)
+        engine_borrow(call->model->engine, 0, &call->unused.lease, NULL);
     if (call->job)
         vector_job_free(call->job);
     response_free(&call->response);

@@ -93,6 +93,7 @@ static const struct field {
 
     {"priority", RUN, INTO(priority), -INFINITY, INFINITY},
     {"cache_salt", RUN, INTO(cache_salt), .type = JSON_STRING},
+    {"kv_transfer_params", GENERATE, INTO(kv_transfer_params), .type = JSON_OBJECT},
 
     {"stream", GENERATE, INTO(stream)},
     {"stream_options", GENERATE, INTO(stream_options), .type = JSON_OBJECT},
@@ -149,7 +150,6 @@ static const struct unsupported_field {
     {"logprob_token_ids", GENERATE, "[[]]"},
     {"return_prompt_text", CHAT, "[false]"},
     {"return_token_offsets", GENERATE, "[false]"},
-    {"kv_transfer_params", GENERATE, "[{}]"},
     {"prompt_embeds", COMPLETIONS, "[]"},
     {"padding", VECTORS, "[\"do_not_pad\"]"},
     {"instruction", VECTORS, "[]"},

@@ -61,7 +61,7 @@ struct fields {
     bool ignore_eos;
 
     int64_t priority;
-    json_t *cache_salt;
+    json_t *cache_salt, *kv_transfer_params;
 
     bool stream;
     json_t *stream_options;

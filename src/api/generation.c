@@ -7,6 +7,7 @@
 
 #include "api/errors.h"
 #include "api/lora.h"
+#include "api/prefill.h"
 #include "api/transcriber.h"
 #include "base/clock.h"
 
@@ -32,6 +33,7 @@ struct generation {
     const struct api *api;
     struct task task;
     struct waker waker;
+    bool is_delivered; /* for the owner alone */
 
     pthread_mutex_t lock; /* guards the rest */
     struct group *groups;
@@ -94,15 +96,17 @@ static void finish_choice(struct group *group, struct choice *choice, enum finis
         statistics_add_prompt(statistics, group->finished, group->longest_output);
 }
 
-static void fail(struct generation *generation, enum finish_reason finish)
+static void fail(struct generation *generation, const struct engine_event *event)
 {
     struct error *failure = &generation->failure;
     generation->over = true;
-    if (finish == FINISH_NO_TOKEN)
+    if (event->kind == EVENT_FAILED)
+        *failure = *event->cause;
+    else if (event->finish == FINISH_NO_TOKEN)
         error_set(failure, ERROR_INVALID,
                   "No token is left to draw: `allowed_token_ids`, `bad_words` and `min_tokens` "
                   "together ban them all.");
-    else if (finish == FINISH_LOST)
+    else if (event->finish == FINISH_LOST)
         engine_check(generation->api->engine, failure);
     else
         errors_set_not_finite(failure);
@@ -148,7 +152,7 @@ static void record(struct group *group, struct choice *choice, const struct engi
     } else if (event->kind == EVENT_PROMPT_TOKEN) {
         scores_add(&group->prompt_scores, event->token, task_prompt_scores(&generation->task));
     } else if (event->finish >= FINISH_ERROR) {
-        fail(generation, event->finish);
+        fail(generation, event);
         finish_choice(group, choice, FINISH_ERROR);
     } else {
         add_news(group, choice, event);
@@ -211,11 +215,21 @@ static void add_samples(struct generation *generation, int count)
     pthread_mutex_unlock(&generation->lock);
 }
 
+/* The decoder computes a prompt's last token anyway. */
+static bool asks_for_prefill(const struct generation *generation, const struct prompt *prompt)
+{
+    const struct transfer_params *transfer = &generation->task.transfer;
+    return generation->api->transfer.prefill && !transfer->lends && !transfer->borrows &&
+           prompt->ids.count > 1;
+}
+
 static bool submit(struct generation *generation, size_t index, struct error *error)
 {
     const struct task *task = &generation->task;
     const struct prompt *prompt = &task->prompts.items[index];
     struct group *group = &generation->groups[index];
+    struct lease lease = task->transfer.lease;
+    lease.ticket.prompt = (int32_t)index;
     struct engine_request request = {
         .prompt = prompt->ids.items,
         .prompt_length = (int)prompt->ids.count,
@@ -232,12 +246,19 @@ static bool submit(struct generation *generation, size_t index, struct error *er
         .adapter = generation->api->adapter,
         .listener = listen_to_engine,
         .context = group,
+        .lends = task->transfer.lends,
+        .borrows = task->transfer.borrows || asks_for_prefill(generation, prompt),
+        .ticket = lease.ticket,
     };
     request.sampling.seed = prompt->seed;
     add_samples(generation, task->samples);
     group->id = engine_submit(generation->api->engine, &request, error);
     if (group->id == 0)
         add_samples(generation, -task->samples);
+    else if (task->transfer.borrows)
+        engine_borrow(generation->api->engine, group->id, &lease, NULL);
+    else if (request.borrows)
+        prefill_ask(generation->api, group->id, &request);
     return group->id != 0;
 }
 
@@ -290,6 +311,7 @@ bool generation_ended(struct generation *generation, struct error *error)
     const bool ended = STAILQ_EMPTY(&generation->ready) && has_news(generation);
     if (ended)
         *error = generation->failure;
+    generation->is_delivered = ended && !error->kind;
     pthread_mutex_unlock(&generation->lock);
     return ended;
 }
@@ -312,8 +334,12 @@ void generation_free(struct generation *generation)
     generation->over = true;
     for (size_t i = 0; i < generation->task.prompts.count; i++) {
         const struct group *group = &generation->groups[i];
-        if (group->id != 0 && group->finished < generation->task.samples)
-            engine_abort(api->engine, group->id);
+        const bool holds_lease = generation->task.transfer.lends && !generation->is_delivered;
+        if (group->id == 0 || (group->finished == generation->task.samples && !holds_lease))
+            continue;
+        engine_abort(api->engine, group->id);
+        if (api->transfer.prefill)
+            prefill_cancel(api->transfer.prefill, group->id);
     }
     const bool last = --generation->holders == 0;
     pthread_mutex_unlock(&generation->lock);

@@ -27,5 +27,6 @@ bool generation_ended(struct generation *generation, struct error *error);
 /* Whether there is news or an end, and about how many bytes the news will take as JSON. */
 bool generation_peek(struct generation *generation, size_t *size);
 
-/* Cancels the generation if it is still going. The waker is not called after this returns. */
+/* Cancels the generation if it is still going, and its leases unless it was taken to its end. The
+ * waker is not called after this returns. */
 void generation_free(struct generation *generation);

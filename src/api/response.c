@@ -24,6 +24,7 @@ void response_init(struct response *response, const struct api *api, const struc
 {
     *response = (struct response){
         .task = task,
+        .api = api,
         .reports_cached_tokens = api->settings.report_cached_tokens,
         .logprobs = {.tokenizer = api->tokenizer, .task = task},
         .choices = memory_alloc(task_choices(task), sizeof *response->choices),
@@ -213,10 +214,12 @@ void response_finish(struct response *response, struct buffer *out)
         if (task->is_chat)
             write_prompt(response, task_prompt(task, 0), out);
         write_usage(response, total_usage(response), out);
-        write_absent(
-            task,
-            (const char *[]){"service_tier", "system_fingerprint", "kv_transfer_params", NULL},
-            out);
+        write_absent(task, (const char *[]){"service_tier", "system_fingerprint", NULL}, out);
+        if (task->transfer.lends)
+            transfer_params_write(&task->transfer, response->api, task_prompt(task, 0)->ids.count,
+                                  out);
+        else
+            emit_null(out, "kv_transfer_params");
         emit_object_end(out);
         return;
     }

@@ -5,6 +5,7 @@
 
 struct response {
     const struct task *task;
+    const struct api *api;
     bool reports_cached_tokens;
     struct buffer head; /* how every body and chunk begins: id, object, created, model */
     struct logprobs_writer logprobs;

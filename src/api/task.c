@@ -164,6 +164,16 @@ static bool check_copies(const struct task *task, const struct api *api, struct 
                       limit);
 }
 
+static bool settle_transfer(struct task *task, const struct api *api, const struct fields *fields,
+                            struct error *error)
+{
+    return transfer_params_read(&task->transfer, api, fields->kv_transfer_params, error) &&
+           (!task->transfer.lends || !task->stream ||
+            field_fail(error, ERROR_INVALID, "stream",
+                       "must be false with `do_remote_decode`, since a stream has no place for "
+                       "`kv_transfer_params`"));
+}
+
 bool task_prepare(struct task *task, const struct api *api, const struct fields *fields,
                   struct error *error)
 {
@@ -182,7 +192,8 @@ bool task_prepare(struct task *task, const struct api *api, const struct fields 
         .return_token_ids = fields->return_token_ids,
         .return_tokens_as_token_ids = fields->return_tokens_as_token_ids,
     };
-    if (!settle_sampling(&task->sampling, api, fields, error) ||
+    if (!settle_transfer(task, api, fields, error) ||
+        !settle_sampling(&task->sampling, api, fields, error) ||
         !settle_reports(task, api, fields, error) ||
         !rules_read(&task->rules, api, fields, error) ||
         !settle_prompts(task, api, fields, error) || !check_copies(task, api, error))

@@ -4,6 +4,7 @@
 
 #include "api/prompt.h"
 #include "api/rules.h"
+#include "api/transfer_params.h"
 
 /* About how many bytes of an answer each takes. */
 enum {
@@ -20,6 +21,7 @@ struct task {
     struct rules rules;
     int64_t priority;
     struct buffer cache_salt;
+    struct transfer_params transfer;
     double arrived; /* clock_seconds */
 
     /* How many top logprobs each token reports, or NO_LOGPROBS. */

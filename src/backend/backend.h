@@ -25,8 +25,26 @@ struct backend {
     size_t buffer_bytes; /* known after `load` */
 };
 
+enum {
+    TILE_TOKENS = 16
+};
+
+/* The keys and values of TILE_TOKENS tokens in one KV head. Outside the cache, its bytes depend on
+ * neither the block size nor the number of ranks. */
+struct cache_tile {
+    int group, block;
+    int head;   /* among the group's on this rank */
+    int index;  /* within the block */
+    int tokens; /* that count; the others' slots are read as zeros */
+};
+
 struct backend_table {
     size_t (*block_bytes)(const struct backend *backend, int cache_group, int block_size);
+    size_t (*tile_bytes)(const struct backend *backend, int cache_group);
+
+    /* Any thread may call these two, also while steps run, for tokens that no step writes. */
+    void (*read_tile)(const struct backend *backend, struct cache_tile tile, char *to);
+    void (*write_tile)(const struct backend *backend, struct cache_tile tile, const char *from);
 
     /* Reads the weights, and reserves all the memory that steps will need. */
     bool (*load)(struct backend *backend, const struct step_limits *limits, struct error *error);

@@ -1,6 +1,8 @@
 /* String views and growable buffers. */
 #include "base/str.h"
 
+#include <ctype.h>
+
 #include <assert.h>
 #include <ctype.h>
 #include <stdarg.h>
@@ -67,6 +69,23 @@ bool str_is_among(struct str text, struct str choices)
             return true;
     }
     return false;
+}
+
+void str_write_hex(struct str bytes, char *digits)
+{
+    for (size_t i = 0; i < bytes.size; i++)
+        snprintf(digits + 2 * i, 3, "%02x", (uint8_t)bytes.data[i]);
+}
+
+bool str_read_hex(struct str digits, uint8_t *bytes)
+{
+    for (size_t i = 0; i < digits.size / 2; i++) {
+        const char pair[3] = {digits.data[2 * i], digits.data[2 * i + 1]};
+        if (!isxdigit((uint8_t)pair[0]) || !isxdigit((uint8_t)pair[1]))
+            return false;
+        bytes[i] = (uint8_t)strtol(pair, NULL, 16);
+    }
+    return true;
 }
 
 void str_make_printable(char *text)

@@ -58,6 +58,10 @@ size_t str_find(struct str text, struct str needle);
 struct str str_next_choice(struct str *choices);
 bool str_is_among(struct str text, struct str choices);
 
+/* Two digits a byte. The first adds a NUL; the second is false for anything but digits. */
+void str_write_hex(struct str bytes, char *digits);
+bool str_read_hex(struct str digits, uint8_t *bytes);
+
 /* Replaces control characters and broken UTF-8 with '?', so that the text stays one line. */
 void str_make_printable(char *text);
 

@@ -9,6 +9,7 @@
 #include "cli/engine_flags.h"
 #include "cli/environment.h"
 #include "cli/lora_flags.h"
+#include "cli/transfer_flags.h"
 #include "server/server.h"
 
 struct serve_options {
@@ -16,6 +17,7 @@ struct serve_options {
     struct flag_list names, keys, origins, methods, headers;
     const char *key_of_environment;
     struct lora_flags lora;
+    struct transfer_flags transfer;
     struct api_options api;
 };
 
@@ -168,6 +170,7 @@ static void complete(struct serve_options *options)
     options->server.cors.methods = texts_of(&options->methods);
     options->server.cors.headers = texts_of(&options->headers);
     options->api.settings.max_open_choices = limits->requests;
+    options->api.prefill.key = options->keys.count > 0 ? options->keys.items[0] : NULL;
     options->api.names = options->names.items;
     options->api.name_count = options->names.count;
 }
@@ -182,6 +185,7 @@ int command_serve(int argc, char **argv)
         {"Limits of the server", limit_flags, &options},
         ENGINE_FLAG_GROUPS(&options.api),
         {"Adapters", lora_flags, &options.lora},
+        {"Prefill and decode apart", transfer_flags, &options.transfer},
         {0},
     };
     const struct command_line command = {
@@ -191,11 +195,12 @@ int command_serve(int argc, char **argv)
         .model = &options.api.model,
     };
     flags_parse_or_exit(&command, argc, argv);
-    commands_follow_if_a_rank(&options.api);
+    struct error error = {0};
+    if (transfer_flags_apply(&options.transfer, &options.api, &error))
+        commands_follow_if_a_rank(&options.api);
     complete(&options);
 
-    struct error error = {0};
-    if (!lora_flags_apply(&options.lora, &options.api, &error)) {
+    if (error.kind || !lora_flags_apply(&options.lora, &options.api, &error)) {
         fprintf(stderr, "samewise serve: %s (see --help)\n", error.message);
         lora_flags_free(&options.lora);
         return EXIT_USAGE;

@@ -9,6 +9,7 @@ enum channel {
     CHANNEL_PULSE,
     CHANNEL_STEPS,
     CHANNEL_ADAPTERS,
+    CHANNEL_TRANSFERS,
     CHANNELS,
 };
 

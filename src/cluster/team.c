@@ -74,6 +74,11 @@ bool team_receive(struct team *team, int rank, enum channel channel, struct buff
     return link_receive(team->seats[rank].links[channel], message) || lose(team, rank, "has died");
 }
 
+int team_link(const struct team *team, int rank, enum channel channel)
+{
+    return team->seats[rank].links[channel];
+}
+
 bool team_check(struct team *team, struct error *error)
 {
     pthread_mutex_lock(&team->lock);
@@ -187,8 +192,7 @@ static int invite(struct team *team, struct error *error)
     uint8_t secret[SECRET_SIZE / 2];
     if (getentropy(secret, sizeof secret) != 0)
         abort();
-    for (size_t i = 0; i < sizeof secret; i++)
-        snprintf(invitation->secret + 2 * i, 3, "%02x", secret[i]);
+    str_write_hex(STR_OF_ITEMS(secret, sizeof secret), invitation->secret);
 
     const char *host = launcher_spans_hosts() ? team->options.host : "127.0.0.1";
     if (host)

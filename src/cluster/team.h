@@ -31,6 +31,9 @@ void team_free(struct team *team);
 bool team_send(struct team *team, int rank, enum channel channel, struct str message);
 bool team_receive(struct team *team, int rank, enum channel channel, struct buffer *message);
 
+/* For a channel whose user does its own waiting. A failure of the team shuts it too. */
+int team_link(const struct team *team, int rank, enum channel channel);
+
 /* Gives the cause if the team has failed. */
 bool team_check(struct team *team, struct error *error);
 

@@ -67,7 +67,7 @@ int blocks_take(struct blocks *blocks)
 void blocks_share(struct blocks *blocks, int block)
 {
     struct block *shared = &blocks->items[block];
-    assert(shared->cached);
+    assert(shared->cached || shared->holders > 0);
     if (shared->holders++ > 0)
         return;
     TAILQ_REMOVE(&blocks->unheld, shared, in_unheld);

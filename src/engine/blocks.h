@@ -26,7 +26,7 @@ int blocks_available(const struct blocks *blocks);
  * memory is committed; then a new one; then the cached one that was released longest ago. */
 int blocks_take(struct blocks *blocks);
 
-/* Holds a block from blocks_find once more. */
+/* Holds once more a block that is held, or that blocks_find gave. */
 void blocks_share(struct blocks *blocks, int block);
 void blocks_release(struct blocks *blocks, int block);
 

@@ -4,9 +4,11 @@
 #include <pthread.h>
 
 #include "base/clock.h"
+#include "engine/handover.h"
 #include "engine/pacing.h"
 #include "engine/pooling.h"
 #include "engine/ranks.h"
+#include "engine/request.h"
 
 struct engine {
     struct runner runner;
@@ -14,45 +16,45 @@ struct engine {
     bool honours_priority;
     _Atomic uint64_t last_id;
 
-    /* Never held while a listener runs, so listeners may submit and abort. */
-    pthread_mutex_t inbox_lock;
-    pthread_cond_t inbox_filled;
-    struct sequence_list arrivals;
-    ARRAY(uint64_t) aborts;
-    bool stopping;
+    /* Its errands run with the scheduler's lock. Listeners may post more. */
+    struct mailbox inbox;
+    pthread_mutex_t bell_lock;
+    pthread_cond_t bell;
+    bool has_mail, stopping;
 
     /* Never held while the model runs, so other threads wait for it only briefly. */
     pthread_mutex_t scheduler_lock;
     struct scheduler *scheduler;
     struct pacing pacing;
+    struct handover *handover; /* or NULL */
 
     struct batch *batches; /* a ring */
     int batch_count, oldest, in_flight;
 };
 
+static void post(void *context, struct errand errand)
+{
+    struct engine *engine = context;
+    mailbox_post(&engine->inbox, errand);
+    pthread_mutex_lock(&engine->bell_lock);
+    engine->has_mail = true;
+    pthread_cond_signal(&engine->bell);
+    pthread_mutex_unlock(&engine->bell_lock);
+}
+
 /* Returns false when the engine should stop. */
 static bool read_inbox(struct engine *engine, bool wait)
 {
-    pthread_mutex_lock(&engine->inbox_lock);
-    while (wait && TAILQ_EMPTY(&engine->arrivals) && !engine->aborts.count && !engine->stopping)
-        pthread_cond_wait(&engine->inbox_filled, &engine->inbox_lock);
-    struct sequence_list arrivals = TAILQ_HEAD_INITIALIZER(arrivals);
-    TAILQ_CONCAT(&arrivals, &engine->arrivals, in_list);
-    uint64_t *aborts = engine->aborts.items;
-    size_t abort_count = engine->aborts.count;
-    memset(&engine->aborts, 0, sizeof engine->aborts);
-    bool stopping = engine->stopping;
-    pthread_mutex_unlock(&engine->inbox_lock);
+    pthread_mutex_lock(&engine->bell_lock);
+    while (wait && !engine->has_mail && !engine->stopping)
+        pthread_cond_wait(&engine->bell, &engine->bell_lock);
+    engine->has_mail = false;
+    const bool stopping = engine->stopping;
+    pthread_mutex_unlock(&engine->bell_lock);
 
     pthread_mutex_lock(&engine->scheduler_lock);
-    for (struct sequence *sequence; (sequence = TAILQ_FIRST(&arrivals));) {
-        TAILQ_REMOVE(&arrivals, sequence, in_list);
-        scheduler_add(engine->scheduler, sequence);
-    }
-    for (size_t i = 0; i < abort_count; i++)
-        scheduler_abort(engine->scheduler, aborts[i]);
+    mailbox_run(&engine->inbox);
     pthread_mutex_unlock(&engine->scheduler_lock);
-    free(aborts);
     return !stopping;
 }
 
@@ -96,6 +98,8 @@ static void *run(void *context)
     for (bool idle = true; read_inbox(engine, idle);) {
         bool submitted = submit_step(engine);
         idle = engine->in_flight == 0;
+        if (engine->handover)
+            handover_note_idleness(engine->handover, idle);
         if (!idle && (!submitted || engine->in_flight == engine->batch_count))
             complete_step(engine);
     }
@@ -106,12 +110,13 @@ static void *run(void *context)
 
 static void release(struct engine *engine)
 {
+    if (engine->handover)
+        handover_free(engine->handover, &engine->inbox);
     if (engine->scheduler)
         scheduler_free(engine->scheduler);
     for (int i = 0; i < engine->batch_count; i++)
         batch_free(&engine->batches[i]);
     free(engine->batches);
-    array_free(&engine->aborts);
     if (engine->runner.ranks)
         ranks_free(engine->runner.ranks);
     runner_free(&engine->runner);
@@ -146,10 +151,19 @@ struct engine *engine_create(const struct engine_options *options, struct error 
             batch_add_vectors(&engine->batches[i], &paging.limits, plan);
     }
 
-    TAILQ_INIT(&engine->arrivals);
-    pthread_mutex_init(&engine->inbox_lock, NULL);
+    engine->inbox = EMPTY_MAILBOX;
+    pthread_mutex_init(&engine->bell_lock, NULL);
     pthread_mutex_init(&engine->scheduler_lock, NULL);
-    pthread_cond_init(&engine->inbox_filled, NULL);
+    pthread_cond_init(&engine->bell, NULL);
+    if (options->transfer.lends || options->transfer.borrows) {
+        engine->handover = handover_create(&engine->runner, engine->scheduler, options,
+                                           (struct courier){post, engine}, error);
+        if (!engine->handover) {
+            release(engine);
+            return NULL;
+        }
+    }
+
     int failure = pthread_create(&engine->thread, NULL, run, engine);
     if (failure) {
         error_set(error, ERROR_SYSTEM, "cannot start the engine's thread: %s", strerror(failure));
@@ -162,10 +176,10 @@ struct engine *engine_create(const struct engine_options *options, struct error 
 void engine_free(struct engine *engine)
 {
     engine->runner.interrupted = true;
-    pthread_mutex_lock(&engine->inbox_lock);
+    pthread_mutex_lock(&engine->bell_lock);
     engine->stopping = true;
-    pthread_cond_signal(&engine->inbox_filled);
-    pthread_mutex_unlock(&engine->inbox_lock);
+    pthread_cond_signal(&engine->bell);
+    pthread_mutex_unlock(&engine->bell_lock);
     pthread_join(engine->thread, NULL);
     release(engine);
 }
@@ -219,121 +233,92 @@ struct adapter *adapter_open(const struct engine *engine, const char *folder, st
     return runner_open_adapter(&engine->runner, folder, error);
 }
 
-static bool check_ids(int vocab_size, const int32_t *ids, size_t count, const char *field,
-                      struct error *error)
+/* What an errand about one request needs. The errand frees it. */
+struct letter {
+    struct engine *engine;
+    uint64_t id;
+    struct sequence_list samples;
+    struct lease lease;
+    struct error cause; /* if there is no lease */
+};
+
+static struct letter *new_letter(struct engine *engine, uint64_t id)
 {
-    for (size_t i = 0; i < count; i++) {
-        if (ids[i] >= 0 && ids[i] < vocab_size)
-            continue;
-        error_set(error, ERROR_INVALID, "%s: token id %d is out of vocabulary, which is 0 to %d",
-                  field, ids[i], vocab_size - 1);
-        error_name_field(error, field);
-        return false;
-    }
-    return true;
+    struct letter *letter = memory_alloc(1, sizeof *letter);
+    *letter = (struct letter){engine, id};
+    TAILQ_INIT(&letter->samples);
+    return letter;
 }
 
-static bool check_rules(int vocab_size, const struct token_rules *rules, struct error *error)
+static void add_samples(void *context)
 {
-    bool ok = check_ids(vocab_size, rules->allowed.items, rules->allowed.count, "allowed_token_ids",
-                        error) &&
-              check_ids(vocab_size, rules->too_early.items, rules->too_early.count,
-                        "stop_token_ids", error);
-    for (size_t i = 0; ok && i < rules->biases.count; i++)
-        ok = check_ids(vocab_size, &rules->biases.items[i].token, 1, "logit_bias", error);
-    for (size_t i = 0; ok && i < rules->bad_words.count; i++) {
-        const int_array *word = &rules->bad_words.items[i];
-        ok = check_ids(vocab_size, word->items, word->count, "bad_words", error);
+    struct letter *letter = context;
+    for (struct sequence *sequence; (sequence = TAILQ_FIRST(&letter->samples));) {
+        TAILQ_REMOVE(&letter->samples, sequence, in_list);
+        if (sequence->request.lends || sequence->request.borrows)
+            handover_add(letter->engine->handover, sequence);
+        else
+            scheduler_add(letter->engine->scheduler, sequence);
     }
-    return ok;
-}
-
-static bool check_inputs(const struct engine *engine, const struct engine_request *request,
-                         int vocab_size, struct error *error)
-{
-    const struct engine_task task = engine_task(engine);
-    if (task.needs_adapter && !request->adapter) {
-        error_name_field(error, "model");
-        return error_fail(
-            error, ERROR_INVALID,
-            "The model has no classifier of its own, so `model` must name an adapter.");
-    }
-
-    for (int i = 0; i < MAX_OF(request->samples, 1); i++) {
-        const struct engine_input *input = &request->inputs[i];
-        if (input->length <= input->unpooled || input->length > engine_max_model_len(engine))
-            return error_fail(error, ERROR_INVALID, "input %d must have %d to %d tokens, not %d", i,
-                              input->unpooled + 1, engine_max_model_len(engine), input->length);
-        if (!check_ids(vocab_size, input->ids, input->length, "input", error) ||
-            (input->types &&
-             !check_ids(task.token_types, input->types, input->length, "token_type_ids", error)))
-            return false;
-    }
-    return true;
-}
-
-static bool check_request(const struct engine *engine, const struct engine_request *request,
-                          struct error *error)
-{
-    const struct pooler *pooler = &engine->runner.plan.pooler;
-    if ((pooler->task == TASK_GENERATE) == (request->inputs != NULL))
-        return error_fail(error, ERROR_UNSUPPORTED, "The model is loaded for the task %s.",
-                          pooler_task_name(pooler->task));
-    int vocab_size = request->adapter ? request->adapter->vocab_size : engine_vocab_size(engine);
-    if (request->inputs)
-        return check_inputs(engine, request, vocab_size, error);
-
-    int context = engine_max_model_len(engine);
-    if (request->prompt_length == 0) {
-        error_set(error, ERROR_INVALID, "The prompt cannot be empty");
-        error_name_field(error, "prompt");
-        return false;
-    }
-    if (request->max_tokens > context - request->prompt_length) {
-        error_set(error, ERROR_INVALID,
-                  "This model's maximum context length is %d tokens, but the prompt has %d and "
-                  "max_tokens asks for %d more",
-                  context, request->prompt_length, request->max_tokens);
-        error_name_field(error, request->prompt_length >= context ? "prompt" : "max_tokens");
-        return false;
-    }
-
-    return check_ids(vocab_size, request->prompt, request->prompt_length, "prompt", error) &&
-           check_ids(vocab_size, request->stop_tokens, request->stop_token_count, "stop_token_ids",
-                     error) &&
-           (!request->rules || check_rules(vocab_size, request->rules, error));
+    free(letter);
 }
 
 uint64_t engine_submit(struct engine *engine, const struct engine_request *request,
                        struct error *error)
 {
-    if (!check_request(engine, request, error))
+    if (!request_check(engine, request, error))
         return 0;
     struct engine_request settled = *request;
     settled.priority = engine->honours_priority ? request->priority : 0;
 
     const uint64_t id = ++engine->last_id;
-    struct sequence_list samples = TAILQ_HEAD_INITIALIZER(samples);
+    struct letter *letter = new_letter(engine, id);
     for (int sample = 0; sample < MAX_OF(request->samples, 1); sample++) {
         struct sequence *sequence = request->inputs
                                         ? pooling_create(&settled, id, sample, &engine->runner.plan)
                                         : sequence_create(&settled, id, sample);
-        TAILQ_INSERT_TAIL(&samples, sequence, in_list);
+        TAILQ_INSERT_TAIL(&letter->samples, sequence, in_list);
     }
-
-    pthread_mutex_lock(&engine->inbox_lock);
-    TAILQ_CONCAT(&engine->arrivals, &samples, in_list);
-    pthread_cond_signal(&engine->inbox_filled);
-    pthread_mutex_unlock(&engine->inbox_lock);
+    post(engine, (struct errand){add_samples, letter});
     return id;
+}
+
+static void abort_request(void *context)
+{
+    struct letter *letter = context;
+    scheduler_abort(letter->engine->scheduler, letter->id);
+    if (letter->engine->handover)
+        desk_recall(handover_desk(letter->engine->handover), letter->id);
+    free(letter);
 }
 
 void engine_abort(struct engine *engine, uint64_t id)
 {
-    pthread_mutex_lock(&engine->inbox_lock);
-    array_push(&engine->aborts, id);
-    pthread_cond_signal(&engine->inbox_filled);
-    pthread_mutex_unlock(&engine->inbox_lock);
+    post(engine, (struct errand){abort_request, new_letter(engine, id)});
+}
+
+static void borrow(void *context)
+{
+    struct letter *letter = context;
+    handover_borrow(letter->engine->handover, letter->id,
+                    letter->cause.kind ? NULL : &letter->lease, &letter->cause);
+    free(letter);
+}
+
+void engine_borrow(struct engine *engine, uint64_t id, const struct lease *lease,
+                   const struct error *cause)
+{
+    struct letter *letter = new_letter(engine, id);
+    if (lease)
+        letter->lease = *lease;
+    else
+        letter->cause = *cause;
+    post(engine, (struct errand){borrow, letter});
+}
+
+struct side_channel engine_side_channel(const struct engine *engine)
+{
+    return desk_side_channel(handover_desk(engine->handover));
 }
 
 void engine_reset_prefix_cache(struct engine *engine)
@@ -347,6 +332,8 @@ struct engine_stats engine_stats(struct engine *engine)
 {
     pthread_mutex_lock(&engine->scheduler_lock);
     struct engine_stats stats = scheduler_stats(engine->scheduler);
+    if (engine->handover)
+        stats.transfers = handover_stats(engine->handover);
     pthread_mutex_unlock(&engine->scheduler_lock);
     if (engine->runner.ranks)
         ranks_add_stats(engine->runner.ranks, &stats);

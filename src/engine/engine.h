@@ -9,6 +9,7 @@
 #include "base/histogram.h"
 #include "base/str.h"
 #include "checkpoint/pooler.h"
+#include "transfer/lease.h"
 
 struct adapter;
 struct engine;
@@ -42,6 +43,8 @@ struct engine_options {
     const char *master_addr; /* where ranks on other machines find the server */
     int master_port;
     double rank_timeout_seconds;
+
+    struct transfer_options transfer;
 };
 
 /* Loads the model. Errors name the file or the flag at fault. */
@@ -106,6 +109,7 @@ enum engine_event_kind {
     EVENT_PROMPT_TOKEN,
     EVENT_OUTPUT_TOKEN,
     EVENT_VECTORS,  /* an input's one vector, or those of some of its tokens; they may come twice */
+    EVENT_FAILED,   /* a transfer that had to succeed did not; all the samples are then aborted */
     EVENT_FINISHED, /* a sample's last, exactly once */
 };
 
@@ -114,10 +118,12 @@ struct engine_event {
     const struct scored_token *token; /* for the two kinds that have one; valid during the call */
     enum finish_reason finish;        /* set for EVENT_FINISHED, and for the last output token */
     int sample;
-    int cached_tokens; /* prompt tokens that the prefix cache supplied */
+    int cached_tokens; /* prompt tokens that the prefix cache or a transfer supplied */
 
     const float *vectors; /* [vector_count][width], all finite; valid during the call */
     int first_vector, vector_count;
+
+    const struct error *cause; /* for EVENT_FAILED; valid during the call */
 };
 
 /* Runs on the engine's thread between steps, so it must be quick and never block. Returning false
@@ -160,6 +166,11 @@ struct engine_request {
     /* Unless the task is generation: one for each of the samples, in place of all that is about
      * prompts and draws. */
     const struct engine_input *inputs;
+
+    /* At most one of these, and only if the engine's options have it too. */
+    bool lends;           /* the prompt stays under a lease, from before the first output on */
+    bool borrows;         /* the request waits for engine_borrow */
+    struct ticket ticket; /* for the lease that it lends */
 };
 
 /* Queues a request and returns its id, which is never 0. The listener may run before this returns.
@@ -168,12 +179,27 @@ struct engine_request {
 uint64_t engine_submit(struct engine *engine, const struct engine_request *request,
                        struct error *error);
 
-/* Ends a request's samples soon, with FINISH_ABORT, and frees their blocks. Harmless if they have
- * finished. */
+/* Ends a request's samples soon, with FINISH_ABORT, unless they have finished. Frees their blocks,
+ * and ends any lease. */
 void engine_abort(struct engine *engine, uint64_t id);
+
+/* Tells a request that borrows where its prompt is or, with a NULL lease, why it is nowhere. If no
+ * request with that id waits for it, as none does with 0, the lease is given back. */
+void engine_borrow(struct engine *engine, uint64_t id, const struct lease *lease,
+                   const struct error *cause);
+
+/* Of an engine that lends. */
+struct side_channel engine_side_channel(const struct engine *engine);
 
 /* Empties the prefix cache. Running requests keep their blocks. Not for listeners to call. */
 void engine_reset_prefix_cache(struct engine *engine);
+
+struct transfer_stats {
+    uint64_t wanted_tokens, received_tokens;
+    uint64_t failures, expired_leases;
+    int leases;
+    struct histogram seconds, bytes; /* of each transfer that succeeded */
+};
 
 /* As of the last step. Not for listeners to ask. */
 struct engine_stats {
@@ -186,6 +212,8 @@ struct engine_stats {
     int block_size, blocks_per_group; /* of the first cache group */
     bool prefix_caching;
     uint64_t rank_bytes, rank_messages; /* that the ranks have received from one another */
+    uint64_t computed_prompt_tokens;    /* again after a preemption */
+    struct transfer_stats transfers;
 };
 
 struct engine_stats engine_stats(struct engine *engine);

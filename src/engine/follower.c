@@ -9,6 +9,7 @@
 #include "engine/orders.h"
 #include "engine/ranks.h"
 #include "engine/sizing.h"
+#include "transfer/port.h"
 
 struct follower {
     struct member member;
@@ -145,8 +146,12 @@ static void load_and_serve(struct follower *follower, struct str limits)
     const int failure = pthread_create(&loader, NULL, serve_adapters, follower);
     if (failure)
         error_set(&report->error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
+    struct port *port = port_start(follower->member.links[CHANNEL_TRANSFERS], runner->backend,
+                                   &runner->limits, &report->error);
     if (send_report(follower))
         serve_steps(follower);
+    if (port)
+        port_free(port);
     if (!failure)
         pthread_join(loader, NULL);
 }

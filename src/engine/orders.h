@@ -3,7 +3,8 @@
  *
  * On CHANNEL_STEPS: the options; a report back; the limits; a report back. Then each step with a
  * handle for each chunk's adapter, and from one rank its results.
- * On CHANNEL_ADAPTERS: an adapter_order; if that loads, with a folder, and a receipt back. */
+ * On CHANNEL_ADAPTERS: an adapter_order; if that loads, with a folder, and a receipt back.
+ * On CHANNEL_TRANSFERS: what a desk and a port say, in transfer/protocol.h. */
 #pragma once
 
 #include "engine/adapter.h"

@@ -93,11 +93,16 @@ bool paging_shares(const struct paging *paging, struct pages *a, struct pages *b
            memcmp(hash_of(paging, a, entry), hash_of(paging, b, entry), sizeof a->root) == 0;
 }
 
-/* The first table entry that the token after `length` others can see. */
-static int first_visible(const struct paging *paging, int group, int length)
+int paging_first_seen(const struct paging *paging, int group, int length)
 {
     int window = paging->windows[group];
-    return window ? MAX_OF(length + 1 - window, 0) / paging->limits.block_size : 0;
+    return window ? MAX_OF(length + 1 - window, 0) : 0;
+}
+
+/* The table entry that has that token. */
+static int first_visible(const struct paging *paging, int group, int length)
+{
+    return paging_first_seen(paging, group, length) / paging->limits.block_size;
 }
 
 /* A prefix serves if every group has the blocks that the next token sees. Counts in blocks. */
@@ -173,7 +178,7 @@ void paging_commit(struct paging *paging, struct pages *pages, int length)
     int full = pages->uses_cache ? length / paging->limits.block_size : 0;
     for (int group = 0; group < paging->limits.cache_groups; group++) {
         int32_t *table = pages->tables[group];
-        for (int i = pages->published; i < full; i++)
+        for (int i = MAX_OF(pages->published, pages->first_whole[group]); i < full; i++)
             blocks_publish(paging->groups[group], table[i], hash_of(paging, pages, i));
 
         int visible = first_visible(paging, group, length);
@@ -191,7 +196,42 @@ void paging_release(struct paging *paging, struct pages *pages)
     for (int group = 0; group < paging->limits.cache_groups; group++) {
         for (int i = pages->end - 1; i >= pages->first[group]; i--)
             blocks_release(paging->groups[group], pages->tables[group][i]);
-        pages->first[group] = 0;
+        pages->first[group] = pages->first_whole[group] = 0;
     }
     pages->end = pages->published = 0;
+}
+
+struct pages paging_lend(struct paging *paging, const struct pages *pages, int length)
+{
+    struct pages lent = {.end = DIVIDE_UP(length, paging->limits.block_size)};
+    for (int group = 0; group < paging->limits.cache_groups; group++) {
+        lent.tables[group] = memory_copy(pages->tables[group], lent.end * sizeof(int32_t));
+        lent.first[group] = first_visible(paging, group, length);
+        for (int i = lent.first[group]; i < lent.end; i++)
+            blocks_share(paging->groups[group], lent.tables[group][i]);
+    }
+    return lent;
+}
+
+bool paging_leap(struct paging *paging, struct pages *pages, int length)
+{
+    const int size = paging->limits.block_size, end = DIVIDE_UP(length, size);
+    bool fits = true;
+    for (int group = 0; group < paging->limits.cache_groups; group++) {
+        const int visible = first_visible(paging, group, length);
+        for (int *first = &pages->first[group]; *first < visible; ++*first) {
+            if (*first < pages->end)
+                blocks_release(paging->groups[group], pages->tables[group][*first]);
+            pages->tables[group][*first] = NO_BLOCK;
+        }
+        pages->first_whole[group] = DIVIDE_UP(paging_first_seen(paging, group, length), size);
+        fits &= end - MAX_OF(visible, pages->end) <= blocks_available(paging->groups[group]);
+    }
+
+    for (int group = 0; fits && group < paging->limits.cache_groups; group++) {
+        for (int i = MAX_OF(pages->first[group], pages->end); i < end; i++)
+            pages->tables[group][i] = blocks_take(paging->groups[group]);
+    }
+    pages->end = fits ? end : pages->end;
+    return fits;
 }

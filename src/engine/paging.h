@@ -23,7 +23,8 @@ struct pages {
     bool uses_cache;
     struct block_hash root; /* stands before the first block */
     struct block_hash *hashes;
-    int hashed, published; /* in blocks */
+    int hashed, published;             /* in blocks */
+    int first_whole[MAX_CACHE_GROUPS]; /* a block before it may lack tokens behind the window */
 };
 
 /* Completes a struct whose other fields are set. */
@@ -63,3 +64,14 @@ bool paging_grow(struct paging *paging, struct pages *pages, int length);
 void paging_commit(struct paging *paging, struct pages *pages, int length);
 
 void paging_release(struct paging *paging, struct pages *pages);
+
+/* The first token that the one after `length` others can see. */
+int paging_first_seen(const struct paging *paging, int group, int length);
+
+/* New pages that only hold again those blocks of `pages` which the token after `length` others
+ * sees. They must not be behind a window yet. */
+struct pages paging_lend(struct paging *paging, const struct pages *pages, int length);
+
+/* Leaps to `length` tokens, of which something else will fill in those that the next one sees.
+ * After a failure, for lack of blocks, the pages can only be released. */
+bool paging_leap(struct paging *paging, struct pages *pages, int length);

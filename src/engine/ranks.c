@@ -159,6 +159,12 @@ void ranks_add_stats(struct ranks *ranks, struct engine_stats *stats)
     stats->rank_messages = traffic.messages;
 }
 
+void ranks_list_ports(const struct ranks *ranks, int_array *links)
+{
+    for (int rank = 0; rank < ranks->count; rank++)
+        array_push(links, team_link(ranks->team, rank, CHANNEL_TRANSFERS));
+}
+
 bool ranks_check(struct ranks *ranks, struct error *error)
 {
     return team_check(ranks->team, error);

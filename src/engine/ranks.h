@@ -17,6 +17,9 @@ void ranks_free(struct ranks *ranks);
 void ranks_log_sizes(const struct ranks *ranks);
 void ranks_add_stats(struct ranks *ranks, struct engine_stats *stats);
 
+/* Appends the link to each rank's port. */
+void ranks_list_ports(const struct ranks *ranks, int_array *links);
+
 /* As engine_check. */
 bool ranks_check(struct ranks *ranks, struct error *error);
 

@@ -79,6 +79,8 @@ static void vacate(struct scheduler *scheduler, struct sequence *sequence)
 
 static void retire(struct scheduler *scheduler, struct sequence *sequence)
 {
+    if (sequence->lending || sequence->receiving)
+        scheduler->outside.forget(scheduler->outside.context, sequence);
     if (sequence->state == SEQUENCE_RUNNING || sequence->state == SEQUENCE_FINISHED)
         vacate(scheduler, sequence);
     leave(scheduler, sequence);
@@ -119,6 +121,21 @@ void scheduler_resume(struct scheduler *scheduler, struct sequence *sequence)
 {
     assert(sequence->state == SEQUENCE_HELD);
     move(scheduler, sequence, SEQUENCE_QUEUED);
+}
+
+void scheduler_filled(struct scheduler *scheduler, struct sequence *sequence, bool is_whole)
+{
+    sequence->is_being_filled = false;
+    sequence->steps_in_flight--;
+    if (sequence->state == SEQUENCE_FINISHED) {
+        retire(scheduler, sequence);
+    } else if (is_whole) {
+        sequence->scheduled = sequence->computed = sequence->cached_tokens = sequence->known - 1;
+        paging_commit(&scheduler->paging, &sequence->pages, sequence->computed);
+    } else {
+        vacate(scheduler, sequence);
+        move(scheduler, sequence, SEQUENCE_QUEUED);
+    }
 }
 
 static void end_some(struct scheduler *scheduler, uint64_t id, enum finish_reason reason)
@@ -207,9 +224,12 @@ static bool admit(struct scheduler *scheduler, struct sequence *sequence)
     struct paging *paging = &scheduler->paging;
     sequence_prepare(sequence, paging);
     sequence->awaits_draws = scheduler->stages > 1 || sequence->steering.reads_output;
-    int cached = paging_reuse(paging, &sequence->pages, sequence_reusable_tokens(sequence));
+    const int reusable = sequence_reusable_tokens(sequence);
+    const int cached = paging_reuse(paging, &sequence->pages, reusable);
+    const bool leaps = sequence->receiving && reusable == sequence->known - 1 && cached < reusable;
     if (!paging_has_room(paging, &sequence->pages, sequence->known) ||
-        should_wait(scheduler, sequence)) {
+        should_wait(scheduler, sequence) ||
+        (leaps && !paging_leap(paging, &sequence->pages, reusable))) {
         paging_release(paging, &sequence->pages);
         return false;
     }
@@ -226,6 +246,11 @@ static bool admit(struct scheduler *scheduler, struct sequence *sequence)
         scheduler->totals.prefix_cache_hits += paging->prefix_caching ? cached : 0;
         sequence_report_start(sequence);
     }
+
+    sequence->is_being_filled = leaps;
+    sequence->steps_in_flight += leaps;
+    if (sequence->receiving)
+        scheduler->outside.fill(scheduler->outside.context, sequence);
     return true;
 }
 
@@ -342,6 +367,7 @@ bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int pa
 void scheduler_complete(struct scheduler *scheduler, const struct batch *batch)
 {
     scheduler->totals.steps++;
+    scheduler->totals.computed_prompt_tokens += batch->prefill_tokens;
     histogram_add(&scheduler->totals.step_tokens, batch->step->token_count);
     for (int i = 0; i < batch->step->chunk_count; i++) {
         struct sequence *sequence = batch->sequences[i];
@@ -354,6 +380,8 @@ void scheduler_complete(struct scheduler *scheduler, const struct batch *batch)
 
         int known = sequence->known;
         const struct step_chunk *chunk = &step_chunks(batch->step)[i];
+        if (sequence->lending)
+            scheduler->outside.lend(scheduler->outside.context, sequence, batch, chunk);
         enum finish_reason reason =
             sequence->reading.input ? pooling_accept(sequence, chunk, batch->vectors)
                                     : sequence_accept(sequence, batch->step, chunk, batch->results);

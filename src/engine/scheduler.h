@@ -12,6 +12,21 @@
 #include "engine/seats.h"
 #include "engine/sequence.h"
 
+/* What deals with other servers. These may use the paging, and call scheduler_resume. */
+struct outside {
+    /* A chunk of a sequence that has a `lending` is back, and its listener is about to hear. */
+    void (*lend)(void *context, struct sequence *sequence, const struct batch *batch,
+                 const struct step_chunk *chunk);
+
+    /* One that has a `receiving` is admitted. If it `is_being_filled`, it has blocks for all of its
+     * prompt but the last token, and waits for scheduler_filled. Otherwise it needs nothing. */
+    void (*fill)(void *context, struct sequence *sequence);
+
+    /* One that has either is about to be freed. This one may not resume others. */
+    void (*forget)(void *context, struct sequence *sequence);
+    void *context;
+};
+
 struct scheduler {
     struct paging paging;
     struct sequence_list lists[SEQUENCE_STATES];
@@ -25,6 +40,8 @@ struct scheduler {
      * pipeline has one to work on. The first stage cannot know what the last has drawn, so a
      * sequence also waits for its draws. Set it before the first sequence is added. */
     int stages;
+
+    struct outside outside;
 };
 
 /* Every group must have the blocks for one sequence of full length, and a step must have room for
@@ -40,6 +57,10 @@ void scheduler_free(struct scheduler *scheduler);
 void scheduler_add(struct scheduler *scheduler, struct sequence *sequence);
 void scheduler_add_held(struct scheduler *scheduler, struct sequence *sequence);
 void scheduler_resume(struct scheduler *scheduler, struct sequence *sequence);
+
+/* Nothing writes to the sequence's blocks any more, and its `receiving` is NULL. If they are not
+ * whole, it goes back to the queue. If it has ended meanwhile, it is freed. */
+void scheduler_filled(struct scheduler *scheduler, struct sequence *sequence, bool is_whole);
 
 #define EVERY_ID UINT64_MAX
 

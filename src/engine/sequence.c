@@ -49,7 +49,7 @@ void sequence_free(struct sequence *sequence)
 
 int sequence_ready_tokens(const struct sequence *sequence)
 {
-    if (sequence->speculating)
+    if (sequence->speculating || sequence->is_being_filled)
         return 0;
 
     /* Nothing is drawn from the last token of the output. */

@@ -49,6 +49,11 @@ struct sequence {
     int scored; /* prompt positions that need no more logprobs */
     bool admitted_before;
     int cached_tokens;
+
+    /* For the scheduler's `outside`, which hears only of sequences that have one of these. */
+    struct lending *lending;
+    struct receiving *receiving;
+    bool is_being_filled; /* which counts as a step in flight */
 };
 
 TAILQ_HEAD(sequence_list, sequence);

@@ -61,20 +61,29 @@ static void write_numbers(const struct page *page, const struct engine_stats *st
     }
 }
 
-static void write_own_counter(const struct page *page, const char *name, const char *help,
-                              uint64_t value)
+struct number {
+    const char *type, *name, *help;
+    uint64_t value;
+};
+
+static void write_whole_numbers(const struct page *page, const struct number *numbers, size_t count)
 {
-    buffer_format(page->out, "# HELP samewise:%s %s\n# TYPE samewise:%s counter\n", name, help,
-                  name);
-    buffer_format(page->out, "samewise:%s{%s} %" PRIu64 "\n", name, page->labels.data, value);
+    for (const struct number *number = numbers; number < numbers + count; number++) {
+        const char *name = number->name;
+        buffer_format(page->out, "# HELP %s %s\n# TYPE %s %s\n%s{%s} %" PRIu64 "\n", name,
+                      number->help, name, number->type, name, page->labels.data, number->value);
+    }
 }
 
 static void write_ranks(const struct page *page, const struct engine_stats *stats)
 {
-    write_own_counter(page, "rank_bytes_total", "Bytes that ranks have received from one another.",
-                      stats->rank_bytes);
-    write_own_counter(page, "rank_messages_total", "The pieces that those came in.",
-                      stats->rank_messages);
+    const struct number numbers[] = {
+        {"counter", "samewise:rank_bytes_total", "Bytes that ranks have received from one another.",
+         stats->rank_bytes},
+        {"counter", "samewise:rank_messages_total", "The pieces that those came in.",
+         stats->rank_messages},
+    };
+    write_whole_numbers(page, numbers, COUNT_OF(numbers));
 }
 
 static void write_infos(const struct page *page, const struct engine_stats *stats)
@@ -98,22 +107,14 @@ static void write_adapters(const struct page *page, const struct lora_stats *sta
     append_label_value(page->out, buffer_str(&stats->waiting).data);
     buffer_format(page->out, "\"} %lld\n", (long long)time(NULL));
 
-    const struct {
-        const char *type, *name, *help;
-        uint64_t value;
-    } numbers[] = {
+    const struct number numbers[] = {
         {"counter", "samewise:lora_loads_total", "Adapters read into memory.", stats->loads},
         {"counter", "samewise:lora_evictions_total", "Adapters dropped for room.",
          stats->evictions},
         {"gauge", "samewise:lora_resident", "Adapters in memory.", stats->resident},
         {"gauge", "samewise:lora_resident_bytes", "The memory they take.", stats->resident_bytes},
     };
-    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
-        const char *name = numbers[i].name;
-        buffer_format(page->out, "# HELP %s %s\n# TYPE %s %s\n%s{%s} %" PRIu64 "\n", name,
-                      numbers[i].help, name, numbers[i].type, name, page->labels.data,
-                      numbers[i].value);
-    }
+    write_whole_numbers(page, numbers, COUNT_OF(numbers));
 }
 
 static void write_finishes(const struct page *page, const struct figures *figures)
@@ -158,6 +159,41 @@ static void write_histogram(const struct page *page, const char *name, const cha
     buffer_format(page->out, "vllm:%s_sum{%s} %.16g\n", name, labels, histogram->sum);
 }
 
+static void write_sources(const struct page *page, const struct engine_stats *stats)
+{
+    const struct {
+        const char *source;
+        uint64_t tokens;
+    } sources[] = {
+        {"local_compute", stats->computed_prompt_tokens},
+        {"local_cache_hit", stats->prefix_cache_hits},
+        {"external_kv_transfer", stats->transfers.received_tokens},
+    };
+    announce(page, "counter", "prompt_tokens_by_source_total", "Where prompts' keys came from.");
+    for (size_t i = 0; i < COUNT_OF(sources); i++)
+        buffer_format(page->out,
+                      "vllm:prompt_tokens_by_source_total{%s,source=\"%s\"} %" PRIu64 "\n",
+                      page->labels.data, sources[i].source, sources[i].tokens);
+}
+
+static void write_transfers(const struct page *page, const struct transfer_stats *stats)
+{
+    const struct number numbers[] = {
+        {"counter", "vllm:external_prefix_cache_queries_total", "Tokens asked of prefill servers.",
+         stats->wanted_tokens},
+        {"counter", "vllm:external_prefix_cache_hits_total", "Tokens received from them.",
+         stats->received_tokens},
+        {"counter", "vllm:nixl_num_failed_transfers_total", "Prompts that could not be pulled.",
+         stats->failures},
+        {"counter", "vllm:nixl_num_kv_expired_reqs_total", "Leases that ran out.",
+         stats->expired_leases},
+        {"gauge", "samewise:kv_leases", "Prompts kept for a decoder.", stats->leases},
+    };
+    write_whole_numbers(page, numbers, COUNT_OF(numbers));
+    write_histogram(page, "nixl_xfer_time_seconds", "To pull a prompt.", &stats->seconds);
+    write_histogram(page, "nixl_bytes_transferred", "Pulled for a prompt.", &stats->bytes);
+}
+
 static const struct {
     const char *name, *help;
 } measures[MEASURES] = {
@@ -191,6 +227,9 @@ void metrics_write(const struct api *api, struct buffer *out)
     write_infos(&page, &stats);
     if (engine_has_ranks(api->engine))
         write_ranks(&page, &stats);
+    write_sources(&page, &stats);
+    if (api->transfer.lends || api->transfer.borrows)
+        write_transfers(&page, &stats.transfers);
     if (api->lora)
         write_adapters(&page, &adapters);
     write_finishes(&page, &figures);

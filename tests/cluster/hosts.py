@@ -20,7 +20,7 @@ class Host:
 
     @property
     def launcher(self):
-        return self.enter("--net", "--uts")
+        return self.enter("--net", "--uts", "--mount")
 
     def run(self, script):
         subprocess.run([*self.launcher, "sh", "-ec", script], check=True)
@@ -28,7 +28,16 @@ class Host:
 
 def hold(stack, address, before):
     """The namespaces last until their first process has read all its input."""
-    command = [*before, "--net", "--uts", "sh", "-c", "echo; cat"]
+    # UCX finds network devices in /sys.
+    command = [
+        *before,
+        "--net",
+        "--uts",
+        "--mount",
+        "sh",
+        "-ec",
+        "mount -t sysfs no /sys; echo; cat",
+    ]
     holder = stack.enter_context(
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
     )
@@ -45,4 +54,6 @@ def two_hosts():
         for name, host in ("near", near), ("far", far):
             host.run(f"hostname {name}; ip address add {host.address}/24 dev cable")
             host.run("ip link set lo up; ip link set cable up")
+        for host in near, far:
+            host.run("until grep -qx up /sys/class/net/cable/operstate; do sleep 0.05; done")
         yield near, far

@@ -130,7 +130,7 @@ def across_hosts(build, folder, tmp_path):
     """A server of four ranks under mpirun, which reaches the far host as it would by ssh."""
     with two_hosts() as (near, far):
         agent = tmp_path / "agent"
-        agent.write_text(f'#!/bin/sh\nshift\nexec nsenter -t {far.pid} --net --uts sh -c "$*"\n')
+        agent.write_text(f'#!/bin/sh\nshift\nexec nsenter -t {far.pid} -n -u -m sh -c "$*"\n')
         agent.chmod(0o755)
         launcher = [*near.launcher, *MPIRUN, "--mca", "plm_rsh_agent", agent]
         launcher += ["-x", "ASAN_OPTIONS", "--host", f"{near.address}:1,{far.address}:3"]

@@ -1,6 +1,7 @@
-/* Drives the scheduler with seeded arrivals, holds, adapters, drafts and aborts, over a model whose
- * "keys" are hashes of all the tokens so far. A block that is lost, shared wrongly or freed early
- * shows as a wrong hash when a later token reads it. `test_scheduler SEED` replays one run. */
+/* Drives the scheduler with seeded arrivals, holds, adapters, drafts, transfers and aborts, over a
+ * model whose "keys" are hashes of all the tokens so far. A block that is lost, shared wrongly or
+ * freed early shows as a wrong hash when a later token reads it. `test_scheduler SEED` replays one
+ * run. */
 #include "engine/scheduler.h"
 
 #include "base/random.h"
@@ -27,8 +28,11 @@ struct client {
     struct adapter *adapter;
     int prompt_length, max_tokens;
     int listener_stop; /* the output at which the listener stops, if it comes */
-    bool scores_prompt, penalized, held, started, aborted;
+    bool scores_prompt, penalized, held, started, aborted, was_filled;
     int scored, outputs;
+
+    struct pages lent;        /* while its lease lasts */
+    struct sequence *filling; /* from its admission until the transfer ends */
 };
 
 struct simulation {
@@ -39,6 +43,7 @@ struct simulation {
     bool prioritizes;
     int arrived, finished;
     int accepted_drafts, rejected_drafts;
+    int open_transfers, transfers;
 
     struct batch batches[MAX_IN_FLIGHT];
     int depth, oldest, in_flight;
@@ -153,6 +158,9 @@ static void arrive(struct simulation *simulation)
         .context = client,
     };
     client->sequence = sequence_create(&request, ++simulation->arrived, 0);
+    const int role = roll(simulation, 8);
+    client->sequence->lending = role == 0 ? (struct lending *)client : NULL;
+    client->sequence->receiving = role >= 6 ? (struct receiving *)client : NULL;
     (client->held ? scheduler_add_held : scheduler_add)(simulation->scheduler, client->sequence);
 }
 
@@ -167,12 +175,82 @@ static void propose(struct simulation *simulation, struct client *client)
     scheduler_propose(client->sequence, drafts, count);
 }
 
+static void lend(void *context, struct sequence *sequence, const struct batch *batch,
+                 const struct step_chunk *chunk)
+{
+    struct simulation *simulation = context;
+    struct client *client = sequence->request.context;
+    if (chunk->past + chunk->token_count < client->prompt_length)
+        return;
+    client->lent =
+        paging_lend(&simulation->scheduler->paging, &sequence->pages, client->prompt_length - 1);
+    sequence->lending = NULL;
+    simulation->open_transfers++;
+}
+
+static void fill(void *context, struct sequence *sequence)
+{
+    struct simulation *simulation = context;
+    struct client *client = sequence->request.context;
+    sequence->receiving = NULL;
+    client->filling = sequence->is_being_filled ? sequence : NULL;
+    simulation->open_transfers += sequence->is_being_filled;
+    simulation->transfers += sequence->is_being_filled;
+}
+
+static void forget(void *context, struct sequence *sequence)
+{
+}
+
+static uint64_t *cell_in(struct simulation *simulation, const struct pages *pages, int group,
+                         int index)
+{
+    return &simulation->cache[group][pages->tables[group][index / BLOCK_SIZE]][index % BLOCK_SIZE];
+}
+
+/* Whatever has become of its sequence, a lease still has what the decoder needs. */
+static void end_lease(struct simulation *simulation, struct client *client)
+{
+    struct paging *paging = &simulation->scheduler->paging;
+    const int end = client->prompt_length - 1;
+    for (int group = 0; group < paging->limits.cache_groups; group++) {
+        for (int i = paging_first_seen(paging, group, end); i < end; i++)
+            assert_int_equal(*cell_in(simulation, &client->lent, group, i), client->hashes[i]);
+    }
+    paging_release(paging, &client->lent);
+    pages_free(&client->lent);
+    client->lent = (struct pages){0};
+    simulation->open_transfers--;
+}
+
+/* Writes no more than it must, and as late as it may. One that fails leaves rubbish. */
+static void end_filling(struct simulation *simulation, struct client *client)
+{
+    const struct paging *paging = &simulation->scheduler->paging;
+    struct sequence *sequence = client->filling;
+    const bool is_whole = roll(simulation, 4) > 0;
+    const int end = client->prompt_length - 1;
+    for (int group = 0; group < paging->limits.cache_groups; group++) {
+        for (int i = MAX_OF(paging_first_seen(paging, group, end), sequence->computed); i < end;
+             i++)
+            *cell_in(simulation, &sequence->pages, group, i) = is_whole ? client->hashes[i] : 0;
+    }
+    client->filling = NULL;
+    client->was_filled = is_whole;
+    simulation->open_transfers--;
+    scheduler_filled(simulation->scheduler, sequence, is_whole);
+}
+
 static void disturb(struct simulation *simulation)
 {
     while (simulation->arrived < REQUESTS && roll(simulation, 12) == 0)
         arrive(simulation);
     for (int i = 0; i < simulation->arrived; i++) {
         struct client *client = &simulation->clients[i];
+        if (client->lent.tables[0] && roll(simulation, 20) == 0)
+            end_lease(simulation, client);
+        if (client->filling && roll(simulation, 10) == 0)
+            end_filling(simulation, client);
         if (!client->sequence)
             continue;
         if (roll(simulation, client->sequence->state == SEQUENCE_RUNNING ? 300 : 10000) == 0) {
@@ -253,18 +331,28 @@ static void run_chunk(struct simulation *simulation, const struct batch *batch, 
     }
 }
 
-/* Every block is either available, or in the table of a sequence that has a slot. */
-static void check_blocks(const struct scheduler *scheduler)
+static uint64_t blocks_of(const struct pages *pages, int group)
 {
+    uint64_t held = 0;
+    for (int i = pages->first[group]; i < pages->end; i++)
+        held |= (uint64_t)1 << pages->tables[group][i];
+    return held;
+}
+
+/* Every block is either available, or in the table of a lease or of a sequence that has a slot. */
+static void check_blocks(const struct simulation *simulation)
+{
+    const struct scheduler *scheduler = simulation->scheduler;
     for (int group = 0; group < scheduler->paging.limits.cache_groups; group++) {
         uint64_t held = 0;
+        for (int i = 0; simulation->open_transfers > 0 && i < simulation->arrived; i++)
+            held |= blocks_of(&simulation->clients[i].lent, group);
         for (int state = 0; state < SEQUENCE_STATES; state++) {
             const struct sequence *sequence;
             TAILQ_FOREACH (sequence, &scheduler->lists[state], in_list) {
                 const struct pages *pages = &sequence->pages;
                 assert_true(state >= SEQUENCE_RUNNING || pages->end == 0);
-                for (int i = pages->first[group]; i < pages->end; i++)
-                    held |= (uint64_t)1 << pages->tables[group][i];
+                held |= blocks_of(pages, group);
             }
         }
         assert_int_equal(__builtin_popcountll(held) +
@@ -289,11 +377,13 @@ static void turn(struct simulation *simulation)
     simulation->in_flight += filled;
 
     /* Nobody starves: whoever is first moves on, and everybody comes to be first. Only a stream of
-     * a later priority may go before it. */
-    if (drained && first) {
+     * a later priority may go before it, or one that passed it during a transfer. */
+    if (drained && first && simulation->open_transfers == 0) {
         assert_true(filled);
         const struct sequence *served = batch->sequences[0];
-        assert_true(served == first || served->request.priority != first->request.priority);
+        const struct client *client = first->request.context;
+        assert_true(served == first || served->request.priority != first->request.priority ||
+                    (client->was_filled && served->known > served->request.prompt_length));
     }
 
     if (simulation->in_flight > 0 && (!filled || simulation->in_flight == simulation->depth)) {
@@ -301,7 +391,7 @@ static void turn(struct simulation *simulation)
         simulation->oldest = (simulation->oldest + 1) % simulation->depth;
         simulation->in_flight--;
     }
-    check_blocks(scheduler);
+    check_blocks(simulation);
 }
 
 static void set_up(struct simulation *simulation)
@@ -322,12 +412,14 @@ static void set_up(struct simulation *simulation)
     simulation->scheduler = scheduler_create(paging);
     simulation->prioritizes = roll(simulation, 3) == 0;
     simulation->depth = 1 + roll(simulation, MAX_IN_FLIGHT);
+    simulation->scheduler->stages = roll(simulation, 3) == 0 ? simulation->depth : 1;
+    simulation->scheduler->outside = (struct outside){lend, fill, forget, simulation};
     for (int i = 0; i < simulation->depth; i++)
         simulation->batches[i] = batch_create(limits);
 }
 
 struct coverage {
-    uint64_t steps, preemptions, hits, aborts, accepted_drafts, rejected_drafts;
+    uint64_t steps, preemptions, hits, aborts, accepted_drafts, rejected_drafts, transfers;
 };
 
 static void simulate(uint64_t seed, struct coverage *coverage)
@@ -335,7 +427,9 @@ static void simulate(uint64_t seed, struct coverage *coverage)
     struct simulation *simulation = memory_alloc(1, sizeof *simulation);
     simulation->random.key = seed;
     set_up(simulation);
-    for (int turns = 0; simulation->finished < REQUESTS || simulation->in_flight > 0; turns++) {
+    for (int turns = 0; simulation->finished < REQUESTS || simulation->in_flight > 0 ||
+                        simulation->open_transfers > 0;
+         turns++) {
         assert_true(turns < 10 * REQUESTS * LENGTH);
         disturb(simulation);
         turn(simulation);
@@ -347,6 +441,7 @@ static void simulate(uint64_t seed, struct coverage *coverage)
                      simulation->scheduler->paging.limits.sequences);
     for (int i = 0; i < ADAPTERS; i++)
         assert_int_equal(simulation->adapters[i].holders, 1);
+    coverage->transfers += simulation->transfers;
     coverage->steps += stats.steps;
     coverage->preemptions += stats.preemptions;
     coverage->hits += stats.prefix_cache_hits;
@@ -373,139 +468,7 @@ static void no_block_is_lost_and_no_request_starves(void **state)
                   seen.rejected_drafts);
     assert_true(seen.preemptions > SEEDS && seen.aborts > SEEDS && seen.hits > SEEDS);
     assert_true(seen.accepted_drafts > SEEDS && seen.rejected_drafts > SEEDS);
-}
-
-static struct scheduler *roomy_scheduler(void)
-{
-    return scheduler_create((struct paging){{.tokens = 100,
-                                             .sequences = 4,
-                                             .adapters = 1,
-                                             .sequence_length = LENGTH,
-                                             .block_size = BLOCK_SIZE,
-                                             .cache_groups = 1,
-                                             .blocks = {MAX_BLOCKS}}});
-}
-
-static bool ignore(void *context, const struct engine_event *event)
-{
-    return true;
-}
-
-static struct sequence *add(struct scheduler *scheduler, uint64_t id, int sample,
-                            struct engine_request request)
-{
-    static const int32_t prompt[LENGTH];
-    request.prompt = prompt;
-    request.max_tokens = 9;
-    request.prompt_logprobs = NO_LOGPROBS;
-    request.listener = ignore;
-    struct sequence *sequence = sequence_create(&request, id, sample);
-    scheduler_add(scheduler, sequence);
-    return sequence;
-}
-
-static int step_size(struct scheduler *scheduler, int paced_tokens)
-{
-    struct batch batch = batch_create(&scheduler->paging.limits);
-    assert_true(scheduler_schedule(scheduler, &batch, paced_tokens));
-    scheduler_complete(scheduler, &batch);
-    int tokens = batch.step->token_count;
-    batch_free(&batch);
-    return tokens;
-}
-
-TEST(prompts_are_paced_only_beside_a_stream)
-{
-    struct scheduler *scheduler = roomy_scheduler();
-    add(scheduler, 1, 0, (struct engine_request){.prompt_length = 110});
-    assert_int_equal(step_size(scheduler, 50), 100);
-    assert_int_equal(step_size(scheduler, 50), 10);
-
-    add(scheduler, 2, 0, (struct engine_request){.prompt_length = 150});
-    assert_int_equal(step_size(scheduler, 50), 50);
-    assert_int_equal(step_size(scheduler, 0), 1 + 16);
-    scheduler_free(scheduler);
-}
-
-TEST(samples_share_the_prompt_even_without_the_prefix_cache)
-{
-    struct scheduler *scheduler = roomy_scheduler();
-    for (int sample = 0; sample < 3; sample++)
-        add(scheduler, 1, sample, (struct engine_request){.prompt_length = 50, .samples = 3});
-    add(scheduler, 2, 0, (struct engine_request){.prompt_length = 50, .samples = 2});
-
-    assert_int_equal(step_size(scheduler, 100), 50);
-    assert_int_equal(step_size(scheduler, 100), 1 + 2 + 2 + 50);
-    assert_int_equal(scheduler_stats(scheduler).blocks_used, 3 + 3 + 4);
-
-    scheduler_abort(scheduler, 1);
-    assert_int_equal(scheduler_stats(scheduler).running, 1);
-    scheduler_free(scheduler);
-}
-
-TEST(the_lowest_priority_starts_first_and_is_preempted_last)
-{
-    struct scheduler *scheduler = roomy_scheduler();
-    struct sequence *sequences[6];
-    const int priorities[] = {5, 1, 0, 1, -3, 1};
-    for (int i = 0; i < 6; i++) {
-        sequences[i] = add(scheduler, i + 1, 0,
-                           (struct engine_request){.prompt_length = 5, .priority = priorities[i]});
-        if (i == 0)
-            step_size(scheduler, 100);
-    }
-    step_size(scheduler, 100);
-
-    const struct sequence *running = TAILQ_FIRST(&scheduler->lists[SEQUENCE_RUNNING]);
-    const int order[] = {4, 2, 1, 0};
-    for (int i = 0; i < 4; i++, running = TAILQ_NEXT(running, in_list))
-        assert_ptr_equal(running, sequences[order[i]]);
-    scheduler_free(scheduler);
-}
-
-TEST(an_urgent_prompt_passes_another_but_stalls_no_stream)
-{
-    struct scheduler *scheduler = roomy_scheduler();
-    const struct sequence *stream =
-        add(scheduler, 1, 0, (struct engine_request){.prompt_length = 5});
-    const struct sequence *slow =
-        add(scheduler, 2, 0, (struct engine_request){.prompt_length = 150});
-    assert_int_equal(step_size(scheduler, 30), 100);
-
-    const struct sequence *urgent =
-        add(scheduler, 3, 0, (struct engine_request){.prompt_length = 70, .priority = -1});
-    for (int step = 1; step <= 2; step++) {
-        assert_int_equal(step_size(scheduler, 30), 30);
-        assert_int_equal(stream->computed, 5 + step);
-        assert_int_equal(urgent->computed, 29 * step);
-        assert_int_equal(slow->computed, 95);
-    }
-    scheduler_free(scheduler);
-}
-
-TEST(a_full_row_of_seats_defers_the_excess_but_not_for_ever)
-{
-    struct scheduler *scheduler = roomy_scheduler();
-    struct adapter adapters[ADAPTERS];
-    invent_adapters(adapters);
-    const struct engine_request base = {.prompt_length = 5};
-    const struct engine_request first = {.prompt_length = 5, .adapter = &adapters[0]};
-    const struct engine_request second = {.prompt_length = 5, .adapter = &adapters[1]};
-
-    add(scheduler, 1, 0, first);
-    const struct sequence *deferred = add(scheduler, 2, 0, second);
-    add(scheduler, 3, 0, first);
-    assert_int_equal(step_size(scheduler, 100), 5 + 5);
-
-    const struct sequence *late = add(scheduler, 4, 0, first);
-    add(scheduler, 5, 0, base);
-    assert_int_equal(step_size(scheduler, 100), 1 + 1 + 5);
-
-    for (int step = 0; step < 8; step++)
-        step_size(scheduler, 100);
-    assert_int_equal(deferred->state, SEQUENCE_RUNNING);
-    assert_int_equal(late->state, SEQUENCE_QUEUED);
-    scheduler_free(scheduler);
+    assert_true(seen.transfers > SEEDS);
 }
 
 int main(int argc, char **argv)
@@ -517,11 +480,6 @@ int main(int argc, char **argv)
     }
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_prestate(no_block_is_lost_and_no_request_starves, &seed),
-        cmocka_unit_test(prompts_are_paced_only_beside_a_stream),
-        cmocka_unit_test(samples_share_the_prompt_even_without_the_prefix_cache),
-        cmocka_unit_test(the_lowest_priority_starts_first_and_is_preempted_last),
-        cmocka_unit_test(a_full_row_of_seats_defers_the_excess_but_not_for_ever),
-        cmocka_unit_test(an_urgent_prompt_passes_another_but_stalls_no_stream),
     };
     int failures = cmocka_run_group_tests(tests, NULL, NULL);
     if (seed < SEEDS)

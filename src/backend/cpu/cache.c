@@ -1,4 +1,4 @@
-/* Lays out the KV cache, and stores a step's keys and values in it. */
+/* Lays out the KV cache, stores a step's keys and values in it, and copies tiles in and out. */
 #include "backend/cpu/cache.h"
 
 #include <math.h>
@@ -81,4 +81,47 @@ void cache_store(struct cpu *cpu, const struct op *op)
     struct store store = {cpu, op, cpu_rows(cpu, op->inputs[1]), cpu_rows(cpu, op->inputs[2]),
                           cpu->base.plan->cache_groups[op->cache_group].head_size};
     pool_run(cpu->pool, DIVIDE_UP(store.keys.count, CELL), store_tokens, &store);
+}
+
+size_t cache_tile_bytes(const struct backend *backend, int group)
+{
+    _Static_assert((int)TILE_TOKENS == CELL, "a tile is one row of cells");
+    return 2 * cache_layout(backend, group, CELL).tile_bytes;
+}
+
+static const struct cache *cache_of(const struct backend *backend, struct cache_tile tile)
+{
+    return &((const struct cpu *)backend)->caches[tile.group];
+}
+
+static char *keys_of(const struct cache *cache, struct cache_tile tile)
+{
+    return cache->memory.start + tile.block * cache->block_bytes + tile.head * cache->head_bytes +
+           tile.index * cache->tile_bytes;
+}
+
+void cache_read_tile(const struct backend *backend, struct cache_tile tile, char *to)
+{
+    const struct cache *cache = cache_of(backend, tile);
+    char *values = to + cache->tile_bytes;
+    memcpy(to, keys_of(cache, tile), cache->tile_bytes);
+    memcpy(values, keys_of(cache, tile) + cache->head_bytes / 2, cache->tile_bytes);
+
+    /* The other slots may still hold what somebody else's request left there. */
+    const enum dtype dtype = backend->cache_dtype;
+    for (int token = tile.tokens; token < CELL; token++) {
+        for (int i = 0; i < cache->head_chunks * CELL; i++) {
+            const size_t cell = i / CELL * cell_bytes(dtype);
+            cell_set(to + cell, dtype, i % CELL, token, 0);
+            cell_set(values + cell, dtype, token, i % CELL, 0);
+        }
+    }
+}
+
+void cache_write_tile(const struct backend *backend, struct cache_tile tile, const char *from)
+{
+    const struct cache *cache = cache_of(backend, tile);
+    char *keys = keys_of(cache, tile);
+    memcpy(keys, from, cache->tile_bytes);
+    memcpy(keys + cache->head_bytes / 2, from + cache->tile_bytes, cache->tile_bytes);
 }

@@ -198,6 +198,9 @@ void rows_op(struct backend *backend, const struct op *op);
 /* cache.c */
 struct cache cache_layout(const struct backend *backend, int group, int block_size);
 void cache_store(struct cpu *cpu, const struct op *op);
+size_t cache_tile_bytes(const struct backend *backend, int group);
+void cache_read_tile(const struct backend *backend, struct cache_tile tile, char *to);
+void cache_write_tile(const struct backend *backend, struct cache_tile tile, const char *from);
 
 /* attention.c. The first reserves the scratch memory in `region`. */
 void attention_lay_out(struct cpu *cpu, struct region *region);

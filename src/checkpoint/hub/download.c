@@ -43,8 +43,7 @@ static bool digest_matches(struct partial *partial)
     EVP_DigestFinal_ex(partial->digest, bytes, &size);
 
     char digits[2 * EVP_MAX_MD_SIZE + 1] = "";
-    for (size_t i = 0; i < size; i++)
-        snprintf(digits + 2 * i, 3, "%02x", bytes[i]);
+    str_write_hex(STR_OF_ITEMS(bytes, size), digits);
     return strcmp(digits, partial->file->hash) == 0;
 }
 

@@ -1,0 +1,167 @@
+/* Starts and stops the desk and the ports, and says what a prompt and a model are to a peer. */
+#define OPENSSL_SUPPRESS_DEPRECATED /* as in paging.c */
+#include <errno.h>
+#include <openssl/sha.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "engine/handover_state.h"
+#include "engine/identity.h"
+#include "engine/ranks.h"
+#include "transfer/port.h"
+
+enum {
+    SHOWN_DIGEST_SIZE = 12
+};
+
+static void write_dtype(char *text, const char *option)
+{
+    const enum dtype dtype = option ? dtype_from_name(option) : DTYPE_OTHER;
+    snprintf(text, TERM_SIZE, "%s", dtype == DTYPE_OTHER ? "auto" : dtype_name(dtype));
+}
+
+static bool write_terms(struct terms *terms, const struct runner *runner,
+                        const struct engine_options *options, struct error *error)
+{
+    struct identity identity;
+    if (!identity_of(&runner->plan, &identity, error))
+        return false;
+    snprintf(terms->texts[TERM_VERSION], TERM_SIZE, "%s", SAMEWISE_VERSION);
+    str_write_hex(STR_OF_ITEMS(identity.layout, SHOWN_DIGEST_SIZE), terms->texts[TERM_LAYOUT]);
+    str_write_hex(STR_OF_ITEMS(identity.weights, SHOWN_DIGEST_SIZE), terms->texts[TERM_WEIGHTS]);
+    write_dtype(terms->texts[TERM_CACHE_TYPE], dtype_name(runner->backend->cache_dtype));
+    write_dtype(terms->texts[TERM_DTYPE], options->dtype);
+    write_dtype(terms->texts[TERM_LORA_DTYPE], options->lora_dtype);
+    return true;
+}
+
+static bool find_ports(struct handover *handover, const struct runner *runner, int_array *links,
+                       struct error *error)
+{
+    if (runner->ranks) {
+        ranks_list_ports(runner->ranks, links);
+        return true;
+    }
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, handover->port_links) != 0)
+        return error_fail(error, ERROR_SYSTEM, "cannot make a socket: %s", strerror(errno));
+    array_push(links, handover->port_links[0]);
+    handover->port = port_start(handover->port_links[1], runner->backend, &runner->limits, error);
+    return handover->port != NULL;
+}
+
+static void release(struct handover *handover)
+{
+    shutdown(handover->port_links[0], SHUT_RDWR);
+    if (handover->port)
+        port_free(handover->port);
+    for (int i = 0; i < 2 && handover->port_links[i] >= 0; i++)
+        close(handover->port_links[i]);
+    free(handover);
+}
+
+static void forget(void *context, struct sequence *sequence)
+{
+    (sequence->lending ? lending_forget : receiving_forget)(sequence);
+}
+
+struct handover *handover_create(const struct runner *runner, struct scheduler *scheduler,
+                                 const struct engine_options *options, struct courier courier,
+                                 struct error *error)
+{
+    static const double seconds[] = {0.005, 0.01, 0.025, 0.05, 0.075, 0.1,
+                                     0.2,   0.3,  0.5,   0.75, 1,     5};
+    static const double bytes[] = {0x1p11, 0x1p13, 0x1p15, 0x1p17, 0x1p19, 0x1p21,
+                                   0x1p23, 0x1p25, 0x1p27, 0x1p29, 0x1p31, 0x1p33};
+    if (runner->plan.pooler.task != TASK_GENERATE) {
+        error_set(error, ERROR_UNSUPPORTED,
+                  "--kv-transfer-config and --prefill-url are for models that generate");
+        return NULL;
+    }
+
+    struct handover *handover = memory_alloc(1, sizeof *handover);
+    *handover = (struct handover){
+        scheduler, .must_succeed = options->transfer.must_succeed, .port_links = {-1, -1},
+        .stats = {.seconds = HISTOGRAM_OF(seconds), .bytes = HISTOGRAM_OF(bytes)}};
+    struct desk_options wanted = {options->transfer, .courier = courier};
+    int_array links = {0};
+    if (write_terms(&wanted.terms, runner, options, error) &&
+        find_ports(handover, runner, &links, error)) {
+        wanted.ports = links.items;
+        wanted.port_count = (int)links.count;
+        handover->desk = desk_create(&wanted, error);
+    }
+    array_free(&links);
+    if (!handover->desk) {
+        release(handover);
+        return NULL;
+    }
+
+    scheduler->outside = (struct outside){lending_advance, receiving_fill, forget, handover};
+    const struct side_channel own = desk_side_channel(handover->desk);
+    if (options->transfer.lends)
+        log_info("lending prompts through the side channel %s port %d", own.host, own.port);
+    return handover;
+}
+
+struct desk *handover_desk(const struct handover *handover)
+{
+    return handover->desk;
+}
+
+void handover_free(struct handover *handover, struct mailbox *mailbox)
+{
+    scheduler_abort(handover->scheduler, EVERY_ID);
+    desk_stop(handover->desk);
+    while (desk_drain(handover->desk) || mailbox_run(mailbox))
+        continue;
+    desk_free(handover->desk);
+    release(handover);
+}
+
+void handover_add(struct handover *handover, struct sequence *sequence)
+{
+    if (sequence->request.lends && sequence->sample == 0)
+        lending_begin(handover, sequence);
+    (sequence->request.borrows ? scheduler_add_held : scheduler_add)(handover->scheduler, sequence);
+}
+
+void handover_note_idleness(struct handover *handover, bool is_idle)
+{
+    const int *counts = handover->scheduler->counts;
+    desk_set_starved(handover->desk,
+                     is_idle && counts[SEQUENCE_QUEUED] + counts[SEQUENCE_RUNNING] > 0);
+}
+
+struct transfer_stats handover_stats(const struct handover *handover)
+{
+    return handover->stats;
+}
+
+struct claim handover_claim(const struct sequence *sequence, struct ticket ticket)
+{
+    static const unsigned char no_adapter[ADAPTER_DIGEST_SIZE];
+    const struct engine_request *request = &sequence->request;
+    struct claim claim = {ticket, .prompt_logprobs = request->prompt_logprobs};
+    SHA256_CTX sha;
+    SHA256_Init(&sha);
+    SHA256_Update(&sha, request->adapter ? request->adapter->digest : no_adapter,
+                  ADAPTER_DIGEST_SIZE);
+    SHA256_Update(&sha, request->prompt, request->prompt_length * sizeof *request->prompt);
+    SHA256_Final(claim.digest, &sha);
+    return claim;
+}
+
+void handover_write_holding(const struct paging *paging, const struct sequence *sequence,
+                            int cached, struct buffer *out)
+{
+    const int tokens = sequence->request.prompt_length - 1;
+    struct holding holding = {.tokens = tokens,
+                              .entries = DIVIDE_UP(tokens, paging->limits.block_size)};
+    for (int group = 0; group < paging->limits.cache_groups; group++)
+        holding.first_tiles[group] =
+            MAX_OF(cached, paging_first_seen(paging, group, tokens)) / TILE_TOKENS;
+    buffer_append(out, STR_OF_ITEMS(&holding, 1));
+    for (int group = 0; group < paging->limits.cache_groups; group++)
+        buffer_append(out, STR_OF_ITEMS(sequence->pages.tables[group], holding.entries));
+}
