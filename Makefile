@@ -19,6 +19,7 @@ BUILD_PACKAGES = ca-certificates cmake gcc libc6-dev ninja-build pkg-config libc
 # transformers needs Python 3.11, which Ubuntu 22.04 has only under its own name.
 PYTHON = $(if $(shell grep -s jammy /etc/os-release),python3.11,python3)
 TEST_PACKAGES = iproute2 libcmocka-dev openssl $(PYTHON)-venv
+BENCH_PACKAGES = ucx-utils
 LINT_PACKAGES = clang-format clang-tidy
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
@@ -83,6 +84,7 @@ format: test-tools
 	$(VENV)/bin/ruff format
 
 bench: test-tools all
+	@scripts/install-packages $(BENCH_PACKAGES)
 	$(VENV)/bin/python -m $(BENCH) $(FLAGS)
 
 clean:

@@ -52,11 +52,15 @@ class Server:
         return 1024 * int(kib)
 
 
+def free_port() -> str:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return str(probe.getsockname()[1])
+
+
 @contextmanager
 def launch(command: list[str]) -> Iterator[Server]:
     """Runs a command in which "{port}" stands for a free port, and waits until it serves."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = str(probe.getsockname()[1])
+    port = free_port()
     command = [word.replace("{port}", port) for word in command]
 
     with (

@@ -77,7 +77,6 @@ struct line *line_open(struct event_base *loop, int socket, struct line_owner ow
     return line;
 }
 
-/* A refusal shows when the line reads. */
 struct line *line_dial(struct event_base *loop, const struct side_channel *to,
                        struct line_owner owner)
 {
@@ -95,8 +94,11 @@ struct line *line_dial(struct event_base *loop, const struct side_channel *to,
                                          errno == EINPROGRESS);
     const int failure = errno;
     freeaddrinfo(found);
-    if (has_begun)
-        return line_open(loop, link, owner);
+    if (has_begun) {
+        struct line *line = line_open(loop, link, owner);
+        bufferevent_socket_connect(line->stream, NULL, 0); /* so that it tells of a refusal */
+        return line;
+    }
     if (link >= 0)
         close(link);
     errno = failure;
