@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 #include <ucp/api/ucp.h>
 
+#include "base/clock.h"
 #include "base/library.h"
 #include "base/memory.h"
 
@@ -42,6 +43,7 @@ struct route {
     struct buffer address;
     ucp_ep_h endpoint; /* NULL once it is closed */
     const char *failure;
+    double last_answer;
     int holders;
 };
 
@@ -318,6 +320,16 @@ void fabric_ask(struct route *route, struct str question)
     struct parcel *parcel = take_parcel(route->fabric);
     memcpy(parcel->bytes, question.data, question.size);
     send_parcel(parcel, question.size, route->endpoint, QUESTION);
+}
+
+void fabric_note_answer(struct route *route)
+{
+    route->last_answer = clock_seconds();
+}
+
+double fabric_last_answer(const struct route *route)
+{
+    return route->last_answer;
 }
 
 const char *fabric_failure(const struct route *route)

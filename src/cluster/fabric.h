@@ -31,6 +31,11 @@ void fabric_release(struct route *route);
 
 void fabric_ask(struct route *route, struct str question);
 
+/* An answer does not say which route it took, so its reader does. The second is the clock_seconds
+ * of the last such call, or 0. */
+void fabric_note_answer(struct route *route);
+double fabric_last_answer(const struct route *route);
+
 /* Why the route will carry no more, or NULL. A peer that is only stopped breaks nothing. */
 const char *fabric_failure(const struct route *route);
 

@@ -88,6 +88,9 @@ void runner_log_sizes(const struct runner *runner)
         log_warning("the model was trained for %d tokens; ALiBi lets it read more, but its answers "
                     "may then be worse",
                     runner->plan.context);
+    if (runner->plan.inference)
+        log_info("config.json does not say so, but the model is taken as %s",
+                 runner->plan.inference);
     log_longrope(&runner->plan);
     if (runner->plan.pooler.task != TASK_GENERATE)
         log_pooler(&runner->plan);

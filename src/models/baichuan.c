@@ -48,6 +48,9 @@ static void describe(scope root, struct config *json)
     const float *slopes =
         has_alibi(json, &c) ? alibi_slopes(root, (struct alibi){c.heads, context}) : NULL;
     const struct head head = {.tied = c.tied_embeddings, .unit_rows = is_version_2(json, &c)};
+    static const char *const names[2][2] = {{"Baichuan 1 with RoPE", "Baichuan 1 with ALiBi"},
+                                            {"Baichuan 2 with RoPE", "Baichuan 2 with ALiBi"}};
+    note_inference(root, names[head.unit_rows][slopes != NULL]);
 
     value x = llama_embed(root, &c);
     for (int i = 0; i < c.layers; i++)

@@ -56,7 +56,10 @@ static int read_inner(struct config *json, int hidden)
     config_require(&activation, "approximate", "none");
 
     const double inner = hidden * config_float_or(json, "expansion_ratio", 4);
-    return config_size_or(&ffn, "ffn_hidden_size", (int)fmin(inner, MAX_CONFIG_SIZE + 1));
+    const bool is_sound = inner >= 1 && inner <= MAX_CONFIG_SIZE;
+    if (!is_sound)
+        config_refuse(json, "expansion_ratio times d_model must be 1 to %d", MAX_CONFIG_SIZE);
+    return config_size_or(&ffn, "ffn_hidden_size", is_sound ? (int)inner : 1);
 }
 
 static float read_logit_scale(struct config *json, int hidden)

@@ -60,6 +60,11 @@ void ignore_module(scope s, const char *name)
     array_push(&s.recorder->plan->ignored, prefix);
 }
 
+void note_inference(scope s, const char *text)
+{
+    s.recorder->plan->inference = text;
+}
+
 struct axis axis_hidden(int size)
 {
     return (struct axis){AXIS_HIDDEN, size, 1};

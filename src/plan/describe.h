@@ -46,6 +46,9 @@ void ignore_tensors(scope s, const char *suffix);
 /* Says that a module, such as a vision tower, has no part in the answers to text. */
 void ignore_module(scope s, const char *name);
 
+/* Tells the user, in the log, of something that the family had to infer. The text must last. */
+void note_inference(scope s, const char *text);
+
 struct axis axis_hidden(int size);
 struct axis axis_inner(int size);
 struct axis axis_vocab(int size);

@@ -193,6 +193,7 @@ struct plan {
     bool adapters_may_bring_heads;
     ARRAY(const char *) untrained;
 
+    const char *inference; /* for the log; or NULL */
     int vocab_size;
     int token_types;   /* 0 if the model takes none */
     int context;       /* the longest sequence that the model was built for */

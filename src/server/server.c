@@ -39,6 +39,13 @@ static void give_up_signals(struct server *server)
     evsignal_del(server->terminate);
 }
 
+static bool has_work(const struct server *server)
+{
+    struct engine *engine = server->routes.api->engine;
+    return connections_busy(server->connections, server->routes.drain_start) ||
+           (server->failed_checks == 0 && engine_stats(engine).transfers.leases > 0);
+}
+
 static void check_drain(evutil_socket_t unused, short what, void *context)
 {
     struct server *server = context;
@@ -48,8 +55,7 @@ static void check_drain(evutil_socket_t unused, short what, void *context)
         if (!connections_busy(server->connections, server->flush_start) ||
             now >= server->flush_start + FLUSH_SECONDS)
             event_base_loopbreak(server->loop);
-    } else if (!connections_busy(server->connections, routes->drain_start) ||
-               now >= routes->drain_start + routes->options->drain_seconds) {
+    } else if (!has_work(server) || now >= routes->drain_start + routes->options->drain_seconds) {
         server->flush_start = now;
         const int unfinished = exchanges_count(routes->exchanges);
         if (unfinished > 0)

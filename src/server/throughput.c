@@ -17,8 +17,7 @@ struct throughput {
 static void log_interval(const struct engine_stats *before, const struct engine_stats *now,
                          double seconds)
 {
-    const uint64_t hits = now->prefix_cache_hits - before->prefix_cache_hits;
-    const uint64_t computed = now->prompt_tokens - before->prompt_tokens - hits;
+    const uint64_t computed = now->computed_prompt_tokens - before->computed_prompt_tokens;
     const uint64_t generated = now->generation_tokens - before->generation_tokens;
     log_info("Avg prompt throughput: %.1f tokens/s, Avg generation throughput: %.1f tokens/s, "
              "Running: %d reqs, Waiting: %d reqs, CPU KV cache usage: %.1f%%, "

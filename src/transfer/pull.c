@@ -98,7 +98,7 @@ struct pull *pull_start(const struct store *store, struct fabric *fabric,
         for (int question = 0; question < OPEN_QUESTIONS; question++)
             ask(pull, i);
     }
-    pull->heard = clock_seconds();
+    pull->started = clock_seconds();
     return pull;
 }
 
@@ -111,23 +111,27 @@ void pull_accept(struct pull *pull, const struct piece *piece, struct str answer
     }
     pull->missing -= bytes;
     pull->receipt.bytes += bytes;
-    pull->heard = clock_seconds();
+    fabric_note_answer(pull->sources.items[piece->source]->route);
     pull->sources.items[piece->source]->open--;
     ask(pull, piece->source);
 }
 
+/* On a slow network our questions may wait long behind other pulls', and that is no silence. */
 bool pull_has_ended(struct pull *pull, double timeout_seconds)
 {
-    const bool is_late = clock_seconds() - pull->heard > timeout_seconds;
+    bool is_waiting = false;
     for (size_t i = 0; i < pull->sources.count; i++) {
-        const struct source *source = pull->sources.items[i];
-        if (source->open > 0 && is_late)
-            fabric_cut(source->route, "it was silent for too long (--kv-transfer-timeout)");
-        if (source->open > 0 && fabric_failure(source->route))
+        struct route *route = pull->sources.items[i]->route;
+        if (pull->sources.items[i]->open <= 0)
+            continue;
+        is_waiting = true;
+        if (clock_seconds() - MAX_OF(fabric_last_answer(route), pull->started) > timeout_seconds)
+            fabric_cut(route, "it was silent for too long (--kv-transfer-timeout)");
+        if (fabric_failure(route))
             error_set(&pull->receipt.error, ERROR_UNAVAILABLE, "the transfer broke off: %s",
-                      fabric_failure(source->route));
+                      fabric_failure(route));
     }
-    if (is_late && pull->missing > 0)
+    if (!is_waiting && pull->missing > 0)
         error_set(&pull->receipt.error, ERROR_UNAVAILABLE, "it sent too little");
     return pull->missing == 0 || pull->receipt.error.kind;
 }

@@ -10,7 +10,7 @@ struct pull {
     struct holding *holding;
     ARRAY(struct source *) sources;
     size_t missing; /* bytes */
-    double heard;   /* clock_seconds of the last answer, or of the start */
+    double started; /* clock_seconds */
     struct port_receipt receipt;
 };
 

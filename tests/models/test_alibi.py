@@ -210,6 +210,11 @@ def test_baichuan_is_known_by_its_published_sizes(build, tmp_path, settings):
     assert_same_logprobs(build, tmp_path, tiny.load(tmp_path))
 
 
+def test_the_log_says_which_baichuan_it_is(build, tmp_path):
+    with Server(build, save(tmp_path, "baichuan2-7b-16"), "--skip-tokenizer-init") as server:
+        assert "taken as Baichuan 2 with RoPE" in server.log
+
+
 def test_jais_follows_its_stored_slopes_and_does_without_them(build, tmp_path):
     name, usual = "transformer.relative_pe.slopes", tiny.load(save(tmp_path / "usual", "jais"))
     with tiny.edit_weights(tmp_path / "usual") as weights:
@@ -257,6 +262,7 @@ def test_without_alibi_the_length_is_a_limit(build, tmp_path, case):
         ("mpt", {"block_overrides": {"order": []}}, "block_overrides is not supported"),
         ("mpt-12-on-4", {"no_bias": False}, "bias is missing"),
         ("mpt-12-on-4-everything", {"no_bias": True}, "has no place"),
+        ("mpt-12-on-4", {"expansion_ratio": 0}, "expansion_ratio times d_model"),
         ("falcon-40b-12-on-4", {"parallel_attn": False}, "needs parallel_attn"),
         ("falcon-40b-12-on-4", {"num_kv_heads": 2**24}, "are too large"),
         ("falcon-rw", {"apply_residual_connection_post_layernorm": True}, "post_layernorm is not"),

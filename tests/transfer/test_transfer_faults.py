@@ -152,6 +152,16 @@ def test_either_side_may_end_in_mid_transfer(slow_pair, side, blow):
     assert staying.metric("nixl_num_kv_expired_reqs_total") == 0
 
 
+def test_a_draining_prefill_server_waits_for_its_leases(build, folder, decode, expected):
+    with start(build, folder, "producer", "--shutdown-timeout=600", lease=NEVER) as prefill:
+        body, failures = lend(prefill, BODY), failures_of(decode)
+        prefill.process.terminate()
+        eventually(lambda: prefill.request("/health")[0] == 503)
+        time.sleep(0.2)
+        assert answer_of(decode, body) == expected and failures_of(decode) == failures
+        prefill.process.wait(timeout=60)
+
+
 def test_a_frozen_server_is_given_up_in_the_handshake(prefill, decode, expected):
     body = lend(prefill, BODY)
     with frozen(prefill):
@@ -306,7 +316,7 @@ def test_prefill_url_of_a_server_that_does_not_lend(build, folder, decode, expec
 
 @pytest.mark.parametrize("way", ["router", "prefill-url"])
 def test_after_1000_requests_with_random_aborts_both_caches_are_empty(build, folder, way):
-    """A lease whose answer is on the way as its client leaves can only run out."""
+    """A few leases can only run out: those whose client leaves before the decoder hears of them."""
     small = ["--kv-cache-memory-bytes=4M", "--max-num-seqs=4"]
     with start(build, folder, "producer", *small, lease=10) as prefill:
         asks = ["--prefill-url", prefill.url] if way == "prefill-url" else []
@@ -332,7 +342,7 @@ def test_after_1000_requests_with_random_aborts_both_caches_are_empty(build, fol
             wait_until_empty(prefill, decode)
             assert decode.metric("request_success_total", label='"abort"') > 100
             assert tokens_from(decode, "external_kv_transfer") > 0
-            print("expired:", prefill.metric("nixl_num_kv_expired_reqs_total"), failures_of(decode))
+            assert prefill.metric("nixl_num_kv_expired_reqs_total") < 100
 
 
 LENT = {"do_remote_prefill": True, "remote_request_id": "samewise-" + "a" * 32}

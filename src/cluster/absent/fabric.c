@@ -36,6 +36,16 @@ void fabric_ask(struct route *route, struct str question)
     abort();
 }
 
+void fabric_note_answer(struct route *route)
+{
+    abort();
+}
+
+double fabric_last_answer(const struct route *route)
+{
+    abort();
+}
+
 const char *fabric_failure(const struct route *route)
 {
     abort();

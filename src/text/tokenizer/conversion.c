@@ -254,9 +254,12 @@ bool conversion_finish(json_t *root, const json_t *settings, const struct added_
 {
     check_ids(settings, added, error);
 
-    const struct component options = {settings, error};
+    struct error of_settings = {0};
+    const struct component options = {settings, &of_settings};
     json_t *bos = ids_if(options, "add_bos_token", "bos_token", added);
     json_t *eos = ids_if(options, "add_eos_token", "eos_token", added);
+    if (of_settings.kind)
+        error_set(error, of_settings.kind, "in its tokenizer_config.json, %s", of_settings.message);
     json_t *single = json_array(), *pair = json_array();
     append_text(single, "A", 0);
     append_text(pair, "A", 0);
