@@ -13,6 +13,7 @@
 
 enum {
     PROBE_MILLISECONDS = 500,
+    IDLE_CONNECTIONS = 32,
     MAX_ANSWER_SIZE = 256 << 20, /* which only a prompt's logprobs come near */
 };
 
@@ -164,7 +165,8 @@ static void on_prefilled(void *context)
     struct error error = {0};
     struct lease lease;
     json_t *answer = check_query(&job->query, &error);
-    transfer_params_read_lease(&lease, json_object_get(answer, "kv_transfer_params"), &error);
+    if (!error.kind)
+        transfer_params_read_lease(&lease, json_object_get(answer, "kv_transfer_params"), &error);
     json_decref(answer);
     withdraw(job);
     if (error.kind) {
@@ -271,6 +273,8 @@ struct prefill *prefill_create(struct engine *engine, const struct prefill_optio
         *server =
             (struct prefiller){prefill, options->urls[i], .probe.on_done = {on_probed, server}};
     }
+
+    curl_multi_setopt(prefill->multi, CURLMOPT_MAXCONNECTS, (long)IDLE_CONNECTIONS);
 
     struct buffer key = {0};
     buffer_format(&key, "Authorization: Bearer %s", options->key ? options->key : "");

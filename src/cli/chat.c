@@ -117,7 +117,7 @@ static bool converse(struct chat *chat, struct error *error)
         if (str_equal(line, STR("/clear"))) {
             keep_messages(chat, chat->opening_count);
         } else if (!take_turn(chat, line, error)) {
-            if (!interactive)
+            if (!interactive || !engine_check(chat->api->engine, error))
                 return false;
             fprintf(stderr, "%s\n\n", error->message);
             *error = (struct error){0};

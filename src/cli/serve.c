@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <strings.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/log.h"
@@ -146,6 +147,19 @@ static struct texts texts_of(const struct flag_list *list)
     return (struct texts){list->items, list->count};
 }
 
+/* Each prompt that waits has a connection to another server. */
+static void leave_descriptors_for_transfers(struct limits *limits)
+{
+    struct rlimit files = {0};
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0 && files.rlim_max / 3 < (rlim_t)limits->requests) {
+        limits->requests = (int)(files.rlim_max / 3);
+        log_warning(
+            "--max-num-queued-reqs is lowered to %d, for want of files to open (ulimit -Hn)",
+            limits->requests);
+    }
+    limits->other_descriptors = limits->requests;
+}
+
 /* Fills in what the flags cannot store in place. */
 static void complete(struct serve_options *options)
 {
@@ -164,6 +178,8 @@ static void complete(struct serve_options *options)
     struct limits *limits = &options->server.limits;
     if (limits->buffered_size == 0)
         limits->buffered_size = 16 * limits->body_size;
+    if (options->api.engine.transfer.lends || options->api.engine.transfer.borrows)
+        leave_descriptors_for_transfers(limits);
 
     options->server.keys = texts_of(&options->keys);
     options->server.cors.origins = texts_of(&options->origins);

@@ -14,6 +14,7 @@
 #include "base/arena.h"
 #include "base/array.h"
 #include "base/clock.h"
+#include "cluster/joining.h"
 
 enum {
     TERMINATE_SECONDS = 5, /* mpirun takes two to kill ranks that do not answer */
@@ -34,6 +35,11 @@ bool launcher_spans_hosts(void)
 {
     const char *here = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
     return here && strtol(here, NULL, 10) < launcher_place().count;
+}
+
+bool launcher_is_the_users(void)
+{
+    return launcher_place().count > 0 && !getenv(INVITATION_VARIABLE);
 }
 
 /* The user's own settings come first, and so count. */

@@ -11,6 +11,9 @@ struct place launcher_place(void);
 /* Whether that job has ranks on other machines. */
 bool launcher_spans_hosts(void);
 
+/* Whether the user ran mpirun, and not our server. */
+bool launcher_is_the_users(void);
+
 /* Runs `count` copies of this program as `samewise rank`, with one more variable ("NAME=VALUE").
  * They have a session of their own, so that Ctrl-C reaches only us. Returns 0 on failure. */
 pid_t launcher_start(int count, const char *variable, struct error *error);

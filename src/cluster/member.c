@@ -48,7 +48,9 @@ static bool open_links(struct member *member, const struct invitation *invitatio
     for (; greeting.channel < CHANNELS; greeting.channel++) {
         const int link = link_dial(invitation->host, invitation->port, error);
         if (link == NO_LINK) {
-            error_prefix(error, "--master-addr must be an address of the first rank's machine");
+            error_prefix(error, launcher_spans_hosts()
+                                    ? "--master-addr must be an address of the first rank's machine"
+                                    : "the server has stopped");
             return false;
         }
         member->links[greeting.channel] = link;

@@ -60,6 +60,11 @@ static bool lose(struct team *team, int rank, const char *how)
     return false;
 }
 
+void team_abandon(struct team *team)
+{
+    lose(team, 0, "has been dismissed");
+}
+
 bool team_send(struct team *team, int rank, enum channel channel, struct str message)
 {
     struct seat *seat = &team->seats[rank];

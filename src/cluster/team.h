@@ -28,6 +28,9 @@ struct team *team_create(const struct team_options *options, struct error *error
 /* Closes the links, and waits for the ranks to end. No other call may be running. */
 void team_free(struct team *team);
 
+/* Fails the team, so that no call waits any longer. */
+void team_abandon(struct team *team);
+
 bool team_send(struct team *team, int rank, enum channel channel, struct str message);
 bool team_receive(struct team *team, int rank, enum channel channel, struct buffer *message);
 

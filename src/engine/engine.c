@@ -10,6 +10,10 @@
 #include "engine/ranks.h"
 #include "engine/request.h"
 
+enum {
+    LAST_STEP_SECONDS = 3 /* that ranks get to finish their steps, when the engine is freed */
+};
+
 struct engine {
     struct runner runner;
     pthread_t thread;
@@ -180,7 +184,15 @@ void engine_free(struct engine *engine)
     engine->stopping = true;
     pthread_cond_signal(&engine->bell);
     pthread_mutex_unlock(&engine->bell_lock);
-    pthread_join(engine->thread, NULL);
+
+    struct timespec patience;
+    clock_gettime(CLOCK_REALTIME, &patience);
+    patience.tv_sec += LAST_STEP_SECONDS;
+    if (pthread_timedjoin_np(engine->thread, NULL, &patience) != 0) {
+        if (engine->runner.ranks)
+            ranks_abandon(engine->runner.ranks);
+        pthread_join(engine->thread, NULL);
+    }
     release(engine);
 }
 

@@ -6,6 +6,7 @@
 #include "cluster/launcher.h"
 #include "cluster/link.h"
 #include "cluster/member.h"
+#include "cluster/outbox.h"
 #include "engine/orders.h"
 #include "engine/ranks.h"
 #include "engine/sizing.h"
@@ -71,10 +72,13 @@ static void read_step(struct batch *batch, const struct backend_adapter **seats,
     batch_make_room_for_tops(batch);
 }
 
-static void serve_steps(const struct follower *follower)
+/* Every rank of the last stage says when it is done: until then the server must not free the step's
+ * adapters, or let a transfer into its blocks. */
+static void serve_steps(const struct follower *follower, struct outbox *outbox)
 {
     const struct runner *runner = &follower->runner;
-    const bool answers = runner->part.result != NO_VALUE && runner->part.share.rank == 0;
+    const bool is_last = runner->part.result != NO_VALUE;
+    const bool answers = is_last && runner->part.share.rank == 0;
     struct batch batch = batch_create(&runner->limits);
     if (answers && !runner->part.head.matrix)
         batch_add_vectors(&batch, &runner->limits, &runner->part);
@@ -86,11 +90,11 @@ static void serve_steps(const struct follower *follower)
     while (link_receive(link, &message)) {
         read_step(&batch, seats, buffer_str(&message));
         runner_run(runner, &batch);
-        if (!answers)
-            continue;
         buffer_truncate(&message, 0);
-        batch_pack_results(&batch, &message);
-        link_send(link, buffer_str(&message));
+        if (answers)
+            batch_pack_results(&batch, &message);
+        if (is_last)
+            outbox_send(outbox, buffer_str(&message));
     }
     buffer_free(&message);
     free(seats);
@@ -121,8 +125,8 @@ static bool prepare(struct follower *follower, struct engine_options options)
     struct runner *runner = &follower->runner;
     struct rank_report *report = &follower->report;
     if (runner_plan(runner, &options, &report->error) &&
-        identity_of(&runner->plan, &report->identity, &report->error) &&
-        runner_prepare(runner, &options, allowance, &report->error))
+        runner_prepare(runner, &options, allowance, &report->error) &&
+        orders_identify(&runner->plan, allowance.share, &report->identity, &report->error))
         memcpy(report->description, runner->backend->description, sizeof report->description);
     buffer_free(&trace);
     report->limits = runner->limits;
@@ -148,8 +152,13 @@ static void load_and_serve(struct follower *follower, struct str limits)
         error_set(&report->error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
     struct port *port = port_start(follower->member.links[CHANNEL_TRANSFERS], runner->backend,
                                    &runner->limits, &report->error);
+
+    /* The server may be busy sending later steps, which we have to take before it reads. */
+    struct outbox *outbox = outbox_create(follower->member.links[CHANNEL_STEPS], &report->error);
     if (send_report(follower))
-        serve_steps(follower);
+        serve_steps(follower, outbox);
+    if (outbox)
+        outbox_free(outbox);
     if (port)
         port_free(port);
     if (!failure)

@@ -25,7 +25,7 @@ static bool write_terms(struct terms *terms, const struct runner *runner,
                         const struct engine_options *options, struct error *error)
 {
     struct identity identity;
-    if (!identity_of(&runner->plan, &identity, error))
+    if (!identity_of(&runner->plan, EVERY_LAYER, &identity, error))
         return false;
     snprintf(terms->texts[TERM_VERSION], TERM_SIZE, "%s", SAMEWISE_VERSION);
     str_write_hex(STR_OF_ITEMS(identity.layout, SHOWN_DIGEST_SIZE), terms->texts[TERM_LAYOUT]);
@@ -126,11 +126,34 @@ void handover_add(struct handover *handover, struct sequence *sequence)
     (sequence->request.borrows ? scheduler_add_held : scheduler_add)(handover->scheduler, sequence);
 }
 
+/* A lease is of no use until its request is answered, so that request must not wait for it. */
+static void unblock_lenders(struct handover *handover, const struct sequence_list *list)
+{
+    const uint8_t *last = NULL;
+    const struct sequence *sequence;
+    TAILQ_FOREACH (sequence, list, in_list) {
+        const struct ticket *ticket = &sequence->request.ticket;
+        const bool has_lent = sequence->request.lends && (ticket->prompt > 0 || !sequence->lending);
+        if (!has_lent || (last && memcmp(last, ticket->secret, LEASE_SECRET_SIZE) == 0))
+            continue;
+        desk_sacrifice(handover->desk, ticket);
+        last = ticket->secret;
+    }
+}
+
 void handover_note_idleness(struct handover *handover, bool is_idle)
 {
-    const int *counts = handover->scheduler->counts;
-    desk_set_starved(handover->desk,
-                     is_idle && counts[SEQUENCE_QUEUED] + counts[SEQUENCE_RUNNING] > 0);
+    const struct sequence_list *lists = handover->scheduler->lists;
+    const bool is_stuck = is_idle && handover->stats.leases > 0 && handover->pulls == 0;
+    const struct sequence *debtor = is_stuck ? TAILQ_FIRST(&lists[SEQUENCE_QUEUED]) : NULL;
+    while (debtor && !debtor->receiving)
+        debtor = TAILQ_NEXT(debtor, in_list);
+    desk_set_starved(handover->desk, debtor != NULL);
+
+    if (is_stuck) {
+        unblock_lenders(handover, &lists[SEQUENCE_RUNNING]);
+        unblock_lenders(handover, &lists[SEQUENCE_QUEUED]);
+    }
 }
 
 struct transfer_stats handover_stats(const struct handover *handover)

@@ -7,6 +7,7 @@ struct handover {
     struct scheduler *scheduler;
     struct desk *desk;
     bool must_succeed;
+    int pulls; /* under way */
     struct transfer_stats stats;
 
     /* Without ranks, the port is in this process. */

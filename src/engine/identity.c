@@ -1,29 +1,33 @@
-/* Hashes a plan, and samples of its tensors as float32, so that the files' format plays no part. */
+/* Hashes a plan, and its tensors' elements, so that the files' format plays no part. */
 #include "engine/identity.h"
 
-#include <openssl/sha.h>
+#include <xxhash.h>
 
 enum {
-    SAMPLES = 4,
-    SAMPLE_FLOATS = 64,
+    PIECE_ELEMENTS = 1 << 16
 };
 
 struct record {
-    struct buffer layout, weights;
+    struct buffer layout;
+    struct buffer weights; /* the digest of each piece */
+    bool reads;            /* the present layer's weights */
+    const struct tensor *last;
+    float *piece;
     struct error *error;
 };
 
 static void add_tensor(struct record *record, const struct tensor *tensor)
 {
-    if (!tensor)
+    if (!tensor || !record->reads || tensor == record->last)
         return;
+    record->last = tensor;
     const size_t size = tensor->shape[0] * (tensor->rank == 2 ? tensor->shape[1] : 1);
-    const size_t count = MIN_OF(size, SAMPLE_FLOATS);
-    float sample[SAMPLE_FLOATS] = {0};
-    for (size_t i = 0; i < SAMPLES && !record->error->kind; i++) {
-        tensor_read_floats(tensor, (size - count) * i / (SAMPLES - 1), count, sample,
-                           record->error);
-        buffer_append(&record->weights, STR_OF_ITEMS(sample, count));
+    for (size_t done = 0; done < size; done += PIECE_ELEMENTS) {
+        const size_t count = MIN_OF(size - done, PIECE_ELEMENTS);
+        if (record->error->kind || !tensor_read(tensor, done, count, record->piece, record->error))
+            return;
+        const XXH128_hash_t digest = XXH3_128bits(record->piece, count * dtype_size(tensor->dtype));
+        buffer_append(&record->weights, STR_OF_ITEMS(&digest, 1));
     }
 }
 
@@ -50,29 +54,44 @@ static void add_op(struct record *record, const struct plan *plan, const struct 
     if (attention->slopes)
         buffer_append(&record->layout, STR_OF_ITEMS(attention->slopes, output->axis.count));
 
-    for (int i = 0; i < op->weight_count; i++) {
+    for (int i = 0; i < op->weight_count; i++)
         add_tensor(record, op->weights[i].matrix);
+    for (int i = 0; i < op->weight_count; i++)
         add_tensor(record, op->weights[i].bias);
-    }
     add_tensor(record, op->norm.gain);
     add_tensor(record, op->norm.bias);
     add_tensor(record, attention->bias.table);
 }
 
-bool identity_of(const struct plan *whole, struct identity *identity, struct error *error)
+static void finish(struct buffer *bytes, unsigned char *to)
 {
-    struct record record = {.error = error};
+    const XXH128_hash_t digest = XXH3_128bits(bytes->data, bytes->size);
+    memcpy(to, &digest, IDENTITY_SIZE);
+    buffer_free(bytes);
+}
+
+bool identity_of(const struct plan *whole, struct columns layers, struct identity *identity,
+                 struct error *error)
+{
+    struct record record = {.piece = memory_alloc(PIECE_ELEMENTS, sizeof(float)), .error = error};
     const double settings[] = {whole->vocab_size, whole->logit_scale, whole->logit_cap,
                                whole->head_has_unit_rows};
     buffer_append(&record.layout, STR_OF_ITEMS(settings, COUNT_OF(settings)));
-    add_tensor(&record, whole->head.matrix);
-    for (size_t i = 0; i < whole->ops.count; i++)
-        add_op(&record, whole, &whole->ops.items[i]);
+    if (whole->pooler.task != TASK_GENERATE)
+        pooler_describe(&whole->pooler, &record.layout);
 
-    SHA256((const unsigned char *)record.layout.data, record.layout.size, identity->layout);
-    SHA256((const unsigned char *)record.weights.data, record.weights.size, identity->weights);
-    buffer_free(&record.layout);
-    buffer_free(&record.weights);
+    int layer = 0;
+    for (size_t i = 0; i < whole->ops.count; i++) {
+        layer = MAX_OF(layer, whole->ops.items[i].layer);
+        record.reads = layer >= layers.first && layer < layers.first + layers.count;
+        add_op(&record, whole, &whole->ops.items[i]);
+    }
+    add_tensor(&record, whole->head.matrix);
+    add_tensor(&record, whole->head.bias);
+
+    finish(&record.layout, identity->layout);
+    finish(&record.weights, identity->weights);
+    free(record.piece);
     return error->kind == ERROR_NONE;
 }
 

@@ -1,5 +1,8 @@
-/* An engine's options as JSON. */
+/* An engine's options as JSON, and what follows from them for each rank. */
 #include "engine/orders.h"
+
+#include "cluster/launcher.h"
+#include "plan/passes.h"
 
 #define OPTION(member)                                                                             \
     {                                                                                              \
@@ -107,4 +110,12 @@ struct share orders_share_of(const struct engine_options *options, int rank)
     const int ranks = MAX_OF(options->tensor_parallel_size, 1);
     return (struct share){rank % ranks, ranks, rank / ranks,
                           MAX_OF(options->pipeline_parallel_size, 1)};
+}
+
+bool orders_identify(const struct plan *whole, struct share share, struct identity *identity,
+                     struct error *error)
+{
+    const struct columns layers =
+        launcher_is_the_users() ? plan_layers_of(whole, share) : (struct columns){0};
+    return identity_of(whole, layers, identity, error);
 }

@@ -2,7 +2,8 @@
  * as they lie.
  *
  * On CHANNEL_STEPS: the options; a report back; the limits; a report back. Then each step with a
- * handle for each chunk's adapter, and from one rank its results.
+ * handle for each chunk's adapter, and back the results from the last stage's first rank, and
+ * an empty message from each of its others.
  * On CHANNEL_ADAPTERS: an adapter_order; if that loads, with a folder, and a receipt back.
  * On CHANNEL_TRANSFERS: what a desk and a port say, in transfer/protocol.h. */
 #pragma once
@@ -17,6 +18,11 @@ void orders_pack_options(const struct engine_options *options, struct buffer *by
 json_t *orders_unpack_options(struct str bytes, struct engine_options *options);
 
 struct share orders_share_of(const struct engine_options *options, int rank);
+
+/* What a rank's copy of the model must agree in. Ranks that the server starts read its very files.
+ */
+bool orders_identify(const struct plan *whole, struct share share, struct identity *identity,
+                     struct error *error);
 
 struct rank_report {
     struct error error;

@@ -57,10 +57,13 @@ static bool ask_for_reports(struct ranks *ranks, struct str message, struct erro
 
 static bool check_identities(const struct ranks *ranks, struct error *error)
 {
-    struct identity own;
-    if (!identity_of(&ranks->runner->plan, &own, error))
-        return false;
+    struct identity own = {0};
     for (int rank = 0; rank < ranks->count; rank++) {
+        const struct share share = {.stage = rank / ranks->last.ranks,
+                                    .stages = ranks->last.stages};
+        if (rank % ranks->last.ranks == 0 &&
+            !orders_identify(&ranks->runner->plan, share, &own, error))
+            return false;
         const char *difference = identity_difference(&own, &ranks->reports[rank].identity);
         if (difference)
             return error_fail(error, ERROR_INVALID, "rank %d: its copy of the model, on %s, has %s",
@@ -137,6 +140,12 @@ void ranks_free(struct ranks *ranks)
     free(ranks);
 }
 
+void ranks_abandon(struct ranks *ranks)
+{
+    log_info("the ranks are ended in mid-step, which mpirun may remark on");
+    team_abandon(ranks->team);
+}
+
 void ranks_log_sizes(const struct ranks *ranks)
 {
     for (int rank = 0; rank < ranks->count; rank++) {
@@ -191,9 +200,11 @@ void ranks_submit(struct ranks *ranks, const struct batch *batch)
 
 bool ranks_collect(struct ranks *ranks, struct batch *batch)
 {
-    if (!team_receive(ranks->team, ranks->count - ranks->last.ranks, CHANNEL_STEPS,
-                      &ranks->message))
-        return false;
+    /* The rank with the results comes last. */
+    for (int rank = ranks->count - 1; rank >= ranks->count - ranks->last.ranks; rank--) {
+        if (!team_receive(ranks->team, rank, CHANNEL_STEPS, &ranks->message))
+            return false;
+    }
     batch_unpack_results(batch, buffer_str(&ranks->message));
     return true;
 }

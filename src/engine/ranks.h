@@ -1,5 +1,5 @@
 /* A model that is spread over ranks, from its server's side. The server plans and schedules; every
- * rank gets every step, and the first rank of the last stage answers. */
+ * rank gets every step, and the last stage answers. */
 #pragma once
 
 #include "engine/runner.h"
@@ -13,6 +13,10 @@ static inline int ranks_wanted(const struct engine_options *options)
  * after every adapter. */
 bool ranks_load(struct runner *runner, const struct engine_options *options, struct error *error);
 void ranks_free(struct ranks *ranks);
+
+/* Ends them at once, as if one were lost. They cannot be interrupted between two ops, since they
+ * would not all stop at the same. */
+void ranks_abandon(struct ranks *ranks);
 
 void ranks_log_sizes(const struct ranks *ranks);
 void ranks_add_stats(struct ranks *ranks, struct engine_stats *stats);

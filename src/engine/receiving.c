@@ -73,6 +73,7 @@ static void on_pulled(void *context)
     struct sequence *sequence = receiving->sequence;
     const struct error failure = failure_of(receiving);
     const bool is_wanted = sequence->state != SEQUENCE_FINISHED;
+    handover->pulls--;
     if (!failure.kind) {
         handover->stats.received_tokens += sequence->known - 1 - sequence->computed;
         histogram_add(&handover->stats.bytes, (double)receiving->borrowing.bytes);
@@ -99,6 +100,7 @@ void receiving_fill(void *context, struct sequence *sequence)
     handover->stats.wanted_tokens += sequence->known - 1 - sequence->computed;
     handover_write_holding(&handover->scheduler->paging, sequence, sequence->computed,
                            &receiving->borrowing.holding);
+    handover->pulls++;
     receiving->pull_started = clock_seconds();
     desk_pull(handover->desk, &receiving->borrowing, (struct errand){on_pulled, receiving});
 }

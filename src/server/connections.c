@@ -135,7 +135,9 @@ static void fit_to_descriptors(struct connections *all)
     limit.rlim_cur = limit.rlim_max;
     setrlimit(RLIMIT_NOFILE, &limit);
 
-    const int room = MAX_OF((int)MIN_OF(limit.rlim_max, INT_MAX) - OTHER_DESCRIPTORS, 8);
+    const int room = MAX_OF((int)MIN_OF(limit.rlim_max, INT_MAX) - OTHER_DESCRIPTORS -
+                                all->options.limits.other_descriptors,
+                            8);
     all->surplus.limit = MIN_OF(all->surplus.limit, room / 8);
     if (all->placed.limit > room - all->surplus.limit) {
         all->placed.limit = room - all->surplus.limit;

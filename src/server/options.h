@@ -40,6 +40,7 @@ struct limits {
     size_t buffered_size; /* of all the bodies that arrive, wait to be parsed, or leave */
     int connections;
     int requests;           /* running and waiting together */
+    int other_descriptors;  /* that the connections must leave for the requests */
     double receive_seconds; /* for a request, or for the next 64 KiB of it */
     double idle_seconds;    /* between requests, or without reading an answer */
 };

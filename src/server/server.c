@@ -80,7 +80,7 @@ static void check_ranks(evutil_socket_t unused, short what, void *context)
     if (engine_check(server->routes.api->engine, &failure))
         return;
     if (server->failed_checks++ == 0)
-        log_error("%s", failure.message);
+        log_warning("requests now get 503: %s", failure.message);
     if (server->failed_checks >= CHECKS_AFTER_LOSS && server->routes.drain_start == 0)
         begin_drain(server);
 }

@@ -49,7 +49,7 @@ static void destroy(struct debt *debt)
 /* The borrowing is not touched again until it is pulled or dropped. */
 static void report_claim(struct debt *debt, const struct error *error)
 {
-    if (!debt->on_claimed.run)
+    if (!debt->borrowing || !debt->on_claimed.run)
         return;
     debt->borrowing->error = *error;
     desk_answer(debt->desk, debt->on_claimed);

@@ -34,8 +34,8 @@ void desk_free(struct desk *desk);
 
 struct side_channel desk_side_channel(const struct desk *desk);
 
-/* While our own requests wait for blocks, no lease is renewed. Otherwise two servers whose caches
- * are full of leases for each other would wait for ever. */
+/* While what we have claimed ourselves waits for blocks, no lease is renewed. Otherwise two servers
+ * whose caches are full of leases for each other would wait for ever. */
 void desk_set_starved(struct desk *desk, bool is_starved);
 
 /* A prompt that we lend. The desk has it from desk_lend until it posts `on_return`. */
@@ -51,6 +51,9 @@ void desk_lend(struct desk *desk, struct loan *loan);
 
 /* Ends a request's loan, if it has one. */
 void desk_recall(struct desk *desk, uint64_t request);
+
+/* Ends the loans that share the ticket's secret, since the rest of their request cannot go on. */
+void desk_sacrifice(struct desk *desk, const struct ticket *ticket);
 
 /* A prompt that we borrow. Each of the three calls posts `on_done` once, and after the last the
  * desk no longer knows it. A drop may follow a claim at once, but must wait for a pull. */

@@ -108,16 +108,25 @@ static void on_opened(void *context)
     buffer_free(&message);
 }
 
-static struct lent *find_unclaimed(const struct desk *desk, const struct ticket *ticket)
+static bool is_unclaimed(const struct lent *lent, const struct ticket *ticket)
 {
-    struct lent *lent;
-    LIST_FOREACH (lent, &desk->loans, link) {
-        const struct ticket *own = &lent->loan->claim.ticket;
-        if (!lent->visitor && CRYPTO_memcmp(own->secret, ticket->secret, LEASE_SECRET_SIZE) == 0 &&
-            (ticket->prompt == own->prompt || ticket->prompt == EVERY_PROMPT))
-            break;
+    const struct ticket *own = &lent->loan->claim.ticket;
+    return !lent->visitor && CRYPTO_memcmp(own->secret, ticket->secret, LEASE_SECRET_SIZE) == 0 &&
+           (ticket->prompt == own->prompt || ticket->prompt == EVERY_PROMPT);
+}
+
+/* Returns how many there were. */
+static int end_unclaimed(struct desk *desk, const struct ticket *ticket)
+{
+    int count = 0;
+    for (struct lent *lent = LIST_FIRST(&desk->loans), *next; lent; lent = next) {
+        next = LIST_NEXT(lent, link);
+        if (is_unclaimed(lent, ticket)) {
+            end_loan(lent);
+            count++;
+        }
     }
-    return lent;
+    return count;
 }
 
 static void refuse(const struct visitor *visitor, const char *why)
@@ -130,7 +139,9 @@ static void refuse(const struct visitor *visitor, const char *why)
 static void consider(struct visitor *visitor, const struct claim *claim)
 {
     struct desk *desk = visitor->desk;
-    struct lent *lent = find_unclaimed(desk, &claim->ticket);
+    struct lent *lent = LIST_FIRST(&desk->loans);
+    while (lent && !is_unclaimed(lent, &claim->ticket))
+        lent = LIST_NEXT(lent, link);
     if (!lent) {
         refuse(visitor, "it has no such lease, which may have run out or been used");
         return;
@@ -183,8 +194,7 @@ static void on_message(void *context, struct str message)
         consider(visitor, &claim);
         return;
     }
-    for (struct lent *lent; (lent = find_unclaimed(desk, &claim.ticket));)
-        end_loan(lent);
+    end_unclaimed(desk, &claim.ticket);
     dismiss(visitor);
 }
 
@@ -263,7 +273,15 @@ static void lend(void *context)
     }
     lent->expiry = evtimer_new(lent->desk->loop, on_expired, lent);
     LIST_INSERT_HEAD(&lent->desk->loans, lent, link);
-    renew(lent);
+
+    /* Nobody can claim a request's earlier prompts before its last is answered. */
+    struct ticket request = lent->loan->claim.ticket;
+    request.prompt = EVERY_PROMPT;
+    struct lent *sibling;
+    LIST_FOREACH (sibling, &lent->desk->loans, link) {
+        if (is_unclaimed(sibling, &request))
+            renew(sibling);
+    }
 }
 
 void desk_lend(struct desk *desk, struct loan *loan)
@@ -275,6 +293,7 @@ void desk_lend(struct desk *desk, struct loan *loan)
 struct recall {
     struct desk *desk;
     uint64_t request;
+    struct ticket ticket;
 };
 
 static void recall(void *context)
@@ -292,4 +311,22 @@ void desk_recall(struct desk *desk, uint64_t request)
 {
     const struct recall wanted = {desk, request};
     desk_post(desk, recall, memory_copy(&wanted, sizeof wanted));
+}
+
+static void sacrifice(void *context)
+{
+    struct recall *wanted = context;
+    const int count = end_unclaimed(wanted->desk, &wanted->ticket);
+    if (count > 0)
+        log_warning("a request needs the blocks of its own leases, so they end: %d of them; see "
+                    "--kv-cache-memory-bytes",
+                    count);
+    free(wanted);
+}
+
+void desk_sacrifice(struct desk *desk, const struct ticket *ticket)
+{
+    struct recall wanted = {desk, .ticket = *ticket};
+    wanted.ticket.prompt = EVERY_PROMPT;
+    desk_post(desk, sacrifice, memory_copy(&wanted, sizeof wanted));
 }

@@ -1,13 +1,16 @@
 """Ranks start, fail and end as a whole, on one machine or on several."""
 
+import json
 import os
 import shutil
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
 
+import adapters
 import tiny
 from cluster.hosts import two_hosts
 from cluster.processes import NO_LEAK_CHECK, eventually, is_alive, ranks_of, status_of
@@ -84,6 +87,54 @@ def test_ranks_end_with_their_server_even_in_a_step(build, folder, blow):
     assert blow == signal.SIGKILL or "mpirun" not in server.log
 
 
+def test_a_step_that_does_not_end_does_not_keep_the_server(build, folder):
+    with start(build, folder, "-tp", 2, "--distributed-timeout-seconds=600") as server:
+        processes = processes_of(server)
+        with ThreadPoolExecutor(1) as client:
+            client.submit(server.fetch, "/v1/completions", ENDLESS)
+            eventually(lambda: server.metric("num_requests_running") > 0)
+            os.kill(processes[1], signal.SIGSTOP)
+            server.process.terminate()
+            server.process.wait(timeout=60)
+    eventually(lambda: not any(map(is_alive, processes)))
+
+
+@pytest.mark.slow
+def test_an_adapter_is_not_freed_under_the_slower_rank(build, tmp_path):
+    """A step in the middle of a prompt ends with a large product and no gather after it."""
+    heads = {"num_attention_heads": 12, "num_key_value_heads": 12, "num_hidden_layers": 1}
+    base = tiny.save(tmp_path / "base", "llama", hidden_size=1536, **heads)
+    adapters.save(tmp_path / "tuned", base)
+    named = {"lora_name": "tuned", "lora_path": str(tmp_path / "tuned")}
+    flags = ["--skip-tokenizer-init", "-tp", 2, "--enable-lora", "--no-enable-prefix-caching"]
+    body = json.dumps({"model": "tuned", "prompt": [[1] * 1000] * 100})
+    env = {**NO_LEAK_CHECK, "VLLM_ALLOW_RUNTIME_LORA_UPDATING": "1"}
+    with Server(build, base, *flags, env=env) as server:
+        for _ in range(40):
+            assert server.fetch("/v1/load_lora_adapter", named).status == 200
+            with closing(server.connect()) as client:
+                client.request(
+                    "POST", "/v1/completions", body, {"Content-Type": "application/json"}
+                )
+                eventually(lambda: server.metric("num_requests_running") > 0)
+                server.fetch("/v1/unload_lora_adapter", named)
+            eventually(lambda: server.metric("kv_cache_usage_perc") == 0)
+
+
+@pytest.mark.slow
+def test_steps_and_results_that_outgrow_a_socket_do_not_block_each_other(build, tmp_path):
+    vocab = 50000
+    tiny.save(tmp_path, "llama", vocab_size=vocab)
+    body = {"prompt": [[i] * 4 for i in range(200)], "max_tokens": 1, "logprobs": vocab}
+    body = json.dumps({**body, "allowed_token_ids": list(range(vocab))})
+    with (
+        start(build, tmp_path, "-pp", 2, "--max-logprobs=-1", "--max-num-seqs=256") as server,
+        closing(server.connect()) as client,
+    ):
+        client.request("POST", "/v1/completions", body, {"Content-Type": "application/json"})
+        eventually(lambda: server.metric("generation_tokens_total") > 0)
+
+
 def test_ranks_divide_the_cores_that_the_server_may_use(build, folder):
     allowed = sorted(os.sched_getaffinity(0))
     with start(build, folder, "-tp", 2) as server:
@@ -114,7 +165,7 @@ def test_what_cannot_start_says_why(build, folder, flags, launcher, cause):
 
 def test_a_rank_with_another_copy_of_the_model_is_refused(build, folder, tmp_path):
     with tiny.edit_weights(shutil.copytree(folder, tmp_path / "other")) as weights:
-        weights["model.layers.1.self_attn.q_proj.weight"] *= 1.01
+        weights["model.layers.1.self_attn.q_proj.weight"][11, 7] *= 1.01
     first, second = (
         start(build, f, "-tp", 2, "--port=0").command for f in (folder, tmp_path / "other")
     )

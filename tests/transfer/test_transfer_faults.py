@@ -212,7 +212,7 @@ def test_another_model_is_refused_with_the_difference(
     if not flags:
         folder = shutil.copytree(folder, tmp_path / "other")
         with tiny.edit_weights(folder) as weights:
-            weights["model.layers.1.self_attn.q_proj.weight"] *= 1.01
+            weights["model.embed_tokens.weight"][50, 7] *= 1.01
     with start(build, folder, "consumer", *flags, kv_load_failure_policy="fail") as strict:
         body = lend(prefill, {**BODY, "n": 2})
         status, answer = strict.request(PATH, body)
@@ -292,6 +292,35 @@ def test_a_server_whose_cache_is_full_of_its_own_leases_goes_on(build, folder, e
         assert server.metric("nixl_num_kv_expired_reqs_total") == 1
 
 
+@pytest.mark.parametrize(
+    "body",
+    [{"prompt": [PROMPT[i:] for i in range(3)]}, {"prompt": [*PROMPT, *PROMPT[:120]], "n": 3}],
+    ids=["prompts", "samples"],
+)
+def test_a_request_never_waits_for_its_own_leases(build, folder, decode, body):
+    body = {**BODY, "max_tokens": 2, **body}
+    flags = ["--kv-cache-memory-bytes=3072K"]
+    with start(build, folder, "producer", *flags, lease=NEVER) as small:
+        assert answer_of(decode, lend(small, body)) == answer_of(decode, body)
+        assert "needs the blocks of its own leases" in small.log
+        wait_until_empty(small)
+
+
+def test_a_full_prefill_server_keeps_the_leases_that_decoders_wait_for(build, folder, expected):
+    with (
+        start(build, folder, "both", "--kv-cache-memory-bytes=3200K", lease=1.5) as prefill,
+        start(build, folder, "consumer", "--max-num-seqs=1", "--max-choices=9999") as decode,
+        ThreadPoolExecutor(1) as client,
+    ):
+        with pending(decode, {**ENDLESS, "n": 2000}):
+            eventually(lambda: decode.metric("num_requests_running") == 1)
+            answer = client.submit(answer_of, decode, lend(prefill, BODY))
+            with pending(prefill, {"prompt": PROMPT[::-1]}):
+                time.sleep(3)
+                assert prefill.metric("num_requests_waiting") == 1
+        assert answer.result() == expected and failures_of(decode) == 0
+
+
 def test_prefill_url_passes_over_servers_that_are_down(build, folder, prefill, expected):
     with start(build, folder, "producer") as other:
         flags = ["--no-enable-prefix-caching", "--kv-transfer-timeout=2"]
@@ -311,7 +340,7 @@ def test_prefill_url_passes_over_servers_that_are_down(build, folder, prefill, e
 
 def test_prefill_url_of_a_server_that_does_not_lend(build, folder, decode, expected):
     with start(build, folder, None, "--prefill-url", decode.url) as asking:
-        check_fallback(asking, BODY, expected, "kv_producer or kv_both")
+        check_fallback(asking, BODY, expected, f"{decode.url}: status 400, with `kv_transfer")
 
 
 @pytest.mark.parametrize("way", ["router", "prefill-url"])
