@@ -13,6 +13,7 @@
 #include "api/template_option.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/thread.h"
 #include "checkpoint/hub/hub.h"
 #include "checkpoint/modules.h"
 
@@ -109,9 +110,8 @@ static bool load_parts(struct api *api, const struct api_options *options,
 
     pthread_t thread;
     struct text_loader loader = {.api = api, .folder = folders->tokenizer.data};
-    const int failure = pthread_create(&thread, NULL, load_text, &loader);
-    if (failure)
-        return error_fail(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
+    if (!thread_start(&thread, load_text, &loader, error))
+        return false;
     api->engine = engine_create(&engine, error);
     pthread_join(thread, NULL);
 

@@ -5,6 +5,7 @@
 
 #include "api/lora_state.h"
 #include "base/log.h"
+#include "base/thread.h"
 
 static char *copy_text(struct str text)
 {
@@ -237,9 +238,7 @@ static void deallocate(struct lora *lora)
 
 static bool start_loader(struct lora *lora, struct error *error)
 {
-    const int failure = pthread_create(&lora->loader, NULL, lora_pool_run, lora);
-    return !failure ||
-           error_fail(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
+    return thread_start(&lora->loader, lora_pool_run, lora, error);
 }
 
 struct lora *lora_create(const struct api *model, const struct api_options *options,

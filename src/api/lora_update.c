@@ -5,6 +5,7 @@
 
 #include "api/errors.h"
 #include "api/lora_state.h"
+#include "base/thread.h"
 
 enum {
     MAX_DOWNLOADS = 16
@@ -76,9 +77,8 @@ static bool start_download(struct lora_update *update, struct error *error)
                           "The server is already downloading %d adapters. Try again later.",
                           MAX_DOWNLOADS);
     pthread_t thread;
-    const int failure = pthread_create(&thread, NULL, download, update);
-    if (failure)
-        return error_fail(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
+    if (!thread_start(&thread, download, update, error))
+        return false;
     pthread_detach(thread);
     update->downloading = true;
     update->lora->downloads++;

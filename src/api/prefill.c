@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mailbox.h"
+#include "base/thread.h"
 
 enum {
     PROBE_MILLISECONDS = 500,
@@ -284,10 +285,8 @@ struct prefill *prefill_create(struct engine *engine, const struct prefill_optio
         curl_slist_append(prefill->headers, key.data);
     buffer_free(&key);
 
-    const int failure = pthread_create(&prefill->thread, NULL, run, prefill);
-    if (!failure)
+    if (thread_start(&prefill->thread, run, prefill, error))
         return prefill;
-    error_set(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
     release(prefill);
     return NULL;
 }

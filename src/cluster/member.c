@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/thread.h"
 #include "cluster/launcher.h"
 #include "cluster/link.h"
 
@@ -70,9 +71,7 @@ bool member_join(struct member *member, const struct invitation *invitation, str
         !open_links(member, &shared, error))
         return false;
 
-    const int failure = pthread_create(&member->pulse, NULL, beat, member);
-    return !failure ||
-           error_fail(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
+    return thread_start(&member->pulse, beat, member, error);
 }
 
 void member_leave(struct member *member)

@@ -4,6 +4,7 @@
 #include <semaphore.h>
 
 #include "base/mailbox.h"
+#include "base/thread.h"
 #include "cluster/link.h"
 
 struct outbox {
@@ -34,10 +35,8 @@ struct outbox *outbox_create(int link, struct error *error)
     struct outbox *outbox = memory_alloc(1, sizeof *outbox);
     *outbox = (struct outbox){link, .mailbox = EMPTY_MAILBOX};
     sem_init(&outbox->posted, 0, 0);
-    const int failure = pthread_create(&outbox->thread, NULL, run, outbox);
-    if (!failure)
+    if (thread_start(&outbox->thread, run, outbox, error))
         return outbox;
-    error_set(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
     free(outbox);
     return NULL;
 }

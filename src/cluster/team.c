@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
+#include "base/thread.h"
 #include "cluster/launcher.h"
 #include "cluster/link.h"
 
@@ -182,14 +183,6 @@ static void *run_first_rank(void *context)
     return NULL;
 }
 
-static bool start_thread(pthread_t *thread, void *(*run)(void *), struct team *team,
-                         struct error *error)
-{
-    const int failure = pthread_create(thread, NULL, run, team);
-    return !failure ||
-           error_fail(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
-}
-
 /* Only a job that spans machines is let in from outside this one. */
 static int invite(struct team *team, struct error *error)
 {
@@ -217,7 +210,7 @@ static bool start_ranks(struct team *team, struct error *error)
                           "--pipeline-parallel-size is %d",
                           launched, team->options.size);
     if (launched > 0)
-        return team->runs_first_rank = start_thread(&team->first_rank, run_first_rank, team, error);
+        return team->runs_first_rank = thread_start(&team->first_rank, run_first_rank, team, error);
 
     char variable[128];
     snprintf(variable, sizeof variable, INVITATION_VARIABLE "=%s %d", team->invitation.secret,
@@ -242,7 +235,7 @@ struct team *team_create(const struct team_options *options, struct error *error
     const int listener = world_check(error) ? invite(team, error) : NO_LINK;
     team->watches = listener != NO_LINK && start_ranks(team, error) &&
                     gather(team, listener, error) &&
-                    start_thread(&team->watcher, watch, team, error);
+                    thread_start(&team->watcher, watch, team, error);
     if (listener != NO_LINK)
         close(listener);
     if (team->watches)

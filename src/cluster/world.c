@@ -8,12 +8,11 @@
 #include "base/library.h"
 #include "base/memory.h"
 
+/* clang-format off */
 #define FUNCTIONS(X)                                                                               \
-    X(Init_thread)                                                                                 \
-    X(Finalize)                                                                                    \
-    X(Bcast)                                                                                       \
-    X(Comm_split) X(Comm_split_type) X(Comm_rank) X(Comm_size) X(Comm_free) X(Allgather)           \
-        X(Allgatherv) X(Gatherv) X(Allreduce) X(Send) X(Recv)
+    X(Init_thread) X(Finalize) X(Bcast) X(Comm_split) X(Comm_split_type) X(Comm_rank) X(Comm_size) \
+    X(Comm_free) X(Allgather) X(Allgatherv) X(Gatherv) X(Allreduce) X(Send) X(Recv)
+/* clang-format on */
 
 #define POINTER(name) __typeof__(MPI_##name) *(name);
 #define SYMBOL(name) {"MPI_" #name, offsetof(struct mpi, name)},

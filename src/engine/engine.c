@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "base/clock.h"
+#include "base/thread.h"
 #include "engine/handover.h"
 #include "engine/pacing.h"
 #include "engine/pooling.h"
@@ -168,9 +169,7 @@ struct engine *engine_create(const struct engine_options *options, struct error 
         }
     }
 
-    int failure = pthread_create(&engine->thread, NULL, run, engine);
-    if (failure) {
-        error_set(error, ERROR_SYSTEM, "cannot start the engine's thread: %s", strerror(failure));
+    if (!thread_start(&engine->thread, run, engine, error)) {
         release(engine);
         return NULL;
     }

@@ -3,6 +3,7 @@
 
 #include "base/log.h"
 #include "base/machine.h"
+#include "base/thread.h"
 #include "cluster/launcher.h"
 #include "cluster/link.h"
 #include "cluster/member.h"
@@ -147,9 +148,7 @@ static void load_and_serve(struct follower *follower, struct str limits)
     report->spare_memory = runner->spare_memory;
 
     pthread_t loader;
-    const int failure = pthread_create(&loader, NULL, serve_adapters, follower);
-    if (failure)
-        error_set(&report->error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
+    const bool has_loader = thread_start(&loader, serve_adapters, follower, &report->error);
     struct port *port = port_start(follower->member.links[CHANNEL_TRANSFERS], runner->backend,
                                    &runner->limits, &report->error);
 
@@ -161,7 +160,7 @@ static void load_and_serve(struct follower *follower, struct str limits)
         outbox_free(outbox);
     if (port)
         port_free(port);
-    if (!failure)
+    if (has_loader)
         pthread_join(loader, NULL);
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "base/thread.h"
 
 struct workers {
     pthread_t *threads;
@@ -46,9 +47,7 @@ struct workers *workers_create(int count, struct error *error)
 
     for (; workers->thread_count < count; workers->thread_count++) {
         pthread_t *thread = &workers->threads[workers->thread_count];
-        const int failure = pthread_create(thread, NULL, work, workers);
-        if (failure) {
-            error_set(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
+        if (!thread_start(thread, work, workers, error)) {
             workers_free(workers);
             return NULL;
         }

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <signal.h>
 
+#include "base/thread.h"
 #include "cluster/link.h"
 #include "transfer/desk_state.h"
 
@@ -135,10 +136,7 @@ static bool start(struct desk *desk, struct error *error)
     }
     if ((transfer->lends && !lender_listen(desk, error)) || !set_up_ports(desk, error))
         return false;
-    const int failure = pthread_create(&desk->thread, NULL, run, desk);
-    desk->has_thread = !failure;
-    return !failure ||
-           error_fail(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
+    return desk->has_thread = thread_start(&desk->thread, run, desk, error);
 }
 
 struct desk *desk_create(const struct desk_options *options, struct error *error)

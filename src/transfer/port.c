@@ -4,6 +4,7 @@
 #include <openssl/crypto.h>
 #include <pthread.h>
 
+#include "base/thread.h"
 #include "cluster/link.h"
 #include "transfer/pull.h"
 
@@ -148,10 +149,8 @@ struct port *port_start(int link, const struct backend *backend, const struct st
 {
     struct port *port = memory_alloc(1, sizeof *port);
     *port = (struct port){link, .store = store_create(backend, limits)};
-    const int failure = pthread_create(&port->thread, NULL, run, port);
-    if (!failure)
+    if (thread_start(&port->thread, run, port, error))
         return port;
-    error_set(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
     release(port);
     return NULL;
 }
