@@ -1,0 +1,73 @@
+/* Hands a URL to the code of its scheme. */
+#include <strings.h>
+
+#include "base/memory.h"
+#include "media/fetch_scheme.h"
+
+enum {
+    MAX_URL_BYTES = 16 << 10, /* signed URLs reach a few thousand */
+};
+
+static const struct scheme {
+    const char *start;
+    size_t max_url_bytes;
+    bool (*fetch)(const struct fetch *fetch, struct str rest, struct buffer *bytes,
+                  struct error *error);
+} schemes[] = {
+    {"data:", SIZE_MAX, fetch_data},
+    {"file:", MAX_URL_BYTES, fetch_file},
+    {"http:", MAX_URL_BYTES, fetch_http},
+    {"https:", MAX_URL_BYTES, fetch_http},
+};
+
+static const struct scheme *find_scheme(struct str url)
+{
+    for (size_t i = 0; i < COUNT_OF(schemes); i++) {
+        const size_t size = strlen(schemes[i].start);
+        if (url.size >= size && strncasecmp(url.data, schemes[i].start, size) == 0)
+            return &schemes[i];
+    }
+    return NULL;
+}
+
+bool fetch_bytes(struct fetch fetch, struct buffer *bytes, struct error *error)
+{
+    fetch.url = str_trim(fetch.url);
+    const struct scheme *scheme = find_scheme(fetch.url);
+    if (!scheme)
+        return error_fail(error, ERROR_INVALID,
+                          "the URL must look like https://HOST/PATH, http://HOST/PATH, "
+                          "data:TYPE;base64,DATA or file:///PATH");
+    if (fetch.url.size > scheme->max_url_bytes)
+        return error_fail(error, ERROR_INVALID, "the URL is longer than %zu bytes",
+                          scheme->max_url_bytes);
+
+    const size_t start = bytes->size;
+    const struct str rest = str_slice(fetch.url, strlen(scheme->start), fetch.url.size);
+    const bool ok = scheme->fetch(&fetch, rest, bytes, error);
+    if (!ok)
+        buffer_truncate(bytes, start);
+    return ok;
+}
+
+void fetch_unescape(struct str text, struct buffer *bytes)
+{
+    const size_t start = bytes->size;
+    char *to = buffer_extend(bytes, text.size);
+    size_t size = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        uint8_t byte;
+        if (text.data[i] == '%' && i + 2 < text.size &&
+            str_read_hex(str_slice(text, i + 1, i + 3), &byte))
+            i += 2;
+        else
+            byte = text.data[i];
+        to[size++] = (char)byte;
+    }
+    buffer_truncate(bytes, start + size);
+}
+
+bool fetch_too_large(size_t max_bytes, struct error *error)
+{
+    return error_fail(error, ERROR_TOO_LARGE, "the file is larger than %zu bytes", max_bytes);
+}
