@@ -1,0 +1,250 @@
+/* Decodes sound files: plain WAV, FLAC, Vorbis and Opus with libsndfile, all else with ffmpeg. MP3
+ * is among the latter, since libsndfile before 1.1 lacks it, and later ones let mpg123 print. */
+#include "media/sound.h"
+
+#include <endian.h>
+#include <sndfile.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "media/ffmpeg.h"
+#include "media/mixer.h"
+
+enum {
+    PIECE_SAMPLES = 16 * MIXER_MAX_CHANNELS,
+    RIFF_HEADER = 12,
+    CHUNK_HEADER = 8,
+    OGG_FIRST_PACKET = 28,
+};
+
+/* A file in memory, as libsndfile reads it. */
+struct source {
+    struct str file;
+    sf_count_t position;
+    size_t unknown_size_at; /* the offset of four bytes that read as "to the end"; or 0 */
+};
+
+static sf_count_t source_size(void *context)
+{
+    return (sf_count_t)((struct source *)context)->file.size;
+}
+
+static sf_count_t source_tell(void *context)
+{
+    return ((struct source *)context)->position;
+}
+
+static sf_count_t source_seek(sf_count_t offset, int whence, void *context)
+{
+    struct source *source = context;
+    const sf_count_t from = whence == SEEK_SET   ? 0
+                            : whence == SEEK_CUR ? source->position
+                                                 : source_size(source);
+    if (offset < -from || offset > SF_COUNT_MAX - from)
+        return -1;
+    return source->position = from + offset;
+}
+
+static sf_count_t source_read(void *bytes, sf_count_t wanted, void *context)
+{
+    struct source *source = context;
+    const sf_count_t count = MIN_OF(wanted, source_size(source) - source->position);
+    if (count <= 0)
+        return 0;
+
+    const size_t start = (size_t)source->position, mark = source->unknown_size_at;
+    memcpy(bytes, source->file.data + start, (size_t)count);
+    for (size_t at = MAX_OF(start, mark); mark && at < MIN_OF(start + count, mark + 4); at++)
+        ((uint8_t *)bytes)[at - start] = 0xff;
+    source->position += count;
+    return count;
+}
+
+static bool has_at(struct str file, size_t offset, struct str text)
+{
+    return offset <= file.size && str_starts_with(str_slice(file, offset, file.size), text);
+}
+
+static uint32_t little_endian_at(struct str file, size_t offset)
+{
+    uint32_t value;
+    memcpy(&value, file.data + offset, sizeof value);
+    return le32toh(value);
+}
+
+/* The offset of a WAV file's first chunk of this name, or 0. */
+static size_t find_chunk(struct str file, struct str name)
+{
+    for (size_t at = RIFF_HEADER; at + CHUNK_HEADER <= file.size;) {
+        if (has_at(file, at, name))
+            return at;
+        at += CHUNK_HEADER + ROUND_UP((size_t)little_endian_at(file, at + 4), 2);
+    }
+    return 0;
+}
+
+static bool is_plain_wav(struct str file)
+{
+    /* PCM, Microsoft's ADPCM, float, A-law, mu-law, IMA ADPCM, GSM, extensible. */
+    static const uint16_t encodings[] = {1, 2, 3, 6, 7, 0x11, 0x31, 0xfffe};
+    if (!(has_at(file, 0, STR("RIFF")) || has_at(file, 0, STR("RF64"))) ||
+        !has_at(file, 8, STR("WAVE")))
+        return false;
+    const size_t format = find_chunk(file, STR("fmt "));
+    if (!format || format + CHUNK_HEADER + 4 > file.size)
+        return false;
+    for (size_t i = 0; i < COUNT_OF(encodings); i++)
+        if (encodings[i] == (uint16_t)little_endian_at(file, format + CHUNK_HEADER))
+            return true;
+    return false;
+}
+
+/* A writer that cannot seek leaves the size of the samples huge, which libsndfile understands, or
+ * zero, which it does not. Returns the offset of such a zero, or 0. */
+static size_t find_unknown_size(struct str wav)
+{
+    const size_t data = find_chunk(wav, STR("data"));
+    const bool is_complete = little_endian_at(wav, 4) == wav.size - CHUNK_HEADER;
+    return data && !is_complete && little_endian_at(wav, data + 4) == 0 ? data + 4 : 0;
+}
+
+static bool is_plain_ogg(struct str file)
+{
+    return has_at(file, 0, STR("OggS")) && (has_at(file, OGG_FIRST_PACKET, STR("\1vorbis")) ||
+                                            has_at(file, OGG_FIRST_PACKET, STR("OpusHead")));
+}
+
+static bool mix_from_library(SNDFILE *decoder, const SF_INFO *info, struct mixer *mixer,
+                             struct error *error)
+{
+    const bool has_length = info->frames != SF_COUNT_MAX;
+    if (has_length && !mixer_allows(mixer, (size_t)info->frames, error))
+        return false;
+
+    float piece[PIECE_SAMPLES];
+    for (;;) {
+        const sf_count_t count = sf_readf_float(decoder, piece, PIECE_SAMPLES / info->channels);
+        if (sf_error(decoder))
+            return error_fail(error, ERROR_INVALID, "the sound is damaged (libsndfile: %s)",
+                              sf_error_number(sf_error(decoder)));
+        if (count <= 0)
+            return true;
+        if (!mixer_add(mixer, piece, (size_t)count, error))
+            return false;
+    }
+}
+
+static bool decode_with_library(struct source source, const char *format,
+                                struct sound_options options, struct sound *sound,
+                                struct error *error)
+{
+    SF_VIRTUAL_IO calls = {source_size, source_seek, source_read, NULL, source_tell};
+    SF_INFO info = {0};
+    SNDFILE *decoder = sf_open_virtual(&calls, SFM_READ, &info, &source);
+    if (!decoder) /* libsndfile has the cause in a global, where it may be another thread's */
+        return error_fail(error, ERROR_INVALID, "the %s file has a damaged or incomplete header",
+                          format);
+
+    struct mixer *mixer = mixer_create(options, info.samplerate, info.channels, error);
+    const bool ok = mixer && mix_from_library(decoder, &info, mixer, error) &&
+                    mixer_finish(mixer, sound, error);
+    mixer_destroy(mixer);
+    sf_close(decoder);
+    return ok;
+}
+
+/* Reads the child's output, which is in Sun's AU format for its simple header. True if it was read
+ * to its end; `*mixer` stays NULL if there was none. */
+static bool mix_from_child(struct ffmpeg *child, struct sound_options options, struct mixer **mixer,
+                           struct error *error)
+{
+    struct {
+        uint32_t magic, header_size, data_size, encoding, rate, channels;
+    } header;
+    if (ffmpeg_read(child, &header, sizeof header) < sizeof header)
+        return true;
+    char note;
+    for (size_t at = sizeof header; at < be32toh(header.header_size); at++)
+        if (!ffmpeg_read(child, &note, 1))
+            return true;
+
+    const int channels = (int)be32toh(header.channels);
+    *mixer = mixer_create(options, (int)be32toh(header.rate), channels, error);
+    if (!*mixer)
+        return false;
+
+    union {
+        uint32_t bits[PIECE_SAMPLES];
+        float samples[PIECE_SAMPLES];
+    } piece;
+    const size_t stride = channels * sizeof(float);
+    for (size_t count;
+         (count = ffmpeg_read(child, &piece, sizeof piece / stride * stride) / stride);) {
+        for (size_t i = 0; i < count * channels; i++)
+            piece.bits[i] = be32toh(piece.bits[i]);
+        if (!mixer_add(*mixer, piece.samples, count, error))
+            return false;
+    }
+    return true;
+}
+
+/* Without `-cpuflags 0`, the decoders that work in floats round differently on each CPU. */
+static struct ffmpeg *start_child(int file, const atomic_bool *cancelled, struct error *error)
+{
+    const struct ffmpeg_job job = {
+        .program = "ffmpeg",
+        .file = file,
+        .demuxers = "wav,flac,mp3,ogg,aac,mov,matroska",
+        .expected = "WAV, FLAC, MP3, Ogg, AAC, MP4 or WebM",
+        .before = (const char *[]){"-nostdin", "-cpuflags", "0", "-filter_threads", "1", "-threads",
+                                   "1", "-flags", "+bitexact", NULL},
+        .after = (const char *[]){"-map", "0:a:0", "-map_metadata", "-1", "-c:a", "pcm_f32be", "-f",
+                                  "au", "pipe:1", NULL},
+        .seconds = MIXER_MAX_WORK_SECONDS,
+        .cancelled = cancelled,
+    };
+    return ffmpeg_start(job, error);
+}
+
+static bool decode_with_child(struct str file, struct sound_options options, struct sound *sound,
+                              struct error *error)
+{
+    const int held = ffmpeg_hold(file, error);
+    if (held < 0)
+        return false;
+    struct ffmpeg *child = start_child(held, options.cancelled, error);
+    close(held);
+    if (!child)
+        return false;
+
+    struct mixer *mixer = NULL;
+    bool ok = mix_from_child(child, options, &mixer, error);
+    if (ok)
+        ok = ffmpeg_finish(child, error);
+    else
+        ffmpeg_abandon(child);
+    if (ok && !mixer)
+        return error_fail(error, ERROR_INVALID, "the sound has no samples");
+    ok = ok && mixer_finish(mixer, sound, error);
+    mixer_destroy(mixer);
+    return ok;
+}
+
+bool sound_decode(struct str file, struct sound_options options, struct sound *sound,
+                  struct error *error)
+{
+    *sound = (struct sound){0};
+    if (file.size == 0)
+        return error_fail(error, ERROR_INVALID, "the file is empty");
+
+    struct source source = {file};
+    if (is_plain_wav(file)) {
+        source.unknown_size_at = find_unknown_size(file);
+        return decode_with_library(source, "WAV", options, sound, error);
+    }
+    if (has_at(file, 0, STR("fLaC")))
+        return decode_with_library(source, "FLAC", options, sound, error);
+    if (is_plain_ogg(file))
+        return decode_with_library(source, "Ogg", options, sound, error);
+    return decode_with_child(file, options, sound, error);
+}
