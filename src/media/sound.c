@@ -1,5 +1,6 @@
-/* Decodes sound files: plain WAV, FLAC, Vorbis and Opus with libsndfile, all else with ffmpeg. MP3
- * is among the latter, since libsndfile before 1.1 lacks it, and later ones let mpg123 print. */
+/* Decodes sound files: plain WAV, FLAC and Opus with libsndfile, and all else with ffmpeg. That
+ * includes MP3, which libsndfile lacks before 1.1 and since then lets mpg123 complain about on our
+ * stderr; and Vorbis, where it leaks memory on each damaged header. */
 #include "media/sound.h"
 
 #include <endian.h>
@@ -106,12 +107,6 @@ static size_t find_unknown_size(struct str wav)
     const size_t data = find_chunk(wav, STR("data"));
     const bool is_complete = little_endian_at(wav, 4) == wav.size - CHUNK_HEADER;
     return data && !is_complete && little_endian_at(wav, data + 4) == 0 ? data + 4 : 0;
-}
-
-static bool is_plain_ogg(struct str file)
-{
-    return has_at(file, 0, STR("OggS")) && (has_at(file, OGG_FIRST_PACKET, STR("\1vorbis")) ||
-                                            has_at(file, OGG_FIRST_PACKET, STR("OpusHead")));
 }
 
 static bool mix_from_library(SNDFILE *decoder, const SF_INFO *info, struct mixer *mixer,
@@ -244,7 +239,7 @@ bool sound_decode(struct str file, struct sound_options options, struct sound *s
     }
     if (has_at(file, 0, STR("fLaC")))
         return decode_with_library(source, "FLAC", options, sound, error);
-    if (is_plain_ogg(file))
-        return decode_with_library(source, "Ogg", options, sound, error);
+    if (has_at(file, 0, STR("OggS")) && has_at(file, OGG_FIRST_PACKET, STR("OpusHead")))
+        return decode_with_library(source, "Opus", options, sound, error);
     return decode_with_child(file, options, sound, error);
 }

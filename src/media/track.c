@@ -141,7 +141,7 @@ static bool run_survey(struct ffmpeg_job job, struct survey *survey, struct erro
 {
     const char *entries = "packet=codec_type,stream_index,pts,dts,duration,flags"
                           ":stream=index,codec_type,width,height,sample_aspect_ratio,time_base"
-                          ":stream_disposition=attached_pic:stream_side_data=displaymatrix";
+                          ":stream_disposition=attached_pic:stream_side_data_list";
     job.program = "ffprobe";
     job.before = (const char *[]){"-threads", "1", NULL};
     job.after = (const char *[]){"-show_entries", entries, NULL};
