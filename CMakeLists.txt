@@ -27,7 +27,8 @@ endif()
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 foreach(package jansson libutf8proc libpcre2-8 libcrypto libssl libcurl libevent libevent_openssl
-        libevent_pthreads libedit libxxhash hwloc minizip yaml-0.1)
+        libevent_pthreads libedit libxxhash hwloc minizip yaml-0.1 libjpeg libpng libwebp
+        libwebpdemux sndfile soxr)
     pkg_check_modules(${package} REQUIRED QUIET IMPORTED_TARGET ${package})
 endforeach()
 if(SAMEWISE_TESTS)
@@ -42,6 +43,9 @@ add_module(base PkgConfig::jansson PkgConfig::libutf8proc PkgConfig::hwloc Threa
            ${CMAKE_DL_LIBS})
 add_module(text/tokenizer base PkgConfig::libpcre2-8 PkgConfig::libcrypto)
 add_module(text/template base)
+add_module(media base PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebp
+           PkgConfig::libwebpdemux PkgConfig::sndfile PkgConfig::soxr PkgConfig::libcurl
+           PkgConfig::libcrypto)
 add_module(checkpoint base PkgConfig::libpcre2-8 PkgConfig::minizip)
 add_module(checkpoint/hub checkpoint PkgConfig::libcurl PkgConfig::libcrypto)
 add_module(plan checkpoint)

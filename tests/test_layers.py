@@ -7,6 +7,7 @@ SOURCE = Path(__file__).parent.parent / "src"
 LAYERS = [
     "base",
     "text",
+    "media",
     "checkpoint",
     "plan",
     "models",

@@ -10,14 +10,13 @@ enum {
     BATCH = 4096, /* digits decoded at once; a multiple of 4 */
 };
 
-/* What each character means: a digit of the standard alphabet, ' ', '=', or 0 for nothing. */
+/* What each character means: a digit of the standard alphabet, ' ' for space, or else 0. */
 static void fill_meanings(char meanings[256])
 {
     for (int c = 0; c < 256; c++)
         meanings[c] = c < 128 && isalnum(c) ? (char)c : c < 128 && isspace(c) ? ' ' : 0;
     meanings['+'] = meanings['-'] = '+';
     meanings['/'] = meanings['_'] = '/';
-    meanings['='] = '=';
 }
 
 /* OpenSSL takes only whole groups of four, so the last is filled up with zero bits. */
@@ -34,8 +33,9 @@ static bool decode(struct str text, size_t max_bytes, struct buffer *bytes, stru
 {
     char meanings[256];
     fill_meanings(meanings);
-    while (text.size > 0 && memchr("= ", meanings[(uint8_t)text.data[text.size - 1]], 2))
-        text.size--;
+    text = str_trim_end(text);
+    while (text.size > 0 && text.data[text.size - 1] == '=')
+        text = str_trim_end(str_slice(text, 0, text.size - 1));
 
     const size_t start = bytes->size;
     for (size_t i = 0; i < text.size;) {
@@ -43,7 +43,7 @@ static bool decode(struct str text, size_t max_bytes, struct buffer *bytes, stru
         size_t count = 0;
         for (; i < text.size && count < BATCH; i++) {
             const char meaning = meanings[(uint8_t)text.data[i]];
-            if (!meaning || meaning == '=')
+            if (!meaning)
                 return error_fail(error, ERROR_INVALID,
                                   "the base64 text has a stray character at offset %zu", i);
             digits[count] = meaning;

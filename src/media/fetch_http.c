@@ -52,7 +52,7 @@ static bool is_listed(const struct fetch_rules *rules, const char *host)
 /* libcurl is given the parsed URL, so it cannot read another host in it than was checked. */
 static bool parse_url(struct hop *hop, struct str url)
 {
-    const unsigned leniency = CURLU_ALLOW_SPACE | CURLU_URLENCODE | CURLU_NON_SUPPORT_SCHEME;
+    const unsigned leniency = CURLU_ALLOW_SPACE | CURLU_URLENCODE;
     if (strncasecmp(url.data, "http:", 5) != 0 && strncasecmp(url.data, "https:", 6) != 0)
         return error_fail(hop->error, ERROR_INVALID, "the URL is not http or https");
     if (strlen(url.data) != url.size ||

@@ -53,8 +53,8 @@ static long exif_orientation(struct str tiff)
         if (entry + ENTRY_BYTES > tiff.size || number_at(tiff, entry, 2) != ORIENTATION_TAG)
             continue;
         const size_t type = number_at(tiff, entry + 2, 2);
-        if (type != TYPE_SHORT && type != TYPE_LONG)
-            return UPRIGHT;
+        if ((type != TYPE_SHORT && type != TYPE_LONG) || number_at(tiff, entry + 4, 4) != 1)
+            return ABSENT;
         return (long)number_at(tiff, entry + 8, type == TYPE_SHORT ? 2 : 4);
     }
     return ABSENT;

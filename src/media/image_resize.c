@@ -5,11 +5,23 @@
 #include "base/memory.h"
 #include "media/image.h"
 
+/* The x86-64 baseline cannot multiply 32-bit lanes. The sums are the same integers either way. */
+#ifdef __x86_64__
+#define LANES 8
+#define ALSO_FOR_AVX2 __attribute__((target_clones("avx2", "default")))
+#else
+#define LANES 4
+#define ALSO_FOR_AVX2
+#endif
+
 enum {
     WEIGHT_BITS = 22,
     HALF = 1 << (WEIGHT_BITS - 1),
-    LANES = 16, /* samples that are mixed at once */
+    BLOCK = 4 * LANES, /* samples that are mixed at once */
 };
+
+typedef int32_t lanes __attribute__((vector_size(BLOCK)));
+typedef uint32_t unsigned_lanes __attribute__((vector_size(BLOCK)));
 
 /* The run of old positions that a new one is mixed from. */
 struct window {
@@ -64,60 +76,114 @@ static struct filter make_filter(int old_size, int new_size)
     return filter;
 }
 
-static uint8_t to_sample(int32_t sum)
+static void free_filter(struct filter filter)
 {
-    const int32_t level = sum >> WEIGHT_BITS;
-    return level < 0 ? 0 : MIN_OF(level, 255);
-}
-
-static struct image resize_across(const struct image *from, int width)
-{
-    const struct filter filter = make_filter(from->width, width);
-    const struct image to = {width, from->height, memory_alloc((size_t)width * from->height, 3)};
-    uint8_t *out = to.pixels;
-    for (int y = 0; y < to.height; y++) {
-        for (int x = 0; x < width; x++, out += 3) {
-            const struct window window = filter.windows[x];
-            const uint8_t *in = from->pixels + ((size_t)y * from->width + window.first) * 3;
-            int32_t red = HALF, green = HALF, blue = HALF;
-            for (int k = 0; k < window.count; k++, in += 3) {
-                red += in[0] * window.weights[k];
-                green += in[1] * window.weights[k];
-                blue += in[2] * window.weights[k];
-            }
-            out[0] = to_sample(red);
-            out[1] = to_sample(green);
-            out[2] = to_sample(blue);
-        }
-    }
     free(filter.windows);
     free(filter.weights);
-    return to;
 }
 
-static struct image resize_down(const struct image *from, int height)
+/* Mixes `size` samples from each of the rows of a window. Each lane holds four samples. */
+static inline __attribute__((always_inline)) void
+mix(const struct window *window, const uint8_t *from, size_t stride, size_t size, uint8_t *to)
+{
+    const lanes half = (lanes){0} + HALF;
+    lanes sums[4] = {half, half, half, half};
+    from += window->first * stride;
+    for (int k = 0; k < window->count; k++, from += stride) {
+        unsigned_lanes samples = {0};
+        memcpy(&samples, from, size);
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++)
+            sums[i] += (lanes)(samples >> 8 * i & 255) * window->weights[k];
+    }
+
+    unsigned_lanes mixed = {0};
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; i++) {
+        lanes level = sums[i] >> WEIGHT_BITS;
+        level &= ~(level >> 31);      /* below 0, no bits */
+        level |= (255 - level) >> 31; /* above 255, all bits */
+        mixed |= ((unsigned_lanes)level & 255) << 8 * i;
+    }
+    memcpy(to, &mixed, size);
+}
+
+ALSO_FOR_AVX2 static struct image resize_height(const struct image *from, int height)
 {
     const struct filter filter = make_filter(from->height, height);
     const size_t row = (size_t)from->width * 3;
-    const struct image to = {from->width, height, memory_alloc(height, row)};
+    uint8_t *pixels = memory_resize(NULL, height, row);
     for (int y = 0; y < height; y++) {
-        const struct window window = filter.windows[y];
-        for (size_t i = 0; i < row; i++) {
-            int32_t sum = HALF;
-            for (int k = 0; k < window.count; k++)
-                sum += from->pixels[(window.first + k) * row + i] * window.weights[k];
-            to.pixels[y * row + i] = to_sample(sum);
-        }
+        const struct window *window = &filter.windows[y];
+        uint8_t *to = pixels + y * row;
+
+        /* A row's last block may run over into the rows below, which are written later. */
+        const size_t rows_below =
+            MIN_OF(from->height - window->first - window->count, height - 1 - y);
+        const size_t whole = rows_below * row >= BLOCK ? row : row - row % BLOCK;
+        for (size_t i = 0; i < whole; i += BLOCK)
+            mix(window, from->pixels + i, row, BLOCK, to + i);
+        if (whole < row)
+            mix(window, from->pixels + whole, row, row - whole, to + whole);
     }
-    free(filter.windows);
-    free(filter.weights);
-    return to;
+    free_filter(filter);
+    return (struct image){from->width, height, pixels};
+}
+
+/* Copies a row into one lane of a strip, or back. A lane's fourth byte means nothing: it is there
+ * because four bytes move faster than three. */
+static void copy_pixels(uint8_t *to, size_t to_step, const uint8_t *from, size_t from_step,
+                        int count)
+{
+    for (int x = 1; x < count; x++, to += to_step, from += from_step)
+        memcpy(to, from, 4);
+    memcpy(to, from, 3);
+}
+
+/* Works on strips of rows that are turned on their side, [width][LANES][4]. */
+ALSO_FOR_AVX2 static struct image resize_width(const struct image *from, int width)
+{
+    const struct filter filter = make_filter(from->width, width);
+    const size_t old_row = (size_t)from->width * 3;
+    const size_t new_row = (size_t)width * 3;
+    uint8_t *pixels = memory_resize(NULL, from->height, new_row);
+    uint8_t *old_strip = memory_alloc(from->width, BLOCK);
+    uint8_t *new_strip = memory_alloc(width, BLOCK);
+
+    for (int top = 0; top < from->height; top += LANES) {
+        const int rows = MIN_OF(LANES, from->height - top);
+        for (int i = 0; i < rows; i++)
+            copy_pixels(old_strip + 4 * i, BLOCK, from->pixels + (top + i) * old_row, 3,
+                        from->width);
+        for (size_t x = 0; x < (size_t)width; x++)
+            mix(&filter.windows[x], old_strip, BLOCK, BLOCK, new_strip + x * BLOCK);
+        for (int i = 0; i < rows; i++)
+            copy_pixels(pixels + (top + i) * new_row, 3, new_strip + 4 * i, BLOCK, width);
+    }
+    free(old_strip);
+    free(new_strip);
+    free_filter(filter);
+    return (struct image){width, from->height, pixels};
 }
 
 struct image image_resize(const struct image *image, int width, int height)
 {
-    const struct image half = resize_across(image, width);
-    const struct image whole = resize_down(&half, height);
-    free(half.pixels);
-    return whole;
+    if (width == image->width && height == image->height)
+        return (struct image){width, height,
+                              memory_copy(image->pixels, (size_t)width * height * 3)};
+    if (width == image->width)
+        return resize_height(image, height);
+    if (height == image->height)
+        return resize_width(image, width);
+
+    /* The order shows in the rounding, and this is Pillow 13's. It also keeps the image between
+     * the passes no larger than the old one or the new one. */
+    const int rows_lost = image->height - height;
+    const bool height_first = rows_lost > 0 && rows_lost > 2 * (image->width - width);
+    const struct image between =
+        height_first ? resize_height(image, height) : resize_width(image, width);
+    const struct image resized =
+        height_first ? resize_width(&between, width) : resize_height(&between, height);
+    free(between.pixels);
+    return resized;
 }
