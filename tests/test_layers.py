@@ -39,4 +39,4 @@ def test_no_folder_includes_from_a_later_one():
 def test_models_only_describe():
     for path, header in includes():
         if path.parts[0] == "models":
-            assert header.parts[0] == "models" or str(header) == "plan/describe.h", (path, header)
+            assert header.parts[0] == "models" or header.match("plan/describe*.h"), (path, header)

@@ -9,6 +9,7 @@
 #include "api/emit.h"
 #include "api/errors.h"
 #include "api/lora.h"
+#include "api/media.h"
 #include "api/prefill.h"
 #include "api/template_option.h"
 #include "base/file.h"
@@ -166,6 +167,13 @@ static bool complete(struct api *api, const struct api_options *options,
     return api->lora != NULL;
 }
 
+static bool set_up_media(struct api *api, const int limits[MEDIA_KINDS], struct error *error)
+{
+    if (engine_senses(api->engine))
+        api->media = media_create(api->engine, &api->settings.media, limits, error);
+    return !error->kind;
+}
+
 struct api *api_create(const struct api_options *options, struct error *error)
 {
     struct api *api = memory_alloc(1, sizeof *api);
@@ -176,8 +184,11 @@ struct api *api_create(const struct api_options *options, struct error *error)
     api->counters = memory_alloc(1, sizeof *api->counters);
 
     struct folders folders = {0};
-    const bool ok = find_folders(&folders, options, error) &&
-                    load_parts(api, options, &folders, error) &&
+    struct api_options settled = *options;
+    int limits[MEDIA_KINDS];
+    const bool ok = media_options_settle(&api->settings.media, limits, &settled.engine, error) &&
+                    find_folders(&folders, options, error) &&
+                    load_parts(api, &settled, &folders, error) && set_up_media(api, limits, error) &&
                     complete(api, options, &folders, error);
     buffer_free(&folders.model);
     buffer_free(&folders.tokenizer);
@@ -211,6 +222,8 @@ void api_free(struct api *api)
         lora_free(api->lora);
     if (api->engine)
         engine_free(api->engine);
+    if (api->media)
+        media_free(api->media);
     if (api->template)
         chat_template_free(api->template);
     if (api->tokenizer)

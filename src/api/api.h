@@ -66,6 +66,7 @@ struct api {
     struct defaults defaults;
     struct statistics *statistics;
     struct api_counters *counters;
+    struct media *media; /* NULL for a model that knows only text */
 
     struct {
         bool lends, borrows;

@@ -4,6 +4,7 @@
 #include "api/body.h"
 #include "api/errors.h"
 #include "api/lora_update.h"
+#include "api/media.h"
 #include "api/response.h"
 #include "api/tokenize.h"
 #include "api/vector_answer.h"
@@ -19,11 +20,12 @@ struct call {
     const struct api *model;
     struct buffer answer; /* of an endpoint that needs no engine, or the start of a job's */
 
-    /* Until the call has begun, it has one of these two. */
+    /* Until the call has begun, it has some of these. Media come before an adapter. */
+    struct media_job *media;
     struct lora_update *update;
     struct lora_claim *claim;
     int claims;
-    struct call_request kept; /* while a claim waits; the call owns its texts */
+    struct call_request kept; /* while media or a claim wait; the call owns its texts */
 
     struct vector_job *job;
 
@@ -172,15 +174,35 @@ static bool update_adapters(struct call *call, const struct fields *fields, stru
     return call->update != NULL;
 }
 
+static void drop_media(struct call *call)
+{
+    if (call->media)
+        media_job_leave(call->media);
+    call->media = NULL;
+}
+
 static bool dispatch(struct call *call, const struct call_request *request, struct fields *fields,
                      struct error *error)
 {
     if (request->endpoint & ENDPOINTS_OF_ADAPTERS)
         return update_adapters(call, fields, request->waker, error);
     const struct str name = fields_text(fields->model);
-    if (name.size == 0 || api_find_name(call->model, name))
-        return begin(call, call->model, request, fields, error);
-    return begin_with_adapter(call, request, fields, error);
+    const bool wants_adapter = name.size > 0 && !api_find_name(call->model, name);
+    const bool reads_media = request->endpoint & (ENDPOINT_CHAT | ENDPOINT_TOKENIZE);
+    if (reads_media && !call->media && (!wants_adapter || call->model->lora) &&
+        !media_job_start(&call->media, call->model, fields, request->waker, error))
+        return false;
+    if (call->media && !media_job_has_ended(call->media))
+        return true;
+    if (call->media && !media_job_layout(call->media, error))
+        return false;
+
+    fields->media = call->media;
+    const bool ok = wants_adapter ? begin_with_adapter(call, request, fields, error)
+                                  : begin(call, call->model, request, fields, error);
+    if (!call->claim)
+        drop_media(call);
+    return ok;
 }
 
 /* Parsed, a body takes many times its size. So a call that had to wait parses it once more. */
@@ -228,14 +250,14 @@ struct call *call_start(const struct api *api, const struct call_request *reques
         call_free(call);
         return NULL;
     }
-    if (call->claim)
+    if (call->claim || call->media)
         keep_request(call, request);
     return call;
 }
 
 bool call_has_begun(const struct call *call)
 {
-    return !call->claim && !call->update;
+    return !call->claim && !call->update && !call->media;
 }
 
 bool call_resume(struct call *call, struct error *error)
@@ -262,6 +284,8 @@ enum call_state call_state(const struct call *call)
         return lora_update_is_due(call->update) ? CALL_DUE : CALL_WAITING;
     if (call->claim)
         return lora_claim_is_settled(call->claim) ? CALL_DUE : CALL_WAITING;
+    if (call->media)
+        return media_job_has_ended(call->media) ? CALL_DUE : CALL_WAITING;
 
     size_t size = call->job ? vector_answer_size(vector_job_task(call->job)) : 0;
     if (call->job && !vector_job_ended(call->job))
@@ -310,6 +334,7 @@ void call_free(struct call *call)
     if (call->update)
         lora_update_free(call->update);
     drop_claim(call);
+    drop_media(call);
     drop_request(call);
     if (call->unused.borrows)
         engine_borrow(call->model->engine, 0, &call->unused.lease, NULL);

@@ -26,7 +26,7 @@ struct call_request {
 struct call *call_start(const struct api *api, const struct call_request *request,
                         struct error *error);
 
-/* False while the call waits for an adapter. It then keeps nothing but a copy of its request, has
+/* False while the call waits for its media or an adapter. It then keeps a copy of its request, has
  * nothing to read, and does not yet know whether it streams. */
 bool call_has_begun(const struct call *call);
 

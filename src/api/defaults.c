@@ -68,6 +68,8 @@ static bool read_eos_tokens(struct defaults *defaults, const json_t *config, int
 {
     const json_t *value = find_value(config, EOS_KEY);
     if (!value)
+        value = find_value(json_object_get(config, "thinker_config"), EOS_KEY);
+    if (!value)
         value = find_value(json_object_get(config, "text_config"), EOS_KEY);
     const size_t count = json_is_array(value) ? json_array_size(value) : value != NULL;
     for (size_t i = 0; i < count; i++) {

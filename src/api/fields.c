@@ -69,6 +69,8 @@ static const struct field {
     {"reasoning_effort", RENDER, INTO(reasoning_effort), .type = JSON_STRING},
     {"truncate_prompt_tokens", RUN, INTO(truncate_prompt_tokens), -1, INFINITY},
     {"truncation_side", RUN, INTO(truncation_side), .type = JSON_STRING},
+    {"mm_processor_kwargs", CHAT | TOKENIZE, INTO(mm_processor_kwargs), .type = JSON_OBJECT},
+    {"media_io_kwargs", CHAT | TOKENIZE, INTO(media_io_kwargs), .type = JSON_OBJECT},
 
     {"n", GENERATE, INTO(n), 1, INT32_MAX},
     {"best_of", GENERATE, INTO(best_of), 1, INT32_MAX},
@@ -341,6 +343,7 @@ static struct fields default_fields(const struct api *api, enum endpoint endpoin
     const struct defaults *defaults = &api->defaults;
     return (struct fields){
         .endpoint = endpoint,
+        .body = body,
         .add_special_tokens = !has_messages(endpoint, body), /* a template prints its own BOS */
         .truncate_prompt_tokens = FIELD_UNSET,
         .n = 1,

@@ -39,6 +39,7 @@ enum {
  * NULL if absent. */
 struct fields {
     enum endpoint endpoint;
+    const json_t *body;
     json_t *model, *request_id;
 
     json_t *prompt, *messages, *tokens;
@@ -46,6 +47,8 @@ struct fields {
     json_t *chat_template, *chat_template_kwargs, *documents, *reasoning_effort;
     int64_t truncate_prompt_tokens; /* or FIELD_UNSET */
     json_t *truncation_side;
+    json_t *mm_processor_kwargs, *media_io_kwargs;
+    struct media_job *media; /* not from the body: the ended job for its media, if it has any */
 
     int64_t n, best_of;
     double temperature, top_p, min_p;

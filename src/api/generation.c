@@ -249,6 +249,7 @@ static bool submit(struct generation *generation, size_t index, struct error *er
         .lends = task->transfer.lends,
         .borrows = task->transfer.borrows || asks_for_prefill(generation, prompt),
         .ticket = lease.ticket,
+        .media = prompt->layout,
     };
     request.sampling.seed = prompt->seed;
     add_samples(generation, task->samples);
@@ -258,7 +259,7 @@ static bool submit(struct generation *generation, size_t index, struct error *er
     else if (task->transfer.borrows)
         engine_borrow(generation->api->engine, group->id, &lease, NULL);
     else if (request.borrows)
-        prefill_ask(generation->api, group->id, &request);
+        prefill_ask(generation->api, group->id, &request, prompt->source);
     return group->id != 0;
 }
 

@@ -2,6 +2,7 @@
 #include "api/messages.h"
 
 #include "api/errors.h"
+#include "api/media_part.h"
 
 enum {
     MAX_ROLE_SIZE = 256 /* every choice may repeat it */
@@ -20,8 +21,35 @@ static const struct {
     {"reasoning", "reasoning_content"},
 };
 
-static bool add_part(json_t *parts, json_t *part, struct error *error)
+/* How content goes to a template. */
+struct form {
+    bool takes_parts;
+    const struct api *api; /* NULL unless the request's media have been read */
+};
+
+/* A template without parts gets the tokens that another would have printed. */
+static json_t *stand_in(struct form form, enum media_kind kind)
 {
+    if (form.takes_parts)
+        return json_pack("{s:s}", "type", media_kind_name(kind));
+    const struct markers *markers = &engine_senses(form.api->engine)->markers[kind];
+    const int32_t ids[] = {markers->opening, markers->placeholder, markers->closing};
+    struct buffer text = {0};
+    for (size_t i = 0; i < COUNT_OF(ids); i++)
+        buffer_append(&text, tokenizer_spelling(form.api->tokenizer, ids[i]));
+    json_t *part = json_pack("{s:s%}", "text", buffer_str(&text).data, text.size);
+    buffer_free(&text);
+    return part;
+}
+
+static bool add_part(json_t *parts, json_t *part, struct form form, struct error *error)
+{
+    struct media_part media;
+    if (form.api && media_part_read(part, &media)) {
+        json_array_append_new(parts, stand_in(form, media.kind));
+        return true;
+    }
+
     const char *type = json_string_value(json_object_get(part, "type"));
     if (type && strcmp(type, "text") != 0)
         return error_fail(error, ERROR_UNSUPPORTED, "content of type '%.40s' is not supported",
@@ -35,13 +63,13 @@ static bool add_part(json_t *parts, json_t *part, struct error *error)
     return true;
 }
 
-static bool read_parts(json_t *content, json_t *parts, struct error *error)
+static bool read_parts(json_t *content, json_t *parts, struct form form, struct error *error)
 {
     if (!json_is_array(content))
-        return !content || json_is_null(content) || add_part(parts, content, error);
+        return !content || json_is_null(content) || add_part(parts, content, form, error);
 
     for (size_t i = 0; i < json_array_size(content); i++) {
-        if (!add_part(parts, json_array_get(content, i), error))
+        if (!add_part(parts, json_array_get(content, i), form, error))
             return false;
     }
     return true;
@@ -56,11 +84,13 @@ static void append_parts(const json_t *parts, struct buffer *text)
     }
 }
 
-/* The content has been checked. */
+/* The content has been checked. Only its texts count. */
 static void append_content(json_t *content, struct buffer *text)
 {
     json_t *parts = json_array();
-    read_parts(content, parts, &(struct error){0});
+    for (size_t i = 0; i < MAX_OF(json_array_size(content), 1); i++)
+        add_part(parts, json_is_array(content) ? json_array_get(content, i) : content,
+                 (struct form){0}, &(struct error){0});
     append_parts(parts, text);
     json_decref(parts);
 }
@@ -74,7 +104,7 @@ static json_t *join_parts(const json_t *parts)
     return joined;
 }
 
-static bool add_message(json_t *conversation, const json_t *message, bool takes_parts,
+static bool add_message(json_t *conversation, const json_t *message, struct form form,
                         struct error *error)
 {
     json_t *role = json_object_get(message, "role");
@@ -88,11 +118,11 @@ static bool add_message(json_t *conversation, const json_t *message, bool takes_
         return error_fail(error, ERROR_UNSUPPORTED, "function_call is not supported");
 
     json_t *parts = json_array();
-    if (!read_parts(json_object_get(message, "content"), parts, error)) {
+    if (!read_parts(json_object_get(message, "content"), parts, form, error)) {
         json_decref(parts);
         return false;
     }
-    json_t *content = takes_parts ? json_incref(parts) : join_parts(parts);
+    json_t *content = form.takes_parts ? json_incref(parts) : join_parts(parts);
     json_decref(parts);
 
     json_t *added = json_pack("{s:O, s:o}", "role", role, "content", content);
@@ -105,11 +135,11 @@ static bool add_message(json_t *conversation, const json_t *message, bool takes_
     return true;
 }
 
-static bool read_conversation(const json_t *messages, bool takes_parts, json_t *conversation,
+static bool read_conversation(const json_t *messages, struct form form, json_t *conversation,
                               struct error *error)
 {
     for (size_t i = 0; i < json_array_size(messages); i++) {
-        if (!add_message(conversation, json_array_get(messages, i), takes_parts, error)) {
+        if (!add_message(conversation, json_array_get(messages, i), form, error)) {
             error_prefix(error, "`messages[%zu]`", i);
             return false;
         }
@@ -150,7 +180,7 @@ static void rename_developer(const struct chat_template *template, json_t *conve
     json_t *system =
         json_pack("{s:s, s:s%}", "role", "system", "content", buffer_str(&text).data, text.size);
     json_array_clear(conversation);
-    add_message(conversation, system, takes_parts, &(struct error){0});
+    add_message(conversation, system, (struct form){takes_parts}, &(struct error){0});
     json_array_extend(conversation, others);
     json_decref(system);
     json_decref(others);
@@ -205,7 +235,8 @@ static bool render(const struct api *api, const struct chat_template *template,
     json_t *variables = make_variables(api, fields);
     json_object_set_new(variables, "messages", conversation);
 
-    bool ok = read_conversation(fields->messages, takes_parts, conversation, error);
+    const struct form form = {takes_parts, fields->media ? api : NULL};
+    bool ok = read_conversation(fields->messages, form, conversation, error);
     if (ok) {
         rename_developer(template, conversation, takes_parts);
         ok = fields->continue_final_message

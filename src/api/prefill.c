@@ -1,5 +1,6 @@
-/* A prompt goes as token ids to the server with the fewest tokens to do, and on a failure to the
- * next. A long prompt may rightly take minutes, so it has no deadline; its server's /health has. */
+/* A prompt goes to the server with the fewest tokens to do, and on a failure to the next: as token
+ * ids or, if it has media, as the chat that it came from. A long prompt may rightly take minutes,
+ * so it has no deadline; its server's /health has. */
 #include "api/prefill.h"
 
 #include <curl/curl.h>
@@ -42,6 +43,7 @@ struct job {
     LIST_ENTRY(job) link;
     uint64_t id;
     int tokens;
+    const char *path;
     struct buffer body;
     struct query query;
     bool *has_tried; /* for each server */
@@ -156,7 +158,7 @@ static void try_next(struct job *job)
     prefill->last_chosen = (int)(best - prefill->servers);
     job->has_tried[prefill->last_chosen] = true;
     best->open_tokens += job->tokens;
-    start_query(&job->query, best, "/v1/completions");
+    start_query(&job->query, best, job->path);
     curl_easy_setopt(job->query.handle, CURLOPT_POSTFIELDS, job->body.data);
 }
 
@@ -313,11 +315,17 @@ static void begin(void *context)
 }
 
 static void write_body(const struct api *api, const struct engine_request *request,
-                       struct buffer *body)
+                       json_t *chat, struct buffer *body)
 {
     emit_object(body, NULL);
     emit_string(body, "model", api->adapter ? api->names[0] : NULL);
-    emit_ints(body, "prompt", &(int_array){(int32_t *)request->prompt, request->prompt_length});
+    if (chat) {
+        char *members = json_dumps(chat, JSON_COMPACT | JSON_EMBED);
+        buffer_format(body, ",%s", members);
+        free(members);
+    } else {
+        emit_ints(body, "prompt", &(int_array){(int32_t *)request->prompt, request->prompt_length});
+    }
     emit_int(body, "max_tokens", 1);
     emit_int(body, "temperature", 0);
     emit_int(body, "priority", request->priority);
@@ -331,14 +339,16 @@ static void write_body(const struct api *api, const struct engine_request *reque
     emit_object_end(body);
 }
 
-void prefill_ask(const struct api *api, uint64_t id, const struct engine_request *request)
+void prefill_ask(const struct api *api, uint64_t id, const struct engine_request *request,
+ json_t *chat)
 {
     struct prefill *prefill = api->transfer.prefill;
     struct job *job = memory_alloc(1, sizeof *job);
     *job = (struct job){prefill, .id = id, .tokens = request->prompt_length,
+ .path = chat ? "/v1/chat/completions" : "/v1/completions",
                         .query.on_done = {on_prefilled, job},
                         .has_tried = memory_alloc(prefill->server_count, sizeof(bool))};
-    write_body(api, request, &job->body);
+    write_body(api, request, chat, &job->body);
     post(prefill, begin, job);
 }
 

@@ -2,12 +2,16 @@
 #include "api/prompt.h"
 
 #include "api/errors.h"
+#include "api/media.h"
 #include "api/messages.h"
 
 void prompt_free(struct prompt *prompt)
 {
     array_free(&prompt->ids);
     buffer_free(&prompt->echo);
+    if (prompt->media)
+        media_job_release(prompt->media);
+    json_decref(prompt->source);
 }
 
 const char *prompt_field(const struct fields *fields)
@@ -65,13 +69,23 @@ static bool encode_text(const struct api *api, const struct fields *fields, stru
     return false;
 }
 
+/* As transformers' processors do, whose templates may count on it. */
+static bool lacks_bos(const struct api *api, const struct fields *fields, struct str text)
+{
+    const json_t *asked = json_object_get(fields->body, "add_special_tokens");
+    const struct str bos = chat_template_special_token(api->template, "bos_token");
+    return api->media && (!asked || json_is_null(asked)) && !str_starts_with(text, bos);
+}
+
 static bool encode_messages(const struct api *api, const struct fields *fields, int_array *ids,
                             struct error *error)
 {
     struct buffer text = {0};
-    const bool ok = api_need_tokenizer(api, "messages", error) &&
-                    messages_render(api, fields, &text, error) &&
-                    encode_text(api, fields, buffer_str(&text), ids, error);
+    struct fields settled = *fields;
+    bool ok =
+        api_need_tokenizer(api, "messages", error) && messages_render(api, fields, &text, error);
+    settled.add_special_tokens |= ok && lacks_bos(api, fields, buffer_str(&text));
+    ok = ok && encode_text(api, &settled, buffer_str(&text), ids, error);
     buffer_free(&text);
     return ok;
 }
@@ -122,6 +136,35 @@ static bool truncate_ids(const struct api *api, const struct fields *fields, boo
     return true;
 }
 
+static json_t *copy_source(const json_t *body)
+{
+    static const char *const names[] = {
+        "messages",           "documents",             "chat_template",
+        "chat_template_kwargs", "reasoning_effort",    "add_special_tokens",
+        "add_generation_prompt", "continue_final_message", "mm_processor_kwargs",
+        "media_io_kwargs"};
+    json_t *source = json_object();
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        json_object_set(source, names[i], json_object_get(body, names[i]));
+    return source;
+}
+
+static bool add_media(struct prompt *prompt, const struct api *api, const struct fields *fields,
+                      struct error *error)
+{
+    struct media_layout *layout = media_job_layout(fields->media, error);
+    if (!layout_make(layout, engine_senses(api->engine), &prompt->ids, error)) {
+        errors_blame(error, "messages");
+        return false;
+    }
+    prompt->media = media_job_hold(fields->media);
+    prompt->layout = layout;
+    prompt->source = api->transfer.prefill ? copy_source(fields->body) : NULL;
+    return prompt->ids.count <= tokens_to_keep(api, fields) ||
+           field_fail(error, ERROR_INVALID, "truncate_prompt_tokens",
+                      "cannot cut a prompt with media, which has %zu tokens", prompt->ids.count);
+}
+
 bool prompt_read(struct prompt *prompt, const struct api *api, const struct fields *fields,
                  size_t index, struct error *error)
 {
@@ -130,6 +173,8 @@ bool prompt_read(struct prompt *prompt, const struct api *api, const struct fiel
         is_prompt_list(fields->prompt) ? json_array_get(fields->prompt, index) : fields->prompt;
     if (is_chat ? !encode_messages(api, fields, &prompt->ids, error)
                 : !encode(api, fields, given, &prompt->ids, error))
+        return false;
+    if (fields->media && !add_media(prompt, api, fields, error))
         return false;
     const bool cut = truncate_ids(api, fields, !json_is_array(given), &prompt->ids);
 

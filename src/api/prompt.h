@@ -8,6 +8,11 @@ struct prompt {
     int_array ids;
     struct buffer echo; /* what `echo` puts before the answer */
 
+    /* All NULL for text alone. */
+    struct media_job *media;
+    const struct media_layout *layout;
+    json_t *source; /* the fields that make the prompt, if a prefill server is to be asked */
+
     /* For the task to settle. */
     int max_tokens;
     uint64_t seed;

@@ -21,4 +21,10 @@ const struct api_settings api_default_settings = {
             .max_template_steps = 200000000,
             .max_repeated_size = 32 << 20,
         },
+    .media =
+        {
+            .max_size = 256 << 20,
+            .fetch_seconds = {[MEDIA_IMAGE] = 5, [MEDIA_VIDEO] = 30, [MEDIA_AUDIO] = 10},
+            .cache_gib = -1,
+        },
 };

@@ -4,6 +4,8 @@
 #include <jansson.h>
 #include <stdbool.h>
 
+#include "api/media_options.h"
+
 /* What one request may ask for. Each has a flag of its name, which its refusal gives. */
 struct api_limits {
     int max_choices;  /* prompts times `n` */
@@ -38,6 +40,7 @@ struct api_settings {
 
     struct api_limits limits;
     int max_open_choices; /* of all requests together; 0 is no limit */
+    struct media_settings media;
 };
 
 extern const struct api_settings api_default_settings;

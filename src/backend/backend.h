@@ -64,6 +64,13 @@ struct backend_table {
     void (*ops[OP_KINDS])(struct backend *backend, const struct op *op);
     void (*sample)(struct backend *backend, struct scored_token *results);
 
+    /* Until the next `begin`, each op computes only these rows of its outputs. An op may so be run
+     * in several goes, with other work between them. Only for a tower. */
+    void (*focus)(struct backend *backend, struct columns rows);
+
+    /* Gives back the memory that values have taken. None of them stays live. */
+    void (*rest)(struct backend *backend);
+
     /* Copies out one row of a live value. */
     void (*read)(struct backend *backend, int value, int row, float *to);
 

@@ -5,11 +5,12 @@ struct step *step_create(const struct step_limits *limits)
 {
     size_t table_entries = (size_t)limits->sequences * limits->cache_groups *
                            DIVIDE_UP(limits->sequence_length, limits->block_size);
-    struct step header = {.outputs_at = sizeof header};
+    struct step header = {.given_width = limits->given_width, .outputs_at = sizeof header};
     header.chunks_at = header.outputs_at + limits->tokens * sizeof(struct step_output);
     header.tokens_at = header.chunks_at + limits->sequences * sizeof(struct step_chunk);
     header.blocks_at = header.tokens_at + limits->tokens * sizeof(struct step_token);
-    header.edits_at = header.blocks_at + table_entries * sizeof(int32_t);
+    header.given_at = header.blocks_at + table_entries * sizeof(int32_t);
+    header.edits_at = header.given_at + sizeof(float) * limits->tokens * limits->given_width;
 
     struct step *step = memory_alloc(header.edits_at, 1);
     *step = header;
@@ -19,7 +20,7 @@ struct step *step_create(const struct step_limits *limits)
 void step_clear(struct step *step)
 {
     step->token_count = step->chunk_count = step->output_count = step->block_count = 0;
-    step->edit_count = 0;
+    step->edit_count = step->given_count = 0;
 }
 
 struct step *step_reserve_edits(struct step *step, size_t count)
@@ -40,7 +41,7 @@ struct step *step_release_edits(struct step *step)
 }
 
 enum {
-    STEP_PARTS = 5
+    STEP_PARTS = 6
 };
 
 static void list_parts(const struct step *step, struct str parts[STEP_PARTS])
@@ -50,6 +51,7 @@ static void list_parts(const struct step *step, struct str parts[STEP_PARTS])
     parts[2] = STR_OF_ITEMS(step_tokens(step), step->token_count);
     parts[3] = STR_OF_ITEMS(step_blocks(step), step->block_count);
     parts[4] = STR_OF_ITEMS(step_edits(step), step->edit_count);
+    parts[5] = STR_OF_ITEMS(step_given(step, 0), (size_t)step->given_count * step->given_width);
 }
 
 void step_pack(const struct step *step, struct buffer *bytes)

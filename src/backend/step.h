@@ -9,6 +9,7 @@
 enum {
     /* Stands for the token last drawn for the sequence, by a step that is still in flight. */
     TOKEN_PENDING = -1,
+    TOKEN_GIVEN = -2, /* its embedding is one of the step's given rows */
     TOKEN_TO_DRAW = -1,
 };
 
@@ -25,13 +26,19 @@ struct step_limits {
     int block_size; /* tokens; a multiple of 16 */
     int cache_groups;
     int blocks[MAX_CACHE_GROUPS];
+
+    int given_width;  /* of a given row; 0 if there never are any. There are at most `tokens` */
+    int focused_rows; /* if not 0, linears only ever run with a focus on at most so many rows */
 };
 
 struct step_token {
     int32_t token;
     int32_t position; /* for the model; not an index into the cache */
     int32_t chunk;
-    int32_t type; /* which text of a pair it is in */
+    int32_t type;       /* which text of a pair it is in */
+    int32_t offsets[2]; /* from the position to those in height and in width */
+    int32_t given;      /* with TOKEN_GIVEN */
+    int32_t window;     /* in a tower; the tokens of one are neighbours */
 };
 
 /* Consecutive tokens of one sequence. */
@@ -46,6 +53,8 @@ struct step_chunk {
     /* Where each group's block table starts in step_blocks. Entry i holds the tokens from
      * i * block_size on; entries behind a window name no block. */
     int32_t tables[MAX_CACHE_GROUPS];
+
+    int32_t first_given, given_count; /* in a tower */
 };
 
 /* What changes the logits of a draw: three lists that follow each other in step_edits. */
@@ -69,7 +78,10 @@ struct step_output {
 struct step {
     int32_t token_count, chunk_count, output_count, block_count;
     size_t edit_count, edit_capacity;
-    size_t outputs_at, chunks_at, tokens_at, blocks_at, edits_at; /* bytes from the step's start */
+    int32_t given_count, given_width;
+
+    /* In bytes from the step's start. */
+    size_t outputs_at, chunks_at, tokens_at, blocks_at, given_at, edits_at;
 };
 
 /* An empty step. Release it with free(). */
@@ -111,4 +123,23 @@ static inline int32_t *step_blocks(const struct step *step)
 static inline struct token_value *step_edits(const struct step *step)
 {
     return (struct token_value *)((char *)step + step->edits_at);
+}
+
+static inline float *step_given(const struct step *step, int row)
+{
+    return (float *)((char *)step + step->given_at) + (size_t)row * step->given_width;
+}
+
+static inline int step_rows(const struct step *step, enum row_space space)
+{
+    return space == ROWS_TOKENS    ? step->token_count
+           : space == ROWS_OUTPUTS ? step->output_count
+                                   : step->given_count;
+}
+
+static inline struct columns step_chunk_rows(const struct step_chunk *chunk, enum row_space space)
+{
+    return space == ROWS_TOKENS    ? (struct columns){chunk->first_token, chunk->token_count}
+           : space == ROWS_OUTPUTS ? (struct columns){chunk->first_output, chunk->output_count}
+                                   : (struct columns){chunk->first_given, chunk->given_count};
 }

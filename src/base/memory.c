@@ -69,3 +69,10 @@ void memory_unmap(void *region, size_t size)
     if (region)
         munmap(region, mapped_size(size));
 }
+
+void memory_discard(void *part, size_t size)
+{
+    const size_t lead = -(uintptr_t)part % HUGE_PAGE;
+    if (size > lead)
+        madvise((char *)part + lead, (size - lead) / HUGE_PAGE * HUGE_PAGE, MADV_DONTNEED);
+}

@@ -24,3 +24,6 @@ void *memory_copy(const void *data, size_t size) __attribute__((returns_nonnull)
  * is touched. NULL when the address space is refused. Release with memory_unmap. */
 void *memory_map(size_t wanted);
 void memory_unmap(void *region, size_t size);
+
+/* Gives back the whole huge pages within a part of such a region, whose contents are then lost. */
+void memory_discard(void *part, size_t size);

@@ -14,6 +14,12 @@ struct str {
     size_t size;
 };
 
+/* C strings that someone else owns, such as the values of a flag. */
+struct text_list {
+    const char *const *items;
+    int count;
+};
+
 /* A string literal as a str. */
 #define STR(literal) ((struct str){"" literal, sizeof(literal) - 1})
 

@@ -39,11 +39,15 @@ const char *adapter_short_name(const char *module)
 {
     static const char *const wrappers[] = {"base_model.",  "model.", "language_model.",
                                            "transformer.", "bert.",  "roberta.",
-                                           "distilbert.",  "mpnet."};
+                                           "distilbert.",  "mpnet.", "thinker.", "vision_model."};
     for (const char *before = NULL; module != before;) {
         before = module;
         for (size_t i = 0; i < COUNT_OF(wrappers); i++)
             module = without(module, wrappers[i]);
+
+        /* transformers 5 has dropped the "vision_model." that followed this. */
+        if (*without(module, "vision_tower."))
+            module = without(module, "vision_tower.");
     }
     return module;
 }

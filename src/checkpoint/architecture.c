@@ -11,6 +11,7 @@ static const struct {
     {"ForCausalLM", HEAD_NEXT_TOKEN},
     {"LMHeadModel", HEAD_NEXT_TOKEN},
     {"ForConditionalGeneration", HEAD_NEXT_TOKEN},
+    {"OmniModel", HEAD_NEXT_TOKEN},
     {"ForMaskedLM", HEAD_NONE},
     {"ForPreTraining", HEAD_NONE},
     {"TextModel", HEAD_NONE},

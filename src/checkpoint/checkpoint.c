@@ -260,11 +260,10 @@ static const char *shape_text(struct checkpoint *checkpoint, const struct tensor
     return text;
 }
 
-const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *name, int rows,
-                                     int columns, struct error *error)
+static const struct tensor *take(struct checkpoint *checkpoint, struct tensor wanted,
+                                 struct error *error)
 {
-    struct tensor wanted = rows ? (struct tensor){name, .rank = 2, .shape = {rows, columns}}
-                                : (struct tensor){name, .rank = 1, .shape = {columns}};
+    const char *name = wanted.name;
     struct tensor *tensor = find(checkpoint, name);
     const char *module = checkpoint->invented_module;
     if (!tensor && (checkpoint->source == WEIGHTS_INVENTED ||
@@ -288,6 +287,33 @@ const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *
         return tensor;
     }
     return NULL;
+}
+
+const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *name, int rows,
+                                     int columns, struct error *error)
+{
+    return take(checkpoint,
+                rows ? (struct tensor){name, .rank = 2, .shape = {rows, columns}}
+                     : (struct tensor){name, .rank = 1, .shape = {columns}},
+                error);
+}
+
+const struct tensor *checkpoint_take_as_matrix(struct checkpoint *checkpoint, const char *name,
+                                               const int *shape, int rows, struct error *error)
+{
+    struct tensor wanted = {name};
+    int64_t elements = 1;
+    for (; shape[wanted.rank] != 0; wanted.rank++)
+        elements *= wanted.shape[wanted.rank] = shape[wanted.rank];
+    const struct tensor *stored = take(checkpoint, wanted, error);
+    if (!stored)
+        return NULL;
+
+    struct tensor *matrix = arena_alloc(&checkpoint->arena, 1, sizeof *matrix);
+    *matrix = (struct tensor){stored->name,           stored->path, stored->descriptor,
+                              .dtype = stored->dtype, .rank = 2,    .shape = {rows, elements / rows},
+                              .stored = stored};
+    return matrix;
 }
 
 void checkpoint_ignore(struct checkpoint *checkpoint, const char *prefix, const char *suffix)
@@ -328,6 +354,8 @@ static void invent_elements(const struct tensor *tensor, size_t first, size_t co
 bool tensor_read(const struct tensor *tensor, size_t first, size_t count, void *to,
                  struct error *error)
 {
+    if (tensor->stored)
+        tensor = tensor->stored;
     if (tensor->view)
         return torch_view_read(tensor, first, count, to, error);
     if (tensor->descriptor >= 0)

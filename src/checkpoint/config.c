@@ -84,6 +84,32 @@ int config_layers_or(struct config *config, const char *key, int fallback)
     return config_has(config, key) ? config_layers(config, key) : fallback;
 }
 
+int config_index_or(struct config *config, const char *key, int count, int fallback)
+{
+    const json_t *json = json_object_get(config->json, key);
+    const double index = config_has(config, key) ? json_number_value(json) : fallback;
+    if ((json_is_number(json) || !config_has(config, key)) && index == floor(index) &&
+        index >= -count && index < count)
+        return (int)(index < 0 ? index + count : index);
+    config_refuse(config, "%s must be one whole number from %d to %d", key, -count, count - 1);
+    return 0;
+}
+
+bool config_lists(struct config *config, const char *key, int number, bool fallback)
+{
+    if (!config_has(config, key))
+        return fallback;
+    const json_t *list = json_object_get(config->json, key);
+    bool is_list = json_is_array(list), found = false;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        is_list &= json_is_number(json_array_get(list, i));
+        found |= json_number_value(json_array_get(list, i)) == number;
+    }
+    if (!is_list)
+        refuse_value(config, key, "a list of whole numbers");
+    return found;
+}
+
 double config_float(struct config *config, const char *key)
 {
     json_t *json = json_object_get(config->json, key);

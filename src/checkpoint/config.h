@@ -40,6 +40,12 @@ int config_count_or(struct config *config, const char *key, int fallback);
 int config_layers(struct config *config, const char *key);
 int config_layers_or(struct config *config, const char *key, int fallback);
 
+/* One of `count` items, which may be counted from the end as in Python. Returns it from 0. */
+int config_index_or(struct config *config, const char *key, int count, int fallback);
+
+/* Whether a list of whole numbers has `number`; or `fallback` if there is no list. */
+bool config_lists(struct config *config, const char *key, int number, bool fallback);
+
 /* A number that is not negative. */
 double config_float(struct config *config, const char *key);
 double config_float_or(struct config *config, const char *key, double fallback);

@@ -8,8 +8,11 @@
 static void unify(struct config config)
 {
     struct config text = config_section(&config, "text_config");
+    struct config thinker = config_section(&config, "thinker_config");
     rope_unify(&config);
     rope_unify(&text);
+    if (thinker.json)
+        unify(thinker);
 }
 
 /* By transformers' naming. It keeps quantization_config as a plain dictionary. */
@@ -30,7 +33,7 @@ void overrides_apply(struct config *config, const json_t *overrides)
     json_t *value;
     json_object_foreach (patch.json, key, value) {
         json_t *old = json_object_get(config->json, key);
-        if (!old && config_has(config, "text_config"))
+        if (!old && (config_has(config, "text_config") || config_has(config, "thinker_config")))
             log_warning("--hf-overrides: config.json has no %s at its top level, and the language "
                         "model reads only what is inside text_config",
                         key);

@@ -138,6 +138,8 @@ static const char *read_type(struct config *settings)
     if (strcmp(type, "su") == 0 ||
         (strcmp(type, "yarn") == 0 && config_has(settings, "long_factor")))
         return "longrope";
+    if (strcmp(type, "mrope") == 0)
+        return "default";
     config_require(settings, "rope_type", "default|linear|llama3|yarn|longrope");
     return type;
 }
@@ -179,6 +181,42 @@ static int turned_size(struct config *config, struct rope_shape shape)
     return size;
 }
 
+static void read_sections(struct rope *rope, struct config *settings)
+{
+    float sections[] = {16, 24, 24};
+    config_forbid(settings, "mrope_interleaved");
+    if (config_has(settings, "mrope_section"))
+        config_factors(settings, "mrope_section", sections, COUNT_OF(sections));
+    rope->spatial[0] = (int)sections[1];
+    rope->spatial[1] = (int)sections[2];
+    if (2 * ((int64_t)sections[0] + rope->spatial[0] + rope->spatial[1]) != rope->size)
+        config_refuse(settings, "mrope_section must add up to half the head size, %d",
+                      rope->size / 2);
+}
+
+static float period_of(double theta, int index, int size)
+{
+    const float exponent = (float)(2 * index) / (float)size;
+    return (float)numeric_exp(exponent * numeric_log((float)theta));
+}
+
+struct rope rope_of_patches(struct config *config, int head_size)
+{
+    struct config parameters = config_section(config, "rope_parameters");
+    const double theta = config_factor_or(&parameters, "rope_theta", 1e4f);
+    if (head_size % 4 != 0 || head_size > MAX_HEAD_SIZE) {
+        config_refuse(config, "the tower's head size must be a multiple of 4 up to %d, not %d",
+                      MAX_HEAD_SIZE, head_size);
+        return (struct rope){0};
+    }
+
+    const int quarter = head_size / 4;
+    struct rope rope = {head_size, .gain = 1, .spatial = {quarter, quarter}};
+    for (int i = 0; i < 2 * quarter; i++)
+        rope.frequencies[i] = 1 / period_of(theta, i % quarter, head_size / 2);
+    return rope;
+}
+
 struct rope config_rope(struct config *config, struct rope_shape shape)
 {
     struct layer_keys keys = shape.layers == ROPE_SLIDING_LAYERS ? sliding_keys : usual_keys;
@@ -194,11 +232,12 @@ struct rope config_rope(struct config *config, struct rope_shape shape)
         return (struct rope){.context = 1};
 
     for (int i = 0; i < rope.size / 2; i++) {
-        float exponent = (float)(2 * i) / (float)rope.size;
-        scaling.periods[i] = (float)numeric_exp(exponent * numeric_log((float)scaling.theta));
+        scaling.periods[i] = period_of(scaling.theta, i, rope.size);
         rope.frequencies[i] = 1 / scaling.periods[i];
     }
     apply_scaling(&rope, config, &scaling);
+    if (shape.has_sections)
+        read_sections(&rope, &scaling.settings);
     return rope;
 }
 

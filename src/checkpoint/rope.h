@@ -17,6 +17,9 @@ struct rope {
 
     /* With LongRoPE, how far each set of factors reaches, and `context` is one of them; else 0. */
     int short_context, long_context;
+
+    /* So many of the last frequencies go by a token's position in height, and then in width. */
+    int spatial[2];
 };
 
 /* What a family knows of its RoPE. */
@@ -30,10 +33,14 @@ struct rope_shape {
         ROPE_FULL_LAYERS, /* these two where sliding layers have settings of their own */
         ROPE_SLIDING_LAYERS,
     } layers;
+    bool has_sections; /* mrope_section deals the frequencies among time, height and width */
 };
 
 /* Reads a config that has been through `rope_unify`. */
 struct rope config_rope(struct config *config, struct rope_shape shape);
+
+/* For patches: half of the frequencies go by height, and the same ones again by width. */
+struct rope rope_of_patches(struct config *config, int head_size);
 
 /* Moves what transformers 5 keeps in rope_parameters to the separate keys of transformers 4, in
  * place. A patch can then change the scaling and keep theta, or the reverse, in either layout. */

@@ -20,6 +20,7 @@ struct tensor {
     int64_t shape[MAX_TENSOR_RANK];
     bool used;
     const struct torch_view *view; /* how it lies in a PyTorch file; otherwise NULL */
+    const struct tensor *stored;   /* if this is only another shape of that one; otherwise NULL */
 };
 
 typedef ARRAY(struct tensor *) tensor_array;

@@ -26,7 +26,7 @@ struct batch_options {
     const char *input;
     struct batch_output output;
     size_t line_size;
-    struct flag_list names;
+    struct text_list names;
     struct lora_flags lora;
     struct api_options api;
 };
@@ -299,7 +299,7 @@ static bool check_options(struct batch_options *options, struct error *error)
     return check_path("-i", options->input, error) &&
            check_path("-o", options->output.path, error) &&
            lora_flags_apply(&options->lora, &options->api, error) &&
-           environment_apply(&options->api.engine, error);
+           environment_apply(&options->api, error);
 }
 
 int command_run_batch(int argc, char **argv)

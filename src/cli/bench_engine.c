@@ -124,7 +124,7 @@ int bench_engine_run(struct bench_options *options, bench_measure *measure, cons
 
     struct error error = {0};
     struct api *api =
-        environment_apply(&options->api.engine, &error) ? api_create(&options->api, &error) : NULL;
+        environment_apply(&options->api, &error) ? api_create(&options->api, &error) : NULL;
     struct bench_engine bench = {options, api, .random = {options->seed}};
     if (api && vector_task_check_endpoint(api, ENDPOINT_COMPLETIONS, &error) &&
         check_lengths(options, api, &error))

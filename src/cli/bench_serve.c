@@ -17,7 +17,7 @@ enum {
 struct options {
     const char *base_url, *host, *backend, *endpoint, *model;
     int port;
-    struct flag_list adapters;
+    struct text_list adapters;
     const char *assignment;
 
     const char *dataset;
@@ -138,7 +138,7 @@ static json_t *draw_messages(struct random *random, int count)
 /* Adapters are drawn apart from the prompts, which so stay those of a run without them. */
 static const char *choose_model(const struct options *options, int index)
 {
-    const struct flag_list *adapters = &options->adapters;
+    const struct text_list *adapters = &options->adapters;
     if (adapters->count == 0)
         return options->model;
     const bool in_turn = strcmp(options->assignment, "round-robin") == 0;

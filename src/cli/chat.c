@@ -1,8 +1,10 @@
 /* `samewise chat`: a conversation in the terminal. Each turn is a chat request to the api layer, so
  * it gets the answer that the server would give. */
 #include "api/lora.h"
+#include "api/media.h"
 #include "api/vector_task.h"
 #include "base/log.h"
+#include "cli/attachments.h"
 #include "cli/commands.h"
 #include "cli/engine_flags.h"
 #include "cli/environment.h"
@@ -11,6 +13,7 @@
 struct chat_options {
     const char *system_prompt;
     double temperature; /* negative for the default */
+    struct text_list attachments;
     struct lora_module adapter;
     struct api_options api;
 };
@@ -21,6 +24,8 @@ static const struct flag chat_flags[] = {
     {"system-prompt", OPTION(system_prompt), .help = "Instructions that open the conversation"},
     {"temperature", OPTION(temperature), .max = 2, .default_text = "the model's",
      .help = "How freely tokens are drawn; 0 always takes the most likely"},
+    {"attach", OPTION(attachments), .value_name = "FILE",
+     .help = "Images, sounds or videos to send with the first message"},
     {"lora-path", OPTION(adapter.path), .value_name = "ADAPTER",
      .help = "Talk to this LoRA adapter of the model: a folder or a Hugging Face id"},
     {0},
@@ -31,6 +36,7 @@ struct chat {
     struct terminal *terminal;
     json_t *request, *messages; /* the request owns its messages */
     size_t opening_count;       /* the messages that /clear keeps */
+    json_t *attached;           /* parts for the next message */
 };
 
 static bool add_message(struct chat *chat, const char *role, struct str text, struct error *error)
@@ -68,12 +74,41 @@ static bool follow_answer(struct chat *chat, struct generation *generation, stru
     return error->kind == ERROR_NONE;
 }
 
+static bool add_question(struct chat *chat, struct str line, struct error *error)
+{
+    if (!add_message(chat, "user", line, error))
+        return false;
+    if (json_array_size(chat->attached) == 0)
+        return true;
+    json_t *message = json_array_get(chat->messages, json_array_size(chat->messages) - 1);
+    json_t *parts = json_copy(chat->attached);
+    json_array_append(parts, json_object_get(message, "content"));
+    json_object_set_new(message, "content", parts);
+    return true;
+}
+
+static bool read_media(const struct chat *chat, struct fields *fields, struct error *error)
+{
+    const struct waker waker = {terminal_wake, chat->terminal};
+    if (!media_job_start(&fields->media, chat->api, fields, waker, error))
+        return false;
+    while (fields->media && !media_job_has_ended(fields->media)) {
+        if (!terminal_wait(chat->terminal))
+            return error_fail(error, ERROR_INVALID, "The message was not sent.");
+    }
+    return !fields->media || media_job_layout(fields->media, error);
+}
+
 static bool prepare(const struct chat *chat, struct task *task, struct error *error)
 {
     struct fields fields;
     struct error cause = {0};
-    if (fields_read(&fields, chat->api, ENDPOINT_CHAT, chat->request, &cause) &&
-        task_prepare(task, chat->api, &fields, &cause))
+    const bool ok = fields_read(&fields, chat->api, ENDPOINT_CHAT, chat->request, &cause) &&
+                    read_media(chat, &fields, &cause) &&
+                    task_prepare(task, chat->api, &fields, &cause);
+    if (fields.media)
+        media_job_leave(fields.media);
+    if (ok)
         return true;
 
     const int context = engine_max_model_len(chat->api->engine);
@@ -91,8 +126,9 @@ static bool take_turn(struct chat *chat, struct str line, struct error *error)
     struct task task = {0};
     struct generation *generation = NULL;
     const struct waker waker = {terminal_wake, chat->terminal};
-    if (add_message(chat, "user", line, error) && prepare(chat, &task, error))
+    if (add_question(chat, line, error) && prepare(chat, &task, error))
         generation = generation_start(chat->api, &task, waker, error);
+    json_array_clear(chat->attached);
     task_free(&task);
     if (!generation)
         return false;
@@ -105,18 +141,30 @@ static bool take_turn(struct chat *chat, struct str line, struct error *error)
     return ok;
 }
 
+static bool obey(struct chat *chat, struct str line, struct error *error)
+{
+    if (str_equal(line, STR("/clear"))) {
+        keep_messages(chat, chat->opening_count);
+        json_array_clear(chat->attached);
+        return true;
+    }
+    const struct str attach = STR("/attach");
+    if (str_equal(line, attach) || str_starts_with(line, STR("/attach ")))
+        return attachments_add_typed(chat->attached, str_slice(line, attach.size, line.size), error);
+    return take_turn(chat, line, error);
+}
+
 /* A person can try again after a turn that failed. A script's later lines would make no sense. */
 static bool converse(struct chat *chat, struct error *error)
 {
     const bool interactive = terminal_is_interactive(chat->terminal);
     if (interactive)
-        fputs("Ctrl-C stops an answer, /clear starts again, and Ctrl-D leaves.\n\n", stderr);
+        fprintf(stderr, "Ctrl-C stops an answer, /clear starts again, and Ctrl-D leaves.%s\n\n",
+                chat->api->media ? "\n/attach FILE sends a file with the next message." : "");
 
     for (struct str line; terminal_read(chat->terminal, &line);) {
         const size_t count = json_array_size(chat->messages);
-        if (str_equal(line, STR("/clear"))) {
-            keep_messages(chat, chat->opening_count);
-        } else if (!take_turn(chat, line, error)) {
+        if (!obey(chat, line, error)) {
             if (!interactive || !engine_check(chat->api->engine, error))
                 return false;
             fprintf(stderr, "%s\n\n", error->message);
@@ -137,19 +185,22 @@ static bool run_chat(const struct api *api, const struct chat_options *options, 
                           "--chat-template",
                           api->model);
 
-    struct chat chat = {.api = api, .messages = json_array()};
+    struct chat chat = {.api = api, .messages = json_array(), .attached = json_array()};
     chat.request = json_pack("{s:o, s:b}", "messages", chat.messages, "stream", true);
     if (options->temperature >= 0)
         json_object_set_new(chat.request, "temperature", json_real(options->temperature));
 
     bool ok = !options->system_prompt ||
               add_message(&chat, "system", str_from(options->system_prompt), error);
+    for (int i = 0; ok && i < options->attachments.count; i++)
+        ok = attachments_add(chat.attached, options->attachments.items[i], error);
     if (ok) {
         chat.opening_count = json_array_size(chat.messages);
         chat.terminal = terminal_open();
         ok = converse(&chat, error);
         terminal_close(chat.terminal);
     }
+    json_decref(chat.attached);
     json_decref(chat.request);
     return ok;
 }
@@ -192,7 +243,7 @@ int command_chat(int argc, char **argv)
 
     struct error error = {0};
     struct api *api =
-        environment_apply(&options.api.engine, &error) ? api_create(&options.api, &error) : NULL;
+        environment_apply(&options.api, &error) ? api_create(&options.api, &error) : NULL;
     const bool ok = api && choose_and_chat(api, &options, &error);
     if (api)
         api_free(api);

@@ -4,6 +4,7 @@
 #define SOURCE(member) FLAG_FIELD(struct api_options, member)
 #define OPTION(member) FLAG_FIELD(struct engine_options, member)
 #define SETTING(member) FLAG_FIELD(struct api_settings, member)
+#define MEDIA(member) FLAG_FIELD(struct media_settings, member)
 #define LIMIT(member) FLAG_FIELD(struct api_limits, member)
 
 const struct flag model_flags[] = {
@@ -98,6 +99,24 @@ const struct flag answer_flags[] = {
     {"enable-force-include-usage", SETTING(force_usage), .help = "Put `usage` on every chunk"},
     {"return-tokens-as-token-ids", SETTING(tokens_as_token_ids),
      .help = "Name tokens in logprobs as token_id:N"},
+    {0},
+};
+
+const struct flag media_flags[] = {
+    {"limit-mm-per-prompt", MEDIA(limits), .default_text = "999 of each",
+     .help = "Most items of each kind in a prompt: image, video and audio"},
+    {"language-model-only", MEDIA(language_only), .help = "Take no media, and load no towers"},
+    {"mm-processor-kwargs", MEDIA(processor_kwargs),
+     .help = "Defaults for sizes and frames, such as max_pixels, fps and use_audio_in_video"},
+    {"media-io-kwargs", MEDIA(io_kwargs), .help = "Defaults for video: fps, and most num_frames"},
+    {"allowed-local-media-path", MEDIA(local_path), .value_name = "FOLDER", .default_text = "none",
+     .help = "Let file: URLs name what lies under this folder"},
+    {"allowed-media-domains", MEDIA(domains), .guards = true, .value_name = "HOST",
+     .default_text = "any at a public address", .help = "Fetch only from these, at any address"},
+    {"max-media-size", MEDIA(max_size), .min = 1, .max = 1 << 30, .default_text = "256M",
+     .help = "Most bytes in one file"},
+    {"mm-processor-cache-gb", MEDIA(cache_gib), .max = 1 << 20, .value_name = "GIB",
+     .default_text = "1, or an eighth of spare memory", .help = "Room for the towers' outputs"},
     {0},
 };
 

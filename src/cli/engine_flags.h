@@ -5,7 +5,7 @@
 #include "cli/flags.h"
 
 extern const struct flag model_flags[], engine_flags[], rank_flags[], answer_flags[],
-    request_limit_flags[];
+    media_flags[], request_limit_flags[];
 
 /* Entries for a list of groups, which fill a `struct api_options`. */
 /* clang-format off */
@@ -14,5 +14,6 @@ extern const struct flag model_flags[], engine_flags[], rank_flags[], answer_fla
     {"Engine", engine_flags, &(options)->engine},                                                  \
     {"Ranks", rank_flags, &(options)->engine},                                                     \
     {"Answers", answer_flags, &(options)->settings},                                               \
+    {"Media", media_flags, &(options)->settings.media},                                            \
     {"Limits of a request", request_limit_flags, &(options)->settings.limits}
 /* clang-format on */

@@ -6,11 +6,34 @@
 #include "base/log.h"
 
 enum {
-    MAX_CACHE_GIB = 1 << 20
+    MAX_CACHE_GIB = 1 << 20,
+    MAX_FETCH_SECONDS = 86400,
 };
 
-bool environment_apply(struct engine_options *options, struct error *error)
+static bool read_timeouts(struct media_settings *settings, struct error *error)
 {
+    static const char *const names[MEDIA_KINDS] = {[MEDIA_IMAGE] = "VLLM_IMAGE_FETCH_TIMEOUT",
+                                                   [MEDIA_VIDEO] = "VLLM_VIDEO_FETCH_TIMEOUT",
+                                                   [MEDIA_AUDIO] = "VLLM_AUDIO_FETCH_TIMEOUT"};
+    for (enum media_kind kind = 0; kind < MEDIA_KINDS; kind++) {
+        const char *text = getenv(names[kind]);
+        if (!text || !*text)
+            continue;
+        char *end;
+        const double seconds = settings->fetch_seconds[kind] = strtod(text, &end);
+        if (*end != '\0' || !(seconds > 0 && seconds <= MAX_FETCH_SECONDS))
+            return error_fail(error, ERROR_INVALID,
+                              "%s takes a number of seconds up to %d, such as 10, not '%s'",
+                              names[kind], MAX_FETCH_SECONDS, text);
+    }
+    return true;
+}
+
+bool environment_apply(struct api_options *all, struct error *error)
+{
+    struct engine_options *options = &all->engine;
+    if (!read_timeouts(&all->settings.media, error))
+        return false;
     const char *calibration = getenv("QUANT_CONFIG");
     if (calibration && *calibration)
         log_warning("QUANT_CONFIG is ignored: the model runs without FP8 quantization");

@@ -1,8 +1,8 @@
 /* The environment variables that vLLM's launch scripts set for the engine. */
 #pragma once
 
-#include "engine/engine.h"
+#include "api/api.h"
 
 /* Call after the flags are parsed. VLLM_CPU_KVCACHE_SPACE, in GiB, stands in for a
  * --kv-cache-memory-bytes that was not given, and QUANT_CONFIG gets a warning. */
-bool environment_apply(struct engine_options *options, struct error *error);
+bool environment_apply(struct api_options *options, struct error *error);

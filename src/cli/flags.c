@@ -45,11 +45,11 @@ static const char *take_value(struct parser *parser)
     return parser->next < parser->end && !is_flag(*parser->next) ? *parser->next++ : NULL;
 }
 
-static struct flag_list list_of_one(struct parser *parser, const char *text)
+static struct text_list list_of_one(struct parser *parser, const char *text)
 {
     const char **item = arena_alloc(parser->arena, 1, sizeof *item);
     *item = text;
-    return (struct flag_list){item, 1};
+    return (struct text_list){item, 1};
 }
 
 /* `attached` is what followed the flag's "=", or NULL. */
@@ -62,8 +62,8 @@ static bool take_values(struct parser *parser, const char *attached, struct ment
                error_fail(error, ERROR_MALFORMED, "--%s takes no value; --no-%s turns it off",
                           flag->name, flag->name);
 
-    struct flag_list *values = &mention->values;
-    *values = (struct flag_list){(const char *const *)parser->next};
+    struct text_list *values = &mention->values;
+    *values = (struct text_list){(const char *const *)parser->next};
     while (!attached && (values->count == 0 || flag->kind == FLAG_LIST) && take_value(parser))
         values->count++;
     if (attached || (values->count == 0 && flag->may_be_bare))

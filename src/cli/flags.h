@@ -19,19 +19,13 @@ enum {
     EXIT_USAGE = 2, /* the exit status for a command line that cannot be used */
 };
 
-/* The values of a flag that takes one or more. */
-struct flag_list {
-    const char *const *items;
-    int count;
-};
-
 enum flag_kind {
     FLAG_BOOL, /* bool: --flag or --no-flag */
     FLAG_INT,  /* int: 1k is 1000 and 1K is 1024, and likewise m, g and t */
     FLAG_SIZE, /* size_t: the same */
     FLAG_REAL, /* double: also "inf" */
     FLAG_TEXT, /* const char * */
-    FLAG_LIST, /* struct flag_list */
+    FLAG_LIST, /* struct text_list */
     FLAG_JSON, /* json_t *: an object, given whole or as --flag.key.key VALUE */
 };
 
@@ -41,7 +35,7 @@ enum flag_kind {
     .offset = offsetof(type, member),                                                              \
     .kind = _Generic(((type *)0)->member,                                                          \
         bool: FLAG_BOOL, int: FLAG_INT, size_t: FLAG_SIZE, double: FLAG_REAL,                      \
-        const char *: FLAG_TEXT, struct flag_list: FLAG_LIST, json_t *: FLAG_JSON)
+        const char *: FLAG_TEXT, struct text_list: FLAG_LIST, json_t *: FLAG_JSON)
 /* clang-format on */
 
 struct flag {

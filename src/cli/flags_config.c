@@ -12,7 +12,7 @@ static bool add_values(json_t *value, struct mention *mention, struct arena *are
         return error_fail(error, ERROR_MALFORMED, "--%s takes one value, not a list", flag->name);
 
     const char **items = arena_alloc(arena, count, sizeof *items);
-    mention->values = (struct flag_list){items, (int)count};
+    mention->values = (struct text_list){items, (int)count};
     for (size_t i = 0; i < count; i++) {
         json_t *item = is_list ? json_array_get(value, i) : value;
         if ((json_is_boolean(item) || json_is_null(item)) && mention->keys.size == 0)

@@ -29,7 +29,7 @@ struct mention {
     struct known_flag *known;
     bool negated;
     struct str keys;         /* ".a.b" after the name of a JSON flag, or empty */
-    struct flag_list values; /* none for a switch, and one for anything else but a list */
+    struct text_list values; /* none for a switch, and one for anything else but a list */
     const char *place;       /* the file, line and key; NULL on the command line */
 };
 

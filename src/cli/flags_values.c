@@ -221,7 +221,7 @@ bool flags_store(const struct mention *mention, struct flag_storage *storage, st
         *(bool *)field = mention->negated == flag->inverted;
         return true;
     case FLAG_LIST:
-        *(struct flag_list *)field = mention->values;
+        *(struct text_list *)field = mention->values;
         return true;
     case FLAG_TEXT:
         return store_text(flag, text, field, error);

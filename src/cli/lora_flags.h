@@ -7,7 +7,7 @@
 /* Starts as `{0}`. */
 struct lora_flags {
     bool enable;
-    struct flag_list modules;
+    struct text_list modules;
     int max_loras, max_rank;
     const char *dtype;
     struct lora_options pool;

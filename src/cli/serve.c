@@ -15,7 +15,7 @@
 
 struct serve_options {
     struct server_options server;
-    struct flag_list names, keys, origins, methods, headers;
+    struct text_list names, keys, origins, methods, headers;
     const char *key_of_environment;
     struct lora_flags lora;
     struct transfer_flags transfer;
@@ -142,7 +142,7 @@ static bool serve(const struct serve_options *options, struct error *error)
     return ok;
 }
 
-static struct texts texts_of(const struct flag_list *list)
+static struct texts texts_of(const struct text_list *list)
 {
     return (struct texts){list->items, list->count};
 }
@@ -165,7 +165,7 @@ static void complete(struct serve_options *options)
 {
     options->key_of_environment = getenv("VLLM_API_KEY");
     if (options->key_of_environment && options->keys.count == 0)
-        options->keys = (struct flag_list){&options->key_of_environment, 1};
+        options->keys = (struct text_list){&options->key_of_environment, 1};
 
     const char *dev_mode = getenv("VLLM_SERVER_DEV_MODE");
     options->server.dev_mode = dev_mode && strtol(dev_mode, NULL, 10) != 0;
@@ -222,7 +222,7 @@ int command_serve(int argc, char **argv)
         return EXIT_USAGE;
     }
 
-    const bool ok = environment_apply(&options.api.engine, &error) && serve(&options, &error);
+    const bool ok = environment_apply(&options.api, &error) && serve(&options, &error);
     lora_flags_free(&options.lora);
     if (!ok)
         log_error("%s", error.message);

@@ -159,7 +159,7 @@ static bool check_url(const char *text, struct transfer_options *transfer, struc
 bool transfer_flags_apply(struct transfer_flags *flags, struct api_options *options,
                           struct error *error)
 {
-    const struct flag_list *urls = &flags->prefill_urls;
+    const struct text_list *urls = &flags->prefill_urls;
     if (!flags->config && urls->count == 0)
         return true;
 

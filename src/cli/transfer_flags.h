@@ -7,7 +7,7 @@
 /* Starts as `{0}`. */
 struct transfer_flags {
     json_t *config;
-    struct flag_list peers, prefill_urls;
+    struct text_list peers, prefill_urls;
     double timeout_seconds;
     char engine_id[33];
 };

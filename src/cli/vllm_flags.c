@@ -104,19 +104,17 @@ static const struct vllm_rule {
     {IGNORED, FLAG_BOOL,
      "fully-sharded-loras specialize-active-lora enable-tower-connector-lora "
      "enable-mixed-moe-lora-format enable-moe-shared-loras exclude-tools-when-tool-choice-none "
-     "language-model-only mm-device-do-normalize interleave-mm-strings skip-mm-profiling "
+     "mm-device-do-normalize interleave-mm-strings skip-mm-profiling "
      "disable-chunked-mm-input disable-mm-preprocessor-cache trust-request-mm-kwargs"},
     {IGNORED, FLAG_TEXT,
      "max-loras max-cpu-loras max-lora-rank lora-dtype lora-extra-vocab-size max-lora-cls-labels "
-     "guided-decoding-backend tool-strict-level allowed-local-media-path mm-processor-cache-gb "
+     "guided-decoding-backend tool-strict-level "
      "mm-processor-cache-type mm-processor-device mm-hasher-algorithm "
      "mm-shm-cache-max-object-size-mb mm-encoder-tp-mode mm-encoder-attn-backend "
      "mm-encoder-attn-dtype mm-encoder-fp8-scale-path mm-encoder-fp8-scale-save-path "
      "mm-encoder-fp8-scale-save-margin mm-tensor-ipc mm-ipc-gpu-memory-gb video-pruning-rate "
      "video-pruning-method"},
-    {IGNORED, FLAG_LIST, "allowed-media-domains"},
-    {IGNORED, FLAG_JSON,
-     "limit-mm-per-prompt media-io-kwargs mm-processor-kwargs ec-manager-config"},
+    {IGNORED, FLAG_JSON, "ec-manager-config"},
     {REFUSED, FLAG_BOOL,
      "enable-lora enable-auto-tool-choice enable-reasoning enable-prompt-embeds enable-mm-embeds "
      "mm-encoder-only enable-return-routed-experts return-sampling-mask enable-trace-replay"},

@@ -5,6 +5,7 @@
 
 #include "engine/adapter_digest.h"
 #include "engine/ranks.h"
+#include "engine/towers.h"
 
 struct adapter_source {
     char *folder;
@@ -23,6 +24,13 @@ static void close_source(struct adapter *adapter)
     adapter->source = NULL;
 }
 
+/* NULL unless the adapter changes that tower, and it runs in this process. */
+static const struct backend *tower_to_change(const struct adapter *adapter, enum tower_kind kind)
+{
+    const struct towers *towers = adapter->runner->towers;
+    return towers && adapter->source->adaptation.towers[kind] ? towers_backend(towers, kind) : NULL;
+}
+
 struct adapter *runner_open_adapter(const struct runner *runner, const char *folder,
                                     struct error *error)
 {
@@ -39,6 +47,11 @@ struct adapter *runner_open_adapter(const struct runner *runner, const char *fol
     if (!runner->backend->plan->whole)
         adapter->bytes =
             runner->backend->table->adapter_bytes(runner->backend, &source->adaptation);
+    for (enum tower_kind kind = 0; kind < TOWER_KINDS; kind++) {
+        const struct backend *tower = tower_to_change(adapter, kind);
+        if (tower)
+            adapter->bytes += tower->table->adapter_bytes(tower, source->adaptation.towers[kind]);
+    }
     return adapter;
 }
 
@@ -67,7 +80,13 @@ bool adapter_load(struct adapter *adapter, struct error *error)
 {
     const struct adapter_source *source = adapter->source;
     adapter->weights = load_weights(adapter, error);
-    const bool ok = adapter->weights && adapter_files_check_unchanged(&source->files, error);
+    for (enum tower_kind kind = 0; kind < TOWER_KINDS; kind++) {
+        const struct backend *tower = tower_to_change(adapter, kind);
+        if (tower && !error->kind)
+            adapter->tower_weights[kind] =
+                tower->table->load_adapter(tower, source->adaptation.towers[kind], error);
+    }
+    const bool ok = !error->kind && adapter_files_check_unchanged(&source->files, error);
     close_source(adapter);
     return ok;
 }
@@ -87,5 +106,10 @@ void adapter_release(struct adapter *adapter)
         ranks_free_adapter(adapter->runner->ranks, adapter->weights);
     else if (adapter->weights)
         adapter->runner->backend->table->free_adapter(adapter->weights);
+    for (enum tower_kind kind = 0; kind < TOWER_KINDS; kind++) {
+        if (adapter->tower_weights[kind])
+            towers_backend(adapter->runner->towers, kind)
+                ->table->free_adapter(adapter->tower_weights[kind]);
+    }
     free(adapter);
 }

@@ -17,6 +17,7 @@ struct adapter {
 
     /* For the engine alone. */
     struct backend_adapter *weights;
+    struct backend_adapter *tower_weights[TOWER_KINDS]; /* NULL where it changes nothing */
     struct adapter_source *source;
     const struct runner *runner;
     _Atomic int holders;

@@ -88,6 +88,15 @@ static void add_change(struct hasher *hasher, const struct change *change)
     }
 }
 
+static void add_adaptation(struct hasher *hasher, const struct adaptation *adaptation)
+{
+    const int64_t header[] = {adaptation ? adaptation->vocab_size : 0,
+                              adaptation ? (int64_t)adaptation->changes.count : 0};
+    EVP_DigestUpdate(hasher->sha, header, sizeof header);
+    for (int64_t i = 0; i < header[1]; i++)
+        add_change(hasher, &adaptation->changes.items[i]);
+}
+
 bool adapter_digest(const struct adaptation *adaptation, unsigned char digest[ADAPTER_DIGEST_SIZE],
                     struct error *error)
 {
@@ -97,9 +106,9 @@ bool adapter_digest(const struct adaptation *adaptation, unsigned char digest[AD
     if (!hasher->sha || !EVP_DigestInit(hasher->sha, EVP_sha256()))
         abort(); /* out of memory, which is fatal everywhere */
 
-    EVP_DigestUpdate(hasher->sha, &adaptation->vocab_size, sizeof adaptation->vocab_size);
-    for (size_t i = 0; i < adaptation->changes.count; i++)
-        add_change(hasher, &adaptation->changes.items[i]);
+    add_adaptation(hasher, adaptation);
+    for (int kind = 0; kind < TOWER_KINDS; kind++)
+        add_adaptation(hasher, adaptation->towers[kind]);
     EVP_DigestFinal(hasher->sha, digest, NULL);
     EVP_MD_CTX_free(hasher->sha);
     free(hasher);

@@ -10,6 +10,7 @@
 #include "engine/pooling.h"
 #include "engine/ranks.h"
 #include "engine/request.h"
+#include "engine/towers.h"
 
 enum {
     LAST_STEP_SECONDS = 3 /* that ranks get to finish their steps, when the engine is freed */
@@ -97,15 +98,58 @@ static void complete_step(struct engine *engine)
     engine->in_flight--;
 }
 
+/* Only this thread changes the scheduler's sequences, so it may read them without the lock. */
+static struct tower_order next_tower_order(const struct engine *engine)
+{
+    const struct sequence *sequence = scheduler_first_for_towers(engine->scheduler);
+    if (!sequence)
+        return (struct tower_order){0};
+    const int item = sequence_missing_item(sequence);
+    return (struct tower_order){sequence->embeddings[item],
+                                &sequence->request.media->items.items[item],
+                                sequence->request.adapter};
+}
+
+/* Gives the towers a turn if they have work, and returns whether they had. It is at least as long
+ * as the language model's, which began at `start`, so other prompts cannot starve them. */
+static bool turn_to_towers(struct engine *engine, double start)
+{
+    if (!engine->runner.towers)
+        return false;
+    if (!next_tower_order(engine).embedding) {
+        towers_rest(engine->runner.towers);
+        return false;
+    }
+    while (engine->in_flight > 0)
+        complete_step(engine);
+
+    const double begun = clock_seconds();
+    const double end = begun + MAX_OF(pacing_seconds(&engine->pacing), begun - start);
+    int finished = 0;
+    struct tower_order order = next_tower_order(engine);
+    for (; order.embedding; order = next_tower_order(engine), finished++) {
+        towers_advance(engine->runner.towers, order, end - clock_seconds());
+        if (!embedding_is_whole(order.embedding))
+            break;
+    }
+
+    pthread_mutex_lock(&engine->scheduler_lock);
+    engine->scheduler->totals.media.tower_items += finished;
+    engine->scheduler->totals.media.tower_seconds += clock_seconds() - begun;
+    pthread_mutex_unlock(&engine->scheduler_lock);
+    return true;
+}
+
 static void *run(void *context)
 {
     struct engine *engine = context;
     for (bool idle = true; read_inbox(engine, idle);) {
-        bool submitted = submit_step(engine);
-        idle = engine->in_flight == 0;
+        const double start = clock_seconds();
+        const bool submitted = submit_step(engine);
+        idle = !turn_to_towers(engine, start) && engine->in_flight == 0;
         if (engine->handover)
             handover_note_idleness(engine->handover, idle);
-        if (!idle && (!submitted || engine->in_flight == engine->batch_count))
+        if (engine->in_flight > 0 && (!submitted || engine->in_flight == engine->batch_count))
             complete_step(engine);
     }
     while (engine->in_flight > 0)
@@ -124,6 +168,8 @@ static void release(struct engine *engine)
     free(engine->batches);
     if (engine->runner.ranks)
         ranks_free(engine->runner.ranks);
+    if (engine->runner.towers)
+        towers_free(engine->runner.towers);
     runner_free(&engine->runner);
     free(engine);
 }
@@ -131,7 +177,8 @@ static void release(struct engine *engine)
 struct engine *engine_create(const struct engine_options *options, struct error *error)
 {
     struct engine *engine = memory_alloc(1, sizeof *engine);
-    if (!(ranks_wanted(options) > 1 ? ranks_load : runner_load)(&engine->runner, options, error)) {
+    if (!(ranks_wanted(options) > 1 ? ranks_load : runner_load)(&engine->runner, options, error) ||
+        !towers_load(&engine->runner, options, error)) {
         release(engine);
         return NULL;
     }
@@ -144,6 +191,9 @@ struct engine *engine_create(const struct engine_options *options, struct error 
         paging.windows[group] = plan->cache_groups[group].window;
     engine->scheduler = scheduler_create(paging);
     engine->scheduler->stages = options->pipeline_parallel_size;
+    engine->scheduler->embeddings.width = paging.limits.given_width;
+    if (engine->runner.towers)
+        engine->scheduler->embeddings.max_bytes = towers_cache_bytes(engine->runner.towers);
     engine->honours_priority =
         options->scheduling_policy && strcmp(options->scheduling_policy, "priority") == 0;
 
@@ -200,6 +250,8 @@ void engine_log_sizes(const struct engine *engine)
     if (engine->runner.ranks)
         ranks_log_sizes(engine->runner.ranks);
     runner_log_sizes(&engine->runner);
+    if (engine->runner.towers)
+        towers_log_sizes(engine->runner.towers);
 }
 
 bool engine_check(const struct engine *engine, struct error *error)
@@ -232,6 +284,16 @@ struct engine_task engine_task(const struct engine *engine)
     const struct plan *plan = &engine->runner.plan;
     return (struct engine_task){&plan->pooler, plan->untrained.count > 0, plan_result_width(plan),
                                 plan->token_types, plan->bidirectional};
+}
+
+const struct senses *engine_senses(const struct engine *engine)
+{
+    return engine->runner.plan.senses;
+}
+
+int engine_max_picture_tokens(const struct engine *engine)
+{
+    return engine->runner.towers ? towers_max_picture_tokens(engine->runner.towers) : 0;
 }
 
 size_t engine_spare_memory(const struct engine *engine)
@@ -336,6 +398,7 @@ void engine_reset_prefix_cache(struct engine *engine)
 {
     pthread_mutex_lock(&engine->scheduler_lock);
     paging_forget(&engine->scheduler->paging);
+    embeddings_forget(&engine->scheduler->embeddings);
     pthread_mutex_unlock(&engine->scheduler_lock);
 }
 

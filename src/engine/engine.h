@@ -9,6 +9,7 @@
 #include "base/histogram.h"
 #include "base/str.h"
 #include "checkpoint/pooler.h"
+#include "media/layout.h"
 #include "transfer/lease.h"
 
 struct adapter;
@@ -45,6 +46,10 @@ struct engine_options {
     double rank_timeout_seconds;
 
     struct transfer_options transfer;
+
+    bool skip_sight, skip_hearing; /* of a model that has such a tower */
+    size_t media_cache_bytes;      /* for what the towers have made */
+    bool disable_media_cache;
 };
 
 /* Loads the model. Errors name the file or the flag at fault. */
@@ -83,6 +88,12 @@ struct engine_task {
 };
 
 struct engine_task engine_task(const struct engine *engine);
+
+/* NULL for a model that knows only text. */
+const struct senses *engine_senses(const struct engine *engine);
+
+/* Of an image, or of one slice of a video. */
+int engine_max_picture_tokens(const struct engine *engine);
 
 /* The bytes that were free at the start, less the weights and all that steps and the KV cache may
  * come to take. */
@@ -171,6 +182,8 @@ struct engine_request {
     bool lends;           /* the prompt stays under a lease, from before the first output on */
     bool borrows;         /* the request waits for engine_borrow */
     struct ticket ticket; /* for the lease that it lends */
+
+    const struct media_layout *media; /* of the prompt, for the engine's senses; or NULL */
 };
 
 /* Queues a request and returns its id, which is never 0. The listener may run before this returns.
@@ -191,7 +204,8 @@ void engine_borrow(struct engine *engine, uint64_t id, const struct lease *lease
 /* Of an engine that lends. */
 struct side_channel engine_side_channel(const struct engine *engine);
 
-/* Empties the prefix cache. Running requests keep their blocks. Not for listeners to call. */
+/* Empties the prefix cache, and that of the towers. Running requests keep what they hold. Not for
+ * listeners to call. */
 void engine_reset_prefix_cache(struct engine *engine);
 
 struct transfer_stats {
@@ -199,6 +213,12 @@ struct transfer_stats {
     uint64_t failures, expired_leases;
     int leases;
     struct histogram seconds, bytes; /* of each transfer that succeeded */
+};
+
+struct media_stats {
+    uint64_t queries, hits; /* items that requests brought, and those that needed no tower */
+    uint64_t tower_items;
+    double tower_seconds;
 };
 
 /* As of the last step. Not for listeners to ask. */
@@ -214,6 +234,7 @@ struct engine_stats {
     uint64_t rank_bytes, rank_messages; /* that the ranks have received from one another */
     uint64_t computed_prompt_tokens;    /* again after a preemption */
     struct transfer_stats transfers;
+    struct media_stats media;
 };
 
 struct engine_stats engine_stats(struct engine *engine);

@@ -171,6 +171,10 @@ struct claim handover_claim(const struct sequence *sequence, struct ticket ticke
     SHA256_Update(&sha, request->adapter ? request->adapter->digest : no_adapter,
                   ADAPTER_DIGEST_SIZE);
     SHA256_Update(&sha, request->prompt, request->prompt_length * sizeof *request->prompt);
+    struct buffer media = {0};
+    layout_describe(request->media, 0, request->prompt_length, &media);
+    SHA256_Update(&sha, media.data, media.size);
+    buffer_free(&media);
     SHA256_Final(claim.digest, &sha);
     return claim;
 }

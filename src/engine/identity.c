@@ -46,7 +46,10 @@ static void add_op(struct record *record, const struct plan *plan, const struct 
         attention->window,
         attention->scale,
         attention->cap,
+        attention->in_windows,
         op->rope ? op->rope->gain : 0,
+        op->rope ? op->rope->spatial[0] : 0,
+        op->rope ? op->rope->spatial[1] : 0,
     };
     buffer_append(&record->layout, STR_OF_ITEMS(settings, COUNT_OF(settings)));
     if (op->rope)
@@ -61,6 +64,23 @@ static void add_op(struct record *record, const struct plan *plan, const struct 
     add_tensor(record, op->norm.gain);
     add_tensor(record, op->norm.bias);
     add_tensor(record, attention->bias.table);
+}
+
+static void add_towers(struct record *record, const struct plan *whole)
+{
+    for (int kind = 0; kind < TOWER_KINDS; kind++) {
+        const struct plan *tower = whole->towers[kind];
+        for (size_t i = 0; tower && i < tower->ops.count; i++)
+            add_op(record, tower, &tower->ops.items[i]);
+    }
+    if (!whole->senses)
+        return;
+
+    /* An item's own digest is of its bytes, and says nothing of these. */
+    const struct sight *sight = &whole->senses->sight;
+    const int cuts[] = {sight->window, whole->senses->hearing.chunk_frames};
+    buffer_append(&record->layout, STR_OF_ITEMS(cuts, COUNT_OF(cuts)));
+    buffer_append(&record->layout, STR_OF_ITEMS(sight->levels, COUNT_OF(sight->levels)));
 }
 
 static void finish(struct buffer *bytes, unsigned char *to)
@@ -88,6 +108,8 @@ bool identity_of(const struct plan *whole, struct columns layers, struct identit
     }
     add_tensor(&record, whole->head.matrix);
     add_tensor(&record, whole->head.bias);
+    if (layers.count == EVERY_LAYER.count)
+        add_towers(&record, whole);
 
     finish(&record.layout, identity->layout);
     finish(&record.weights, identity->weights);

@@ -15,7 +15,8 @@ struct identity {
 
 #define EVERY_LAYER ((struct columns){0, MAX_LAYERS})
 
-/* Reads every weight of those layers, which may be none. The head counts with the last layer. */
+/* Reads every weight of those layers, which may be none. The head counts with the last layer,
+ * and towers only with EVERY_LAYER. */
 bool identity_of(const struct plan *whole, struct columns layers, struct identity *identity,
                  struct error *error);
 

@@ -50,6 +50,8 @@ static const struct option {
     OPTION(lora_dtype),
     OPTION(tensor_parallel_size),
     OPTION(pipeline_parallel_size),
+    OPTION(skip_sight),
+    OPTION(skip_hearing),
 };
 
 /* A path need not be UTF-8, so the texts follow the JSON, which gives their offsets. */

@@ -17,10 +17,16 @@ static inline void pacing_record(struct pacing *pacing, const struct batch *batc
         pacing->token_seconds = seconds / batch->step->token_count;
 }
 
-/* The tokens that take a quarter of a second; or, with a model so large that a decode step comes
- * near that, half as long again as such a step. */
+/* A quarter of a second; or, with a model so large that a decode step comes near that, half as long
+ * again as such a step. */
+static inline double pacing_seconds(const struct pacing *pacing)
+{
+    return MAX_OF(0.25, 1.5 * pacing->decode_seconds);
+}
+
+/* The tokens that take so long. */
 static inline int pacing_tokens(const struct pacing *pacing)
 {
-    double seconds = MAX_OF(0.25, 1.5 * pacing->decode_seconds);
+    const double seconds = pacing_seconds(pacing);
     return pacing->token_seconds > 0 ? (int)MIN_OF(seconds / pacing->token_seconds, 1e9) : 0;
 }

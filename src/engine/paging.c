@@ -1,5 +1,5 @@
 /* Block tables and the prefix cache. A block's key is the SHA-256 of its parent's key and its
- * tokens, so no prompt can be made to collide with another user's. */
+ * tokens, with their media, so no prompt can be made to collide with another user's. */
 #include "engine/paging.h"
 
 /* The EVP interface would allocate in every step, and take 2 ms to load its providers. */
@@ -81,8 +81,15 @@ static const struct block_hash *hash_of(const struct paging *paging, struct page
     int size = paging->limits.block_size;
     for (; pages->hashed <= entry; pages->hashed++) {
         struct block_hash *hash = &pages->hashes[pages->hashed];
-        *hash = chain(pages->hashed > 0 ? hash - 1 : &pages->root,
-                      pages->tokens + pages->hashed * size, size * sizeof(int32_t));
+        struct str content = STR_OF_ITEMS(pages->tokens + pages->hashed * size, size);
+        struct buffer with_media = {0};
+        if (pages->media) {
+            buffer_append(&with_media, content);
+            layout_describe(pages->media, pages->hashed * size, size, &with_media);
+            content = buffer_str(&with_media);
+        }
+        *hash = chain(pages->hashed > 0 ? hash - 1 : &pages->root, content.data, content.size);
+        buffer_free(&with_media);
     }
     return &pages->hashes[entry];
 }

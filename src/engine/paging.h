@@ -4,6 +4,7 @@
 #include "backend/step.h"
 #include "base/str.h"
 #include "engine/blocks.h"
+#include "media/layout.h"
 
 struct paging {
     struct step_limits limits;
@@ -14,7 +15,8 @@ struct paging {
 
 /* What one sequence holds. */
 struct pages {
-    const int32_t *tokens; /* the sequence's own */
+    const int32_t *tokens;            /* the sequence's own */
+    const struct media_layout *media; /* likewise, or NULL */
 
     /* Entry i is for the tokens from i * block_size on. Entries [first, end) are held. */
     int32_t *tables[MAX_CACHE_GROUPS];

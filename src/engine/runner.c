@@ -11,6 +11,19 @@
 #include "models/families.h"
 #include "plan/passes.h"
 
+/* A tower needs all of its rows, so it is not pruned. */
+static bool finish_plan(struct plan *plan, const struct engine_options *options,
+                        struct error *error)
+{
+    if (!options->disable_fusion)
+        plan_fuse(plan);
+    for (int kind = 0; kind < TOWER_KINDS; kind++) {
+        if (plan->towers[kind] && !finish_plan(plan->towers[kind], options, error))
+            return false;
+    }
+    return plan_place(plan, error);
+}
+
 bool runner_plan(struct runner *runner, const struct engine_options *options, struct error *error)
 {
     runner->max_rank = options->max_lora_rank ? options->max_lora_rank : MAX_LORA_RANK;
@@ -29,14 +42,14 @@ bool runner_plan(struct runner *runner, const struct engine_options *options, st
     struct config config = checkpoint_config(runner->checkpoint, error);
     const struct model_family *family = families_find(&config);
     runner->plan.adapters_may_bring_heads = options->enable_lora;
+    runner->plan.skips_towers[TOWER_SIGHT] = options->skip_sight;
+    runner->plan.skips_towers[TOWER_HEARING] = options->skip_hearing;
     if (!family ||
         !pooler_load(&runner->plan.pooler, runner->checkpoint, &options->pooler, error) ||
         !plan_describe(&runner->plan, family, runner->checkpoint, error))
         return false;
     plan_prune(&runner->plan);
-    if (!options->disable_fusion)
-        plan_fuse(&runner->plan);
-    return plan_place(&runner->plan, error);
+    return finish_plan(&runner->plan, options, error);
 }
 
 static bool open_trace(struct runner *runner, const char *path, struct error *error)
@@ -112,21 +125,20 @@ static enum dtype dtype_or_auto(const char *name)
     return name ? dtype_from_name(name) : DTYPE_OTHER;
 }
 
-static bool create_backend(struct runner *runner, const struct plan *plan,
-                           struct backend_options wanted, const struct engine_options *options,
-                           struct error *error)
+struct backend *runner_create_backend(const struct plan *plan, struct backend_options wanted,
+                                      const struct engine_options *options, struct error *error)
 {
     wanted.dtype = dtype_or_auto(options->dtype);
     wanted.adapter_dtype = dtype_or_auto(options->lora_dtype);
-    runner->backend = cpu_create(plan, wanted, error);
-    return runner->backend != NULL;
+    return cpu_create(plan, wanted, error);
 }
 
 bool runner_add_idle_backend(struct runner *runner, const struct engine_options *options,
                              struct error *error)
 {
-    return create_backend(runner, &runner->plan, (struct backend_options){.threads = 1}, options,
-                          error);
+    runner->backend = runner_create_backend(&runner->plan, (struct backend_options){.threads = 1},
+                                            options, error);
+    return runner->backend != NULL;
 }
 
 bool runner_prepare(struct runner *runner, const struct engine_options *options,
@@ -136,8 +148,9 @@ bool runner_prepare(struct runner *runner, const struct engine_options *options,
         .threads = options->threads ? options->threads : allowance.cores, .peers = allowance.peers};
     if (allowance.peers && !plan_divide(&runner->part, &runner->plan, allowance.share, error))
         return false;
-    if (!create_backend(runner, allowance.peers ? &runner->part : &runner->plan, wanted, options,
-                        error) ||
+    runner->backend = runner_create_backend(allowance.peers ? &runner->part : &runner->plan, wanted,
+                                            options, error);
+    if (!runner->backend ||
         (options->trace_path && !open_trace(runner, options->trace_path, error)))
         return false;
 
@@ -185,7 +198,7 @@ static void trace_value(const struct runner *runner, const struct step *step, co
                         int index)
 {
     const struct plan_value *shape = &runner->backend->plan->values.items[index];
-    int rows = shape->rows == ROWS_TOKENS ? step->token_count : step->output_count;
+    int rows = step_rows(step, shape->rows);
     if (rows == 0)
         return;
     float *row = memory_alloc(shape->width, sizeof *row);

@@ -10,6 +10,7 @@ struct runner {
     struct plan part; /* of it, in a rank */
     struct backend *backend;
     struct ranks *ranks; /* in their server, whose own back end is never loaded; or NULL */
+    struct towers *towers; /* or NULL, as in a rank */
     struct step_limits limits;
     int max_rank;
     size_t spare_memory;
@@ -36,6 +37,10 @@ bool runner_plan(struct runner *runner, const struct engine_options *options, st
 bool runner_prepare(struct runner *runner, const struct engine_options *options,
                     struct allowance allowance, struct error *error);
 bool runner_load_weights(struct runner *runner, struct error *error);
+
+/* With the types that the options choose. */
+struct backend *runner_create_backend(const struct plan *plan, struct backend_options wanted,
+                                      const struct engine_options *options, struct error *error);
 
 /* For the server of ranks: a back end that is only asked for sizes. */
 bool runner_add_idle_backend(struct runner *runner, const struct engine_options *options,

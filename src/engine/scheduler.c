@@ -2,6 +2,7 @@
 #include "engine/scheduler.h"
 
 #include <assert.h>
+#include <limits.h>
 
 #include "engine/pooling.h"
 
@@ -25,6 +26,7 @@ struct scheduler *scheduler_create(struct paging paging)
     for (int state = 0; state < SEQUENCE_STATES; state++)
         TAILQ_INIT(&scheduler->lists[state]);
 
+    embeddings_init(&scheduler->embeddings);
     scheduler->seats = seats_create(paging.limits.adapters);
     scheduler->free_slots = memory_alloc(paging.limits.sequences, sizeof(int));
     for (int slot = paging.limits.sequences - 1; slot >= 0; slot--)
@@ -72,6 +74,7 @@ static void move(struct scheduler *scheduler, struct sequence *sequence, enum se
 static void vacate(struct scheduler *scheduler, struct sequence *sequence)
 {
     paging_release(&scheduler->paging, &sequence->pages);
+    sequence_hold_embeddings(sequence, &scheduler->embeddings, INT_MAX);
     scheduler->free_slots[scheduler->free_slot_count++] = sequence->slot;
     seats_leave(&scheduler->seats, sequence->seat);
     sequence->scheduled = sequence->computed = sequence->drafts = 0;
@@ -102,6 +105,7 @@ void scheduler_free(struct scheduler *scheduler)
     scheduler_abort(scheduler, EVERY_ID);
     assert(scheduler->counts[SEQUENCE_FINISHED] == 0);
     paging_free(&scheduler->paging);
+    embeddings_forget(&scheduler->embeddings);
     seats_free(&scheduler->seats);
     free(scheduler->free_slots);
     free(scheduler);
@@ -217,6 +221,48 @@ static struct sequence *next_in_line(struct scheduler *scheduler)
     return NULL;
 }
 
+const struct sequence *scheduler_first_for_towers(const struct scheduler *scheduler)
+{
+    const struct sequence *sequence;
+    TAILQ_FOREACH (sequence, &scheduler->lists[SEQUENCE_RUNNING], in_list) {
+        if (sequence_missing_item(sequence) != NO_ITEM)
+            return sequence;
+    }
+    return NULL;
+}
+
+static bool may_have_towers(const struct scheduler *scheduler, const struct sequence *sequence)
+{
+    const struct sequence *other = scheduler_first_for_towers(scheduler);
+    return !other || sequence->request.priority < other->request.priority;
+}
+
+/* Holds the entries that the tokens from `first` on need, unless it would have to wait for the
+ * towers behind another. It would then only take a slot and memory, so it steps aside. */
+static bool hold_or_defer(struct scheduler *scheduler, struct sequence *sequence, int first)
+{
+    sequence_hold_embeddings(sequence, &scheduler->embeddings, first);
+    if (sequence_missing_item(sequence) == NO_ITEM || may_have_towers(scheduler, sequence))
+        return true;
+    sequence_hold_embeddings(sequence, &scheduler->embeddings, INT_MAX);
+    move(scheduler, sequence, SEQUENCE_DEFERRED);
+    return false;
+}
+
+static void count_admission(struct scheduler *scheduler, const struct sequence *sequence)
+{
+    struct engine_stats *totals = &scheduler->totals;
+    const bool caches = scheduler->paging.prefix_caching;
+    totals->prompt_tokens += sequence->known;
+    totals->prefix_cache_queries += caches ? sequence->known : 0;
+    totals->prefix_cache_hits += caches ? sequence->cached_tokens : 0;
+    for (size_t i = 0; sequence->embeddings && i < sequence->request.media->items.count; i++) {
+        totals->media.queries++;
+        totals->media.hits +=
+            !sequence->embeddings[i] || embedding_is_whole(sequence->embeddings[i]);
+    }
+}
+
 /* Starts the sequence that is next in line, if all of its known tokens fit: one that is preempted
  * halfway through its prompt has only wasted time. */
 static bool admit(struct scheduler *scheduler, struct sequence *sequence)
@@ -229,7 +275,8 @@ static bool admit(struct scheduler *scheduler, struct sequence *sequence)
     const bool leaps = sequence->receiving && reusable == sequence->known - 1 && cached < reusable;
     if (!paging_has_room(paging, &sequence->pages, sequence->known) ||
         should_wait(scheduler, sequence) ||
-        (leaps && !paging_leap(paging, &sequence->pages, reusable))) {
+        (leaps && !paging_leap(paging, &sequence->pages, reusable)) ||
+        !hold_or_defer(scheduler, sequence, leaps ? reusable : cached)) {
         paging_release(paging, &sequence->pages);
         return false;
     }
@@ -241,9 +288,7 @@ static bool admit(struct scheduler *scheduler, struct sequence *sequence)
     if (!sequence->admitted_before) {
         sequence->admitted_before = true;
         sequence->cached_tokens = cached;
-        scheduler->totals.prompt_tokens += sequence->known;
-        scheduler->totals.prefix_cache_queries += paging->prefix_caching ? sequence->known : 0;
-        scheduler->totals.prefix_cache_hits += paging->prefix_caching ? cached : 0;
+        count_admission(scheduler, sequence);
         sequence_report_start(sequence);
     }
 
@@ -280,6 +325,7 @@ static bool take_turn(struct scheduler *scheduler, struct sequence *sequence, st
         fill->batch->prefill_tokens += count;
     fill->batch->sequences[step->chunk_count] = sequence;
     step = fill->batch->step = sequence_add_chunk(sequence, step, count, &scheduler->paging);
+    sequence_hold_embeddings(sequence, &scheduler->embeddings, sequence->scheduled);
 
     int decode_tokens = step->token_count - fill->batch->prefill_tokens;
     if (decode_tokens > 0 && fill->batch->prefill_tokens == 0)
@@ -319,10 +365,11 @@ static bool serve_arrivals(struct scheduler *scheduler, const struct sequence *n
            fill->batch->step->token_count < fill->budget) {
         struct sequence *first = next_in_line(scheduler);
         if (!first || (next && !precedes(first, next, SEQUENCE_RUNNING)) ||
-            !fits_in(fill->batch->step, first, &scheduler->paging.limits) ||
-            !admit(scheduler, first))
+            !fits_in(fill->batch->step, first, &scheduler->paging.limits))
             return true;
-        if (!take_turn(scheduler, first, fill))
+        if (!admit(scheduler, first) && first->state == SEQUENCE_QUEUED)
+            return true;
+        if (first->state == SEQUENCE_RUNNING && !take_turn(scheduler, first, fill))
             return false;
     }
     return true;
@@ -353,6 +400,12 @@ bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int pa
     struct filling fill = {batch, paced_tokens, .budget = scheduler->paging.limits.tokens,
                            .to_come = scheduler->counts[SEQUENCE_RUNNING],
                            .preemptions = scheduler->totals.preemptions};
+
+    struct sequence_list *deferred = &scheduler->lists[SEQUENCE_DEFERRED];
+    if (!TAILQ_EMPTY(deferred) && may_have_towers(scheduler, TAILQ_FIRST(deferred))) {
+        while (!TAILQ_EMPTY(deferred))
+            move(scheduler, TAILQ_LAST(deferred, sequence_list), SEQUENCE_QUEUED);
+    }
 
     /* Streams go first whatever their priority, so that no prompt stalls them. */
     const struct sequence *cut_short = serve_decoders(scheduler, &fill);
@@ -398,7 +451,8 @@ struct engine_stats scheduler_stats(const struct scheduler *scheduler)
     const struct paging *paging = &scheduler->paging;
     struct engine_stats stats = scheduler->totals;
     stats.running = scheduler->counts[SEQUENCE_RUNNING];
-    stats.waiting = scheduler->counts[SEQUENCE_QUEUED] + scheduler->counts[SEQUENCE_HELD];
+    for (int state = 0; state < SEQUENCE_RUNNING; state++)
+        stats.waiting += scheduler->counts[state];
     for (int group = 0; group < paging->limits.cache_groups; group++) {
         stats.blocks_total += paging->limits.blocks[group];
         stats.blocks_used += paging->limits.blocks[group] - blocks_available(paging->groups[group]);

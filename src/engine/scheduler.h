@@ -5,6 +5,8 @@
  * out, the last gives up its own and is computed again later, so some sequence always moves on.
  * A sequence whose adapter finds no seat is passed by those with no adapter, and by those that were
  * already waiting when theirs sat down; so steps stay full, and yet every seat comes free.
+ * A sequence with media starts its prompt once the towers have made all that it needs. Others pass
+ * it meanwhile, but for those that need the towers too.
  * Several steps may be in flight; they must run, and be completed, in the order of scheduling. */
 #pragma once
 
@@ -42,6 +44,7 @@ struct scheduler {
     int stages;
 
     struct outside outside;
+    struct embeddings embeddings; /* its width and its size may be set like `stages` */
 };
 
 /* Every group must have the blocks for one sequence of full length, and a step must have room for
@@ -77,6 +80,9 @@ void scheduler_propose(struct sequence *sequence, const int32_t *drafts, int cou
 /* Fills a batch, or returns false if nothing can run now. While any sequence decodes, prompts only
  * fill the step up to `paced_tokens`, though they always get a few. */
 bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int paced_tokens);
+
+/* The first running sequence that waits for the towers, or NULL. */
+const struct sequence *scheduler_first_for_towers(const struct scheduler *scheduler);
 
 /* Takes the results of the oldest batch in flight, and calls its listeners. */
 void scheduler_complete(struct scheduler *scheduler, const struct batch *batch);

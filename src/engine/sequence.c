@@ -27,6 +27,9 @@ void sequence_prepare(struct sequence *sequence, const struct paging *paging)
 
     /* Samples share through the prefix cache. If that is off, they get a corner of their own. */
     sequence->pages = pages_create(paging, sequence->tokens, sequence_limit(sequence));
+    sequence->pages.media = request->media;
+    if (request->media)
+        sequence->embeddings = memory_alloc(request->media->items.count, sizeof(struct embedding *));
     if (paging->prefix_caching && request->cache_salt.size > 0)
         pages_salt(&sequence->pages, request->cache_salt);
     if (!paging->prefix_caching && request->samples > 1)
@@ -43,13 +46,40 @@ void sequence_free(struct sequence *sequence)
         adapter_release(sequence->request.adapter);
     pages_free(&sequence->pages);
     steering_free(&sequence->steering);
+    free(sequence->embeddings);
     free(sequence->tokens);
     free(sequence);
 }
 
+void sequence_hold_embeddings(struct sequence *sequence, struct embeddings *embeddings, int first)
+{
+    const struct media_layout *media = sequence->request.media;
+    for (int i = 0; media && i < (int)media->items.count; i++) {
+        struct embedding **held = &sequence->embeddings[i];
+        const bool is_needed = media->items.items[i].end > first;
+        if (is_needed && !*held) {
+            *held = embeddings_hold(embeddings, &sequence->request, i);
+        } else if (!is_needed && *held) {
+            embeddings_release(embeddings, *held);
+            *held = NULL;
+        }
+    }
+}
+
+int sequence_missing_item(const struct sequence *sequence)
+{
+    const struct media_layout *media = sequence->request.media;
+    for (int i = 0; media && i < (int)media->items.count; i++) {
+        if (sequence->embeddings[i] && !embedding_is_whole(sequence->embeddings[i]))
+            return i;
+    }
+    return NO_ITEM;
+}
+
 int sequence_ready_tokens(const struct sequence *sequence)
 {
-    if (sequence->speculating || sequence->is_being_filled)
+    if (sequence->speculating || sequence->is_being_filled ||
+        sequence_missing_item(sequence) != NO_ITEM)
         return 0;
 
     /* Nothing is drawn from the last token of the output. */
@@ -103,6 +133,23 @@ static struct step *add_draw(struct sequence *sequence, struct step *step, int r
     return step;
 }
 
+static struct step_token make_token(const struct sequence *sequence, struct step *step, int index,
+                                    int32_t id)
+{
+    const struct token_place place = layout_place(sequence->request.media, index);
+    struct step_token token = {id, place.position, step->chunk_count,
+                               .offsets = {place.offsets[0], place.offsets[1]}};
+    if (place.item == NO_ITEM)
+        return token;
+
+    const size_t width = step->given_width;
+    token.token = TOKEN_GIVEN;
+    token.given = step->given_count++;
+    memcpy(step_given(step, token.given),
+           sequence->embeddings[place.item]->rows + place.output * width, width * sizeof(float));
+    return token;
+}
+
 static struct step *add_tokens(struct sequence *sequence, struct step *step,
                                const struct step_chunk *chunk, int newest)
 {
@@ -110,8 +157,8 @@ static struct step *add_tokens(struct sequence *sequence, struct step *step,
     for (int i = chunk->past; i < chunk->past + chunk->token_count; i++) {
         int row = step->token_count++;
         bool unknown = i >= sequence->known && i <= newest;
-        step_tokens(step)[row] = (struct step_token){unknown ? TOKEN_PENDING : sequence->tokens[i],
-                                                     .position = i, .chunk = step->chunk_count};
+        step_tokens(step)[row] =
+            make_token(sequence, step, i, unknown ? TOKEN_PENDING : sequence->tokens[i]);
 
         if (i >= sequence->scored && i + 1 < request->prompt_length) {
             step_outputs(step)[step->output_count++] =

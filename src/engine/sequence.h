@@ -4,11 +4,13 @@
 #include <sys/queue.h>
 
 #include "engine/adapter.h"
+#include "engine/embeddings.h"
 #include "engine/paging.h"
 #include "engine/steering.h"
 
 enum sequence_state {
     SEQUENCE_HELD,     /* waits for something outside the engine */
+    SEQUENCE_DEFERRED, /* needs the towers, which another has */
     SEQUENCE_QUEUED,   /* waits for a slot and blocks */
     SEQUENCE_RUNNING,  /* has them */
     SEQUENCE_FINISHED, /* keeps them until its steps in flight are back */
@@ -54,6 +56,9 @@ struct sequence {
     struct lending *lending;
     struct receiving *receiving;
     bool is_being_filled; /* which counts as a step in flight */
+
+    /* For each of the request's items; NULL unless it runs and has tokens of that one to come. */
+    struct embedding **embeddings;
 };
 
 TAILQ_HEAD(sequence_list, sequence);
@@ -74,6 +79,12 @@ static inline int sequence_limit(const struct sequence *sequence)
 
 /* How many tokens steps could take now, drafts aside. */
 int sequence_ready_tokens(const struct sequence *sequence);
+
+/* Makes the sequence hold the entries of just those items that have tokens from `first` on. */
+void sequence_hold_embeddings(struct sequence *sequence, struct embeddings *embeddings, int first);
+
+/* The first item whose entry it holds and which is not whole, or NO_ITEM. */
+int sequence_missing_item(const struct sequence *sequence);
 
 /* How many of the first tokens the prefix cache may supply: those whose logits are not needed. */
 int sequence_reusable_tokens(const struct sequence *sequence);

@@ -109,6 +109,8 @@ bool sizing_choose(const struct backend *backend, const struct engine_options *o
         .block_size = options->block_size ? options->block_size : DEFAULT_BLOCK_SIZE,
         .cache_groups = backend->plan->cache_group_count,
     };
+    if (backend->plan->towers[TOWER_SIGHT] || backend->plan->towers[TOWER_HEARING])
+        limits->given_width = plan_whole(backend->plan)->head.inputs;
     if (options->enable_lora)
         limits->adapters =
             options->max_loras ? MIN_OF(options->max_loras, limits->sequences) : limits->sequences;

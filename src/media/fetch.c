@@ -30,6 +30,12 @@ static const struct scheme *find_scheme(struct str url)
     return NULL;
 }
 
+bool fetch_downloads(struct str url)
+{
+    const struct scheme *scheme = find_scheme(str_trim(url));
+    return scheme && scheme->fetch == fetch_http;
+}
+
 bool fetch_bytes(struct fetch fetch, struct buffer *bytes, struct error *error)
 {
     fetch.url = str_trim(fetch.url);

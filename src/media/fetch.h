@@ -12,16 +12,26 @@ struct fetch_rules {
     size_t domain_count;
 };
 
+/* Memory that all downloads share. Whoever frees a download's bytes subtracts them. */
+struct fetch_budget {
+    _Atomic size_t used;
+    size_t limit;
+};
+
 struct fetch {
     struct str url; /* data:, http:, https: or file: */
     const struct fetch_rules *rules;
     size_t max_bytes;
     double seconds;               /* for the whole of it */
     const atomic_bool *cancelled; /* ends it soon when set; may be NULL */
+    struct fetch_budget *budget;  /* or NULL */
 };
 
+/* Whether the bytes come over the network. */
+bool fetch_downloads(struct str url);
+
 /* Appends to `bytes`, or on failure leaves it as it was. All errors are of the kinds that blame the
- * request. */
+ * request, but for ERROR_OVERLOADED. */
 bool fetch_bytes(struct fetch fetch, struct buffer *bytes, struct error *error);
 
 /* The same for what `text` encodes, in either alphabet. White space and padding are optional. */

@@ -101,7 +101,12 @@ static size_t on_body(char *data, size_t one, size_t size, void *context)
         return 0;
     }
     buffer_append(hop->bytes, (struct str){data, size});
-    return size;
+    struct fetch_budget *budget = hop->fetch->budget;
+    if (!budget || atomic_fetch_add(&budget->used, size) + size <= budget->limit)
+        return size;
+    error_set(hop->error, ERROR_OVERLOADED,
+              "the server holds too many downloads already; try again later");
+    return 0;
 }
 
 static void configure(struct hop *hop)
@@ -209,6 +214,7 @@ bool fetch_http(const struct fetch *fetch, struct str rest, struct buffer *bytes
         return error_fail(error, ERROR_INVALID, "the URL is malformed");
 
     const struct hop hop = {fetch, clock_seconds() + fetch->seconds, bytes, error};
+    const size_t start = bytes->size;
     struct buffer url = {0};
     buffer_append(&url, fetch->url);
     bool ok = true;
@@ -223,5 +229,7 @@ bool fetch_http(const struct fetch *fetch, struct str rest, struct buffer *bytes
         url = next;
     }
     buffer_free(&url);
+    if (!ok && fetch->budget)
+        fetch->budget->used -= bytes->size - start;
     return ok;
 }

@@ -2,14 +2,20 @@
  * feed-forward. Runs once, at load. Names are the checkpoint's own. */
 #include "models/llama.h"
 
+static int read_size(struct config *json, const char *key, bool is_nested, int of_7b)
+{
+    return is_nested ? config_size_or(json, key, of_7b) : config_size(json, key);
+}
+
 struct llama llama_read_config(struct config *json, struct llama_defaults defaults)
 {
     struct llama c = {0};
-    c.layers = config_layers(json, "num_hidden_layers");
-    c.hidden = config_size(json, "hidden_size");
-    c.intermediate = config_size(json, "intermediate_size");
-    c.vocab = config_size(json, "vocab_size");
-    c.heads = config_size(json, "num_attention_heads");
+    c.layers = defaults.is_nested ? config_layers_or(json, "num_hidden_layers", 32)
+                                  : config_layers(json, "num_hidden_layers");
+    c.hidden = read_size(json, "hidden_size", defaults.is_nested, 4096);
+    c.intermediate = read_size(json, "intermediate_size", defaults.is_nested, 11008);
+    c.vocab = read_size(json, "vocab_size", defaults.is_nested, 32000);
+    c.heads = read_size(json, "num_attention_heads", defaults.is_nested, 32);
     c.eps = (float)config_float_or(json, "rms_norm_eps", defaults.eps > 0 ? defaults.eps : 1e-6);
     c.tied_embeddings = config_bool_or(json, "tie_word_embeddings", false);
     config_require(json, "hidden_act", "silu|swish");
@@ -20,7 +26,8 @@ struct llama llama_read_config(struct config *json, struct llama_defaults defaul
                                 defaults.head_dim ? defaults.head_dim : c.hidden / c.heads);
     int positions = config_size_or(json, "max_position_embeddings", defaults.max_positions);
     c.rope = config_rope(
-        json, (struct rope_shape){c.head_dim, positions, .partial = defaults.partial_rope});
+        json, (struct rope_shape){c.head_dim, positions, defaults.theta, defaults.partial_rope,
+ .has_sections = defaults.rope_sections});
     return c;
 }
 
@@ -56,27 +63,37 @@ static value decoder_layer(scope s, const struct llama *c, value x, struct atten
     return add(s, x, llama_feed_forward(scope_in(s, "mlp"), c, h));
 }
 
-value llama_embed(scope root, const struct llama *c)
+static value embed(scope outer, scope body, const struct llama *c)
 {
-    ignore_tensors(root, ".rotary_emb.inv_freq");
+    ignore_tensors(outer, ".rotary_emb.inv_freq");
 
     /* A tied matrix may be stored under either of its names. */
-    bool only_head = c->tied_embeddings && scope_has(root, "lm_head.weight") &&
-                     !scope_has(root, "model.embed_tokens.weight");
-    const char *embedding = only_head ? "lm_head" : "model.embed_tokens";
-    return embed_tokens(root, embedding, axis_vocab(c->vocab), axis_hidden(c->hidden));
+    bool only_head = c->tied_embeddings && scope_has(outer, "lm_head.weight") &&
+                     !scope_has(body, "embed_tokens.weight");
+    return embed_tokens(only_head ? outer : body, only_head ? "lm_head" : "embed_tokens",
+                        axis_vocab(c->vocab), axis_hidden(c->hidden));
+}
+
+value llama_embed(scope root, const struct llama *c)
+{
+    return embed(root, scope_in(root, "model"), c);
+}
+
+void llama_describe_within(scope outer, scope body, struct config *json, const struct llama *c)
+{
+    value x = embed(outer, body, c);
+    for (int i = 0; i < c->layers; i++) {
+        bool slides = config_layer_slides(json, i, i >= c->first_window_layer);
+        struct attention attention = {.window = slides ? c->window : 0};
+        x = decoder_layer(scope_layer(body, "layers", i), c, x, attention);
+    }
+    x = rms_norm(body, "norm", x, c->eps);
+    output_logits(outer, "lm_head", x, (struct head){.tied = c->tied_embeddings});
 }
 
 void llama_describe(scope root, struct config *json, const struct llama *c)
 {
-    value x = llama_embed(root, c);
-    for (int i = 0; i < c->layers; i++) {
-        bool slides = config_layer_slides(json, i, i >= c->first_window_layer);
-        struct attention attention = {.window = slides ? c->window : 0};
-        x = decoder_layer(scope_layer(root, "model.layers", i), c, x, attention);
-    }
-    x = rms_norm(root, "model.norm", x, c->eps);
-    output_logits(root, "lm_head", x, (struct head){.tied = c->tied_embeddings});
+    llama_describe_within(root, scope_in(root, "model"), json, c);
 }
 
 static void describe(scope root, struct config *json)

@@ -22,13 +22,20 @@ struct llama_defaults {
     int max_positions, kv_heads, head_dim;
     double eps;
     bool partial_rope; /* the family heeds partial_rotary_factor */
+    bool rope_sections; /* and mrope_section */
+    double theta;
+    bool is_nested; /* in another config, which leaves out every size that Llama 7B has */
 };
 
 struct llama llama_read_config(struct config *json, struct llama_defaults defaults);
 
-/* The whole model, and then its parts. */
+/* The whole model. */
 void llama_describe(scope root, struct config *json, const struct llama *c);
 
+/* The same as a part of a larger one, which has the layers in `body` and the head in `outer`. */
+void llama_describe_within(scope outer, scope body, struct config *json, const struct llama *c);
+
+/* Its parts. */
 value llama_embed(scope root, const struct llama *c);
 value llama_self_attention(scope s, const struct llama *c, value x, struct attention attention);
 value llama_feed_forward(scope s, const struct llama *c, value x);

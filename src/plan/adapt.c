@@ -211,11 +211,25 @@ static void add_changes(struct adaptation *adaptation, const struct fitting *fit
         add_change(adaptation, fitting, head);
 }
 
+/* The module may be one of the wrappers itself. */
+static bool is_within(const char *name, const char *module)
+{
+    const struct str wanted = str_from(adapter_short_name(module));
+    for (const char *at = name, *end = adapter_short_name(name); at <= end; at++) {
+        if ((at == name || at[-1] == '.') && str_starts_with(str_from(at), wanted))
+            return true;
+    }
+    return false;
+}
+
 static bool is_ignored(const struct plan *plan, const struct tensor *tensor)
 {
-    const struct str name = str_from(adapter_short_name(tensor->name));
     for (size_t i = 0; i < plan->ignored.count; i++) {
-        if (str_starts_with(name, str_from(adapter_short_name(plan->ignored.items[i]))))
+        if (is_within(tensor->name, plan->ignored.items[i]))
+            return true;
+    }
+    for (int kind = 0; kind < TOWER_KINDS; kind++) {
+        if (plan->towers[kind] && is_ignored(plan->towers[kind], tensor))
             return true;
     }
     return false;
@@ -318,16 +332,37 @@ static void check_task(const struct fitting *fitting)
     }
 }
 
+/* Returns whether any of them changes. */
+static bool adapt_towers(struct adaptation *adaptation, struct fitting fitting)
+{
+    struct plan *const *towers = fitting.plan->towers;
+    bool changes = false;
+    for (int kind = 0; kind < TOWER_KINDS; kind++) {
+        struct adaptation own = {0};
+        fitting.plan = towers[kind];
+        if (!fitting.plan)
+            continue;
+        add_changes(&own, &fitting);
+        check_all_targets(&fitting);
+        if (own.changes.count > 0)
+            adaptation->towers[kind] = memory_copy(&own, sizeof own);
+        changes |= own.changes.count > 0;
+    }
+    return changes;
+}
+
 bool plan_adapt(struct adaptation *adaptation, const struct plan *plan, struct adapter_files *files,
                 int max_rank, struct error *error)
 {
     const struct fitting fitting = {plan, files, max_rank, error};
     check_task(&fitting);
     add_changes(adaptation, &fitting);
+    const bool changes_towers = adapt_towers(adaptation, fitting);
     check_all_used(&fitting);
     check_all_targets(&fitting);
     check_untrained(&fitting);
-    if (adaptation->changes.count == 0 && adaptation->vocab_size == plan->vocab_size)
+    if (adaptation->changes.count == 0 && adaptation->vocab_size == plan->vocab_size &&
+        !changes_towers)
         error_set(error, ERROR_INVALID, "%s: changes nothing that text passes through",
                   weights_path(&fitting));
     return error->kind == ERROR_NONE;
@@ -338,4 +373,9 @@ void adaptation_free(struct adaptation *adaptation)
     for (size_t i = 0; i < adaptation->changes.count; i++)
         array_free(&adaptation->changes.items[i].replacements);
     array_free(&adaptation->changes);
+    for (int kind = 0; kind < TOWER_KINDS; kind++) {
+        if (adaptation->towers[kind])
+            adaptation_free(adaptation->towers[kind]);
+        free(adaptation->towers[kind]);
+    }
 }

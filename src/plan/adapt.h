@@ -42,6 +42,7 @@ struct change {
 struct adaptation {
     int vocab_size;
     ARRAY(struct change) changes; /* in the order of the ops and their parts */
+    struct adaptation *towers[TOWER_KINDS]; /* NULL where nothing changes */
 };
 
 /* Fills a zeroed adaptation, which refers to the plan and the files. Free it even on failure. */

@@ -55,7 +55,7 @@ void ignore_tensors(scope s, const char *suffix)
 
 void ignore_module(scope s, const char *name)
 {
-    const char *prefix = join(s, join(s, s.path, name), "");
+    const char *prefix = join(s, *name ? join(s, s.path, name) : s.path, "");
     checkpoint_ignore(s.recorder->checkpoint, prefix, "");
     array_push(&s.recorder->plan->ignored, prefix);
 }
@@ -108,6 +108,15 @@ const struct tensor *recorder_take(scope module, const char *name, int rows, int
                            module.recorder->config.error);
 }
 
+const struct tensor *recorder_take_as_matrix(scope module, const char *name, const int *shape,
+                                             int rows)
+{
+    if (recorder_failed(module))
+        return NULL;
+    return checkpoint_take_as_matrix(module.recorder->checkpoint, stored_name(module, name), shape,
+                                     rows, module.recorder->config.error);
+}
+
 value recorder_add(scope s, struct op op, struct axis axis)
 {
     struct plan *plan = s.recorder->plan;
@@ -115,7 +124,7 @@ value recorder_add(scope s, struct op op, struct axis axis)
         return (value){NO_VALUE};
     op.name = s.path;
     op.layer = s.layer;
-    op.outputs[0] = plan_add_value(plan, axis, ROWS_TOKENS);
+    op.outputs[0] = plan_add_value(plan, axis, plan->values.items[op.inputs[0]].rows);
     array_push(&plan->ops, op);
     return (value){op.outputs[0]};
 }
@@ -275,7 +284,8 @@ value layer_norm_across_heads(scope s, const char *name, value x, float eps)
 
 static bool same_rope(const struct rope *a, const struct rope *b)
 {
-    bool same = a->size == b->size && a->gain == b->gain;
+    bool same = a->size == b->size && a->gain == b->gain &&
+                memcmp(a->spatial, b->spatial, sizeof a->spatial) == 0;
     for (int i = 0; same && i < a->size / 2; i++)
         same = a->frequencies[i] == b->frequencies[i];
     return same;
@@ -357,6 +367,11 @@ value multiply_by_rounded(scope s, value x, float factor)
 
 enum activation config_activation(struct config *json, const char *key)
 {
+    return config_activation_or(json, key, "gelu");
+}
+
+enum activation config_activation_or(struct config *json, const char *key, const char *fallback)
+{
     static const struct {
         const char *name;
         enum activation kind;
@@ -365,8 +380,9 @@ enum activation config_activation(struct config *json, const char *key)
         {"gelu_new", ACTIVATION_GELU_TANH},  {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
         {"gelu_fast", ACTIVATION_GELU_TANH}, {"relu", ACTIVATION_RELU},
         {"silu", ACTIVATION_SILU},           {"swish", ACTIVATION_SILU},
+        {"quick_gelu", ACTIVATION_GELU_QUICK},
     };
-    const char *name = config_text_or(json, key, "gelu");
+    const char *name = config_text_or(json, key, fallback);
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         if (strcmp(name, kinds[i].name) == 0)
             return kinds[i].kind;

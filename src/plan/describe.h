@@ -26,8 +26,8 @@ struct model_family {
     void (*describe)(scope root, struct config *json);
 };
 
-/* Records `family` into a plan that has only its pooler and `adapters_may_bring_heads`, and then
- * refers to the checkpoint's tensors. */
+/* Records `family` into a plan that has only its pooler, `adapters_may_bring_heads` and
+ * `skips_towers`, and then refers to the checkpoint's tensors. */
 bool plan_describe(struct plan *plan, const struct model_family *family,
                    struct checkpoint *checkpoint, struct error *error);
 
@@ -43,7 +43,8 @@ scope scope_body(scope root, const char *name, const char *embedding);
 /* Says that tensors whose names end so are buffers that carry no learned values. */
 void ignore_tensors(scope s, const char *suffix);
 
-/* Says that a module, such as a vision tower, has no part in the answers to text. */
+/* Says that a module, such as a vision tower, has no part in the answers. An empty name is the
+ * scope itself. */
 void ignore_module(scope s, const char *name);
 
 /* Tells the user, in the log, of something that the family had to infer. The text must last. */
@@ -128,6 +129,7 @@ value multiply_by_rounded(scope s, value x, float factor);
 
 /* By transformers' name for it; GELU if the key is absent. */
 enum activation config_activation(struct config *json, const char *key);
+enum activation config_activation_or(struct config *json, const char *key, const char *fallback);
 
 value activate(scope s, value x, enum activation activation);
 value gelu_tanh_gate(scope s, value gate, value up);

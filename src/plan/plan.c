@@ -55,6 +55,9 @@ const char *op_kind_name(enum op_kind kind)
         [OP_UNIT_LENGTH] = "unit_length",
         [OP_SELECT] = "select",
         [OP_POOL] = "pool",
+        [OP_GIVEN] = "given",
+        [OP_SINUSOIDS] = "sinusoids",
+        [OP_REGROUP] = "regroup",
         [OP_GATHER] = "gather",
         [OP_SLICE] = "slice",
         [OP_COMBINE] = "combine",
@@ -66,14 +69,14 @@ const char *op_kind_name(enum op_kind kind)
 
 static void print_op(const struct plan *plan, const struct op *op, FILE *out)
 {
+    static const char *const spaces[ROW_SPACES] = {"tokens", "outputs", "given"};
     fprintf(out, "%-15s %-40s", op_kind_name(op->kind), op->name);
     for (int i = 0; i < MAX_OP_VALUES && op->inputs[i]; i++)
         fprintf(out, " v%d", op->inputs[i]);
     fputs(" ->", out);
     for (int i = 0; i < MAX_OP_VALUES && op->outputs[i]; i++) {
         const struct plan_value *value = &plan->values.items[op->outputs[i]];
-        fprintf(out, " v%d[%s][%d]", op->outputs[i],
-                value->rows == ROWS_TOKENS ? "tokens" : "outputs", value->width);
+        fprintf(out, " v%d[%s][%d]", op->outputs[i], spaces[value->rows], value->width);
     }
     fputc('\n', out);
 }
@@ -94,6 +97,10 @@ void plan_print(const struct plan *plan, FILE *out)
 
 void plan_free(struct plan *plan)
 {
+    for (int kind = 0; !plan->whole && kind < TOWER_KINDS; kind++) {
+        if (plan->towers[kind])
+            plan_free(plan->towers[kind]);
+    }
     array_free(&plan->ops);
     array_free(&plan->values);
     arena_free(&plan->arena);

@@ -7,6 +7,7 @@
 
 #include "checkpoint/pooler.h"
 #include "checkpoint/rope.h"
+#include "media/senses.h"
 
 enum {
     NO_VALUE = 0,
@@ -31,7 +32,8 @@ struct axis {
 
 enum row_space {
     ROWS_TOKENS,  /* all the tokens of a step */
-    ROWS_OUTPUTS, /* those that need logits; or the inputs that are pooled */
+    ROWS_OUTPUTS, /* those that need logits; the inputs that are pooled; or a tower's results */
+    ROWS_GIVEN,   /* the rows of numbers that a step brings, where they are not its tokens */
     ROW_SPACES,
 };
 
@@ -74,6 +76,7 @@ enum activation {
     ACTIVATION_SILU,
     ACTIVATION_GELU,
     ACTIVATION_GELU_TANH,
+    ACTIVATION_GELU_QUICK,
     ACTIVATION_RELU,
     ACTIVATION_TANH,
     ACTIVATION_SIGMOID,
@@ -83,7 +86,7 @@ enum activation {
 /* With each kind: inputs -> outputs. */
 enum op_kind {
     OP_EMBED_TOKENS,    /* -> x */
-    OP_EMBED_POSITIONS, /* -> x */
+    OP_EMBED_POSITIONS, /* -> x, which is zero for a position past the table */
     OP_EMBED_TYPES,     /* -> x, by which text of a pair each token is in */
     OP_ANGLES,          /* -> the cosines and then the sines of each token's position */
     OP_NORM,            /* x -> norm(x); or, fused: x, y -> norm(sum), sum, as OP_ADD gives it */
@@ -99,6 +102,11 @@ enum op_kind {
     OP_UNIT_LENGTH,     /* x -> x / |x| */
     OP_SELECT,          /* x -> its rows that the step's outputs name */
     OP_POOL,            /* x -> for each output, the pooler's modes over its sequence so far */
+
+    /* In towers. */
+    OP_GIVEN,     /* -> the step's given rows */
+    OP_SINUSOIDS, /* -> the sines and then the cosines of each token's position, as in Whisper */
+    OP_REGROUP,   /* x -> rows that are each made of some neighbouring ones of the same chunk */
 
     /* Between ranks. */
     OP_GATHER,  /* our share of x -> x */
@@ -137,6 +145,19 @@ struct attention {
     const float *slopes;
 
     int first_head, first_kv_head; /* of the model's, where ranks share them */
+
+    bool in_windows; /* a token of a bidirectional one sees only those of its own window */
+};
+
+/* Row i of a chunk is made of its old rows from first + i * step on. Those that it lacks are zero.
+ */
+struct regrouping {
+    int count, first, step;
+    enum {
+        REGROUP_JOIN,       /* [count][width] */
+        REGROUP_INTERLEAVE, /* [width][count], as a convolution's weights lie */
+        REGROUP_AVERAGE,
+    } way;
 };
 
 /* How logits are made. A zero picks the default. */
@@ -160,6 +181,7 @@ struct op {
     struct norm norm;
     const struct rope *rope;
     struct attention attention;
+    struct regrouping regrouping;
     int cache_group;
     int cache_head; /* the place of the op's first KV head among its group's */
     int layer;      /* 0 also for what is in no layer */
@@ -208,6 +230,12 @@ struct plan {
     struct cache_group cache_groups[MAX_CACHE_GROUPS];
     int cache_group_count;
     size_t floats_per_token; /* of the buffer that holds all values */
+
+    /* For a model that may take media; otherwise NULL. A tower is a plan of its own, whose results
+     * take the place of tokens' embeddings. */
+    struct senses *senses;
+    struct plan *towers[TOWER_KINDS]; /* each may be NULL */
+    bool skips_towers[TOWER_KINDS];
 
     /* In a rank's plan, which has no result before the last stage. Otherwise these are zero. */
     const struct plan *whole;

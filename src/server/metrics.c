@@ -86,6 +86,22 @@ static void write_ranks(const struct page *page, const struct engine_stats *stat
     write_whole_numbers(page, numbers, COUNT_OF(numbers));
 }
 
+static void write_media(const struct page *page, const struct media_stats *stats)
+{
+    const struct number numbers[] = {
+        {"counter", "vllm:mm_cache_queries_total", "Images, videos and sounds in prompts.",
+         stats->queries},
+        {"counter", "vllm:mm_cache_hits_total", "Those that needed no tower.", stats->hits},
+        {"counter", "samewise:tower_items_total", "Those that a tower has finished.",
+         stats->tower_items},
+    };
+    write_whole_numbers(page, numbers, COUNT_OF(numbers));
+
+    const char *name = "samewise:tower_seconds_total";
+    buffer_format(page->out, "# HELP %s Time in towers.\n# TYPE %s counter\n%s{%s} %.16g\n", name,
+                  name, name, page->labels.data, stats->tower_seconds);
+}
+
 static void write_infos(const struct page *page, const struct engine_stats *stats)
 {
     announce(page, "gauge", "cache_config_info", "The KV cache's settings, as labels.");
@@ -228,6 +244,8 @@ void metrics_write(const struct api *api, struct buffer *out)
     if (engine_has_ranks(api->engine))
         write_ranks(&page, &stats);
     write_sources(&page, &stats);
+    if (engine_senses(api->engine))
+        write_media(&page, &stats.media);
     if (api->transfer.lends || api->transfer.borrows)
         write_transfers(&page, &stats.transfers);
     if (api->lora)

@@ -13,7 +13,7 @@ struct options {
     size_t bytes;
     double rate;
     bool no_cache;
-    struct flag_list names;
+    struct text_list names;
     json_t *patch;
 };
 

@@ -39,14 +39,14 @@ static size_t most_thin_floats(const struct cpu *cpu)
         const struct op *op = &cpu->base.plan->ops.items[i];
         const size_t width = (size_t)cpu->weights[i].matrix.panels * PANEL;
         if (op->kind == OP_LINEAR || op->kind == OP_GATED_LINEAR)
-            most = MAX_OF(most, cpu->limits.tokens * (width + op->weight_count * MAX_LORA_RANK));
+            most = MAX_OF(most, cpu_linear_rows(cpu) * (width + op->weight_count * MAX_LORA_RANK));
     }
     return most;
 }
 
 void adapting_lay_out(struct cpu *cpu, struct region *region)
 {
-    const size_t rows = cpu->limits.tokens;
+    const size_t rows = cpu_linear_rows(cpu);
     cpu->adapting = region_take(region, 1, sizeof(struct adapting));
     struct adapting adapting = {0};
     adapting.gatherings = region_take(region, rows, sizeof(struct gathering));

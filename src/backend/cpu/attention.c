@@ -89,7 +89,8 @@ void attention_lay_out(struct cpu *cpu, struct region *region)
 static struct task find_task(const struct attention_run *run, int index, int thread)
 {
     const struct cpu *cpu = run->cpu;
-    struct task task = {run, cpu_chunk_of_task(cpu, &index)};
+    const int owner = cpu_owner_of_task(cpu, cpu->step->chunk_count, &index);
+    struct task task = {run, &step_chunks(cpu->step)[owner]};
     int rows = task.chunk->token_count * run->group;
     int tasks_per_head = DIVIDE_UP(rows, run->task_rows);
     task.kv_head = index / tasks_per_head;

@@ -1,6 +1,6 @@
-/* Attention over whole sequences, with no cache. A thread turns one head's keys and values into
+/* Attention over whole sequences or their windows, with no cache. A thread turns one head's keys and values into
  * cells in its own memory, and takes tiles of queries past them. Each query's softmax runs over all
- * of its keys at once, so its result depends on its sequence alone. */
+ * of its keys at once, so its result depends on its span alone. */
 #include <math.h>
 
 #include "backend/cpu/state.h"
@@ -9,9 +9,15 @@ enum {
     TASK_TILES = 4
 };
 
+/* Tokens that see one another. */
+struct span {
+    int first_token, token_count;
+    struct columns queries; /* those in focus, from the first token on */
+};
+
 /* What a thread keeps. Its tasks come in order, so most find their head in place. */
 struct held_head {
-    const struct step_chunk *chunk; /* NULL for none */
+    const struct span *span; /* NULL for none */
     int head;
     char *keys, *values; /* [tokens / CELL][head_chunks] cells, as in the cache */
     float *query;        /* a tile */
@@ -25,7 +31,7 @@ struct whole_run {
     const struct cpu *cpu;
     struct rows queries, keys, values, out;
     struct format format;
-    int head_size, head_chunks, heads, first_head, task_rows;
+    int head_size, head_chunks, heads, first_head, task_rows, span_count;
     float scale;
     const float *biases; /* or NULL */
 };
@@ -48,7 +54,8 @@ void bidirectional_lay_out(struct cpu *cpu, struct region *region)
     const size_t length = scores_stride(cpu->limits.sequence_length);
     const size_t column = MAX_TILE_ROWS * sizeof(float);
 
-    cpu->first_tasks = region_take(region, cpu->limits.sequences, sizeof(int32_t));
+    cpu->first_tasks = region_take(region, cpu->limits.tokens, sizeof(int32_t));
+    cpu->spans = region_take(region, cpu->limits.tokens, sizeof(struct span));
     cpu->held_heads = region_take(region, pool_threads(cpu->pool), sizeof(struct held_head));
     for (int thread = 0; thread < pool_threads(cpu->pool); thread++) {
         struct held_head held = {0};
@@ -66,15 +73,15 @@ void bidirectional_lay_out(struct cpu *cpu, struct region *region)
 
 static void hold_head(const struct whole_run *run, struct held_head *held)
 {
-    const struct step_chunk *chunk = held->chunk;
+    const struct span *span = held->span;
     const size_t size = cell_bytes(run->format.dtype);
     size_t at = 0;
-    for (int token = 0; token < chunk->token_count; token += CELL) {
+    for (int token = 0; token < span->token_count; token += CELL) {
         for (int done = 0; done < run->head_size; done += CELL, at += size) {
-            const int row = chunk->first_token + token;
+            const int row = span->first_token + token;
             const int column = held->head * run->head_size + done;
             struct patch patch = {row_at(run->values, row) + column, run->values.stride,
-                                  MIN_OF(chunk->token_count - token, CELL),
+                                  MIN_OF(span->token_count - token, CELL),
                                   MIN_OF(run->head_size - done, CELL)};
             run->cpu->kernels->fill_cell(held->values + at, run->format.dtype, &patch);
 
@@ -87,14 +94,14 @@ static void hold_head(const struct whole_run *run, struct held_head *held)
 
 static void score(const struct whole_run *run, const struct held_head *held, int rows)
 {
-    const int key_tiles = DIVIDE_UP(held->chunk->token_count, CELL);
+    const int key_tiles = DIVIDE_UP(held->span->token_count, CELL);
     struct product product = {
         .format = run->format,
         .rows = rows,
         .chunks = run->head_chunks,
         .tile = held->query,
         .chunk_stride = cell_bytes(run->format.dtype),
-        .out_stride = scores_stride(held->chunk->token_count),
+        .out_stride = scores_stride(held->span->token_count),
     };
     const size_t tile_bytes = run->head_chunks * product.chunk_stride;
     for (int i = 0; i < key_tiles; i += 2) {
@@ -109,7 +116,7 @@ static void score(const struct whole_run *run, const struct held_head *held, int
 static float *finish_scores(const struct whole_run *run, const struct held_head *held,
                             float *scores, int token)
 {
-    const int length = held->chunk->token_count;
+    const int length = held->span->token_count;
     if (run->biases) {
         const int context = run->cpu->base.plan->context;
         const size_t head = run->first_head + held->head;
@@ -128,7 +135,7 @@ static void mix(const struct whole_run *run, const struct held_head *held, int r
     struct product product = {
         .format = run->format,
         .rows = rows,
-        .chunks = DIVIDE_UP(held->chunk->token_count, CELL),
+        .chunks = DIVIDE_UP(held->span->token_count, CELL),
         .tile = held->weights,
         .chunk_stride = run->head_chunks * size,
         .out_stride = ROUND_UP(run->head_size, PANEL),
@@ -145,14 +152,14 @@ static void attend_tile(const struct whole_run *run, const struct held_head *hel
                         int rows)
 {
     const struct kernels *kernels = run->cpu->kernels;
-    const int first_row = held->chunk->first_token + first;
+    const int first_row = held->span->first_token + first;
     const int column = held->head * run->head_size;
     for (int i = 0; i < rows; i++)
         kernels->pack(held->query, i, rows, row_at(run->queries, first_row + i) + column,
                       run->head_size, run->format);
     score(run, held, rows);
 
-    const int padded = ROUND_UP(held->chunk->token_count, CELL);
+    const int padded = ROUND_UP(held->span->token_count, CELL);
     float sums[MAX_TILE_ROWS];
     for (int i = 0; i < rows; i++) {
         float *scores =
@@ -173,22 +180,39 @@ static void attend_tile(const struct whole_run *run, const struct held_head *hel
 static void attend(void *context, int task, int thread)
 {
     const struct whole_run *run = context;
-    const struct step_chunk *chunk = cpu_chunk_of_task(run->cpu, &task);
-    const int tasks_per_head = DIVIDE_UP(chunk->token_count, run->task_rows);
+    const struct span *span = &run->cpu->spans[cpu_owner_of_task(run->cpu, run->span_count, &task)];
+    const struct columns queries = span->queries;
+    const int tasks_per_head = DIVIDE_UP(queries.count, run->task_rows);
     struct held_head *held = &run->cpu->held_heads[thread];
-    if (held->chunk != chunk || held->head != task / tasks_per_head) {
-        held->chunk = chunk;
+    if (held->span != span || held->head != task / tasks_per_head) {
+        held->span = span;
         held->head = task / tasks_per_head;
         hold_head(run, held);
     }
 
-    const int tiles = DIVIDE_UP(chunk->token_count, run->cpu->kernels->tile_rows);
+    const int tiles = DIVIDE_UP(queries.count, run->cpu->kernels->tile_rows);
     const int first_tile = task % tasks_per_head * TASK_TILES;
     for (int tile = first_tile; tile < MIN_OF(first_tile + TASK_TILES, tiles); tile++) {
-        const int first = (int)((int64_t)chunk->token_count * tile / tiles);
-        attend_tile(run, held, first,
-                    (int)((int64_t)chunk->token_count * (tile + 1) / tiles) - first);
+        const int first = (int)((int64_t)queries.count * tile / tiles);
+        attend_tile(run, held, queries.first + first,
+                    (int)((int64_t)queries.count * (tile + 1) / tiles) - first);
     }
+}
+
+static struct span span_around(const struct step *step, int token, bool in_windows)
+{
+    const struct step_token *tokens = step_tokens(step);
+    const struct step_chunk *chunk = &step_chunks(step)[tokens[token].chunk];
+    if (!in_windows)
+        return (struct span){chunk->first_token, chunk->token_count};
+
+    int first = token, end = token;
+    while (first > chunk->first_token && tokens[first - 1].window == tokens[token].window)
+        first--;
+    while (end < chunk->first_token + chunk->token_count &&
+           tokens[end].window == tokens[token].window)
+        end++;
+    return (struct span){first, end - first};
 }
 
 void bidirectional_op(struct cpu *cpu, const struct op *op)
@@ -211,11 +235,17 @@ void bidirectional_op(struct cpu *cpu, const struct op *op)
     };
 
     int tasks = 0;
-    for (int i = 0; i < cpu->step->chunk_count; i++) {
-        cpu->first_tasks[i] = tasks;
-        tasks += run.heads * DIVIDE_UP(step_chunks(cpu->step)[i].token_count, run.task_rows);
+    const struct columns focus = cpu_focus(cpu, run.out);
+    for (int token = focus.first, end = focus.first + focus.count; token < end;) {
+        struct span span = span_around(cpu->step, token, op->attention.in_windows);
+        span.queries.first = token - span.first_token;
+        span.queries.count = MIN_OF(span.first_token + span.token_count, end) - token;
+        cpu->spans[run.span_count] = span;
+        cpu->first_tasks[run.span_count++] = tasks;
+        tasks += run.heads * DIVIDE_UP(span.queries.count, run.task_rows);
+        token += span.queries.count;
     }
     for (int thread = 0; thread < pool_threads(cpu->pool); thread++)
-        cpu->held_heads[thread].chunk = NULL;
+        cpu->held_heads[thread].span = NULL;
     pool_run(cpu->pool, tasks, attend, &run);
 }

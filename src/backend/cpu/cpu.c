@@ -1,6 +1,8 @@
 /* The CPU back end's op table, and the memory behind it. */
 #include "backend/cpu/cpu.h"
 
+#include <limits.h>
+
 #include "backend/cpu/adapting.h"
 #include "backend/cpu/delta.h"
 #include "backend/cpu/select.h"
@@ -68,15 +70,29 @@ static void begin(struct backend *backend, const struct step *step,
     struct cpu *cpu = cpu_of(backend);
     cpu->step = step;
     cpu->adapters = NULL;
+    cpu->focus = (struct columns){0, INT_MAX};
     for (int i = 0; i < step->chunk_count; i++) {
         const struct step_chunk *chunk = &step_chunks(step)[i];
         if (chunk->adapter != 0)
             cpu->adapters = adapters;
-        for (int row = 0; row < chunk->token_count; row++)
-            cpu->row_adapters[ROWS_TOKENS][chunk->first_token + row] = chunk->adapter;
-        for (int row = 0; row < chunk->output_count; row++)
-            cpu->row_adapters[ROWS_OUTPUTS][chunk->first_output + row] = chunk->adapter;
+        for (enum row_space space = 0; space < ROW_SPACES; space++) {
+            const struct columns rows = step_chunk_rows(chunk, space);
+            for (int row = rows.first; row < rows.first + rows.count; row++)
+                cpu->row_adapters[space][row] = chunk->adapter;
+        }
     }
+}
+
+static void focus(struct backend *backend, struct columns rows)
+{
+    cpu_of(backend)->focus = rows;
+}
+
+static void rest(struct backend *backend)
+{
+    const struct cpu *cpu = cpu_of(backend);
+    memory_discard(cpu->values,
+                   backend->plan->floats_per_token * cpu->limits.tokens * sizeof(float));
 }
 
 static void read_row(struct backend *backend, int value, int row, float *to)
@@ -120,8 +136,11 @@ static const struct backend_table table = {
             [OP_POOL] = pooling_op,        [OP_GATHER] = exchange_op,
             [OP_SLICE] = exchange_op,      [OP_COMBINE] = exchange_op,
             [OP_SEND] = exchange_op,       [OP_RECEIVE] = exchange_op,
+[OP_GIVEN] = rows_op, [OP_SINUSOIDS] = rows_op, [OP_REGROUP] = regroup_op,
         },
     .sample = head_sample,
+    .focus = focus,
+    .rest = rest,
     .read = read_row,
     .free = cpu_free,
 };

@@ -210,10 +210,10 @@ void linear_lay_out(struct cpu *cpu, struct region *region)
 
     /* Each thread's block is rounded up to whole tiles. */
     const int threads = pool_threads(cpu->pool);
-    const int sharing = MIN_OF(threads, cpu->limits.tokens / BLOCK_ROWS);
+    const int sharing = MIN_OF(threads, cpu_linear_rows(cpu) / BLOCK_ROWS);
     cpu->held_blocks = region_take(region, threads, sizeof(int));
     cpu->tiles =
-        region_take(region, cpu->limits.tokens + sharing * MAX_TILE_ROWS, widest * sizeof(float));
+        region_take(region, cpu_linear_rows(cpu) + sharing * MAX_TILE_ROWS, widest * sizeof(float));
 }
 
 void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
@@ -233,12 +233,22 @@ void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
     pool_run(cpu->pool, linear.block_count * linear.needs.panels, multiply_panel, &linear);
 }
 
+static struct rows rows_in_focus(const struct cpu *cpu, int value)
+{
+    struct rows rows = cpu_rows(cpu, value);
+    const struct columns focus = cpu_focus(cpu, rows);
+    rows.data = row_at(rows, focus.first);
+    rows.count = focus.count;
+    rows.adapters = rows.adapters ? rows.adapters + focus.first : NULL;
+    return rows;
+}
+
 void linear_op(struct backend *backend, const struct op *op)
 {
     struct cpu *cpu = cpu_of(backend);
     struct rows outputs[MAX_OP_VALUES];
     for (int i = 0; i < MAX_OP_VALUES; i++)
-        outputs[i] = cpu_rows(cpu, op->outputs[i]);
-    linear_run(cpu, &cpu_weights(cpu, op)->matrix, cpu_rows(cpu, op->inputs[0]), outputs,
+        outputs[i] = rows_in_focus(cpu, op->outputs[i]);
+    linear_run(cpu, &cpu_weights(cpu, op)->matrix, rows_in_focus(cpu, op->inputs[0]), outputs,
                cpu_activation(cpu, op->activation));
 }

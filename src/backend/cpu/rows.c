@@ -10,6 +10,7 @@ struct row_op {
     const struct cpu *cpu;
     const struct op *op;
     struct rows x, y, out;
+    struct columns focus;
     int task_rows;
 };
 
@@ -34,8 +35,11 @@ static void embed_token(const struct row_op *r, int row)
     if (token.token == TOKEN_PENDING)
         token.token = r->cpu->last_drawn[step_chunks(step)[token.chunk].slot];
 
-    const struct columns own = tokens_of_row(r->cpu, r->out, row, r->cpu->base.plan->share.rank);
-    if (token.token >= own.first && token.token - own.first < own.count)
+    const int rank = r->cpu->base.plan->share.rank;
+    const struct columns own = tokens_of_row(r->cpu, r->out, row, rank);
+    if (token.token == TOKEN_GIVEN && rank == 0)
+        memcpy(row_at(r->out, row), step_given(step, token.given), r->out.width * sizeof(float));
+    else if (token.token >= own.first && token.token - own.first < own.count)
         look_up(r, row, token.token);
     else
         memset(row_at(r->out, row), 0, r->out.width * sizeof(float));
@@ -43,7 +47,30 @@ static void embed_token(const struct row_op *r, int row)
 
 static void embed_position(const struct row_op *r, int row)
 {
-    look_up(r, row, step_tokens(r->cpu->step)[row].position);
+    const int position = step_tokens(r->cpu->step)[row].position;
+    if (position < r->op->weights[0].columns)
+        look_up(r, row, position);
+    else
+        memset(row_at(r->out, row), 0, r->out.width * sizeof(float));
+}
+
+static void take_given(const struct row_op *r, int row)
+{
+    memcpy(row_at(r->out, row), step_given(r->cpu->step, row), r->out.width * sizeof(float));
+}
+
+/* Rounded where transformers rounds. */
+static void sinusoids(const struct row_op *r, int row)
+{
+    const float position = (float)step_tokens(r->cpu->step)[row].position;
+    const int half = r->out.width / 2;
+    const float fall = (float)(-numeric_log(10000) / (half - 1));
+    float *out = row_at(r->out, row);
+    for (int i = 0; i < half; i++) {
+        const struct sincos turn = numeric_sincos(position * (float)numeric_exp(fall * (float)i));
+        out[i] = (float)turn.sin;
+        out[half + i] = (float)turn.cos;
+    }
 }
 
 static void embed_type(const struct row_op *r, int row)
@@ -54,10 +81,13 @@ static void embed_type(const struct row_op *r, int row)
 static void angles(const struct row_op *r, int row)
 {
     const struct rope *rope = r->op->rope;
-    float position = (float)step_tokens(r->cpu->step)[row].position;
+    const struct step_token *token = &step_tokens(r->cpu->step)[row];
     float *out = row_at(r->out, row);
-    int half = rope->size / 2;
+    const int half = rope->size / 2;
+    const int by_width = half - rope->spatial[1], by_height = by_width - rope->spatial[0];
     for (int i = 0; i < half; i++) {
+        const int offset = i < by_height ? 0 : token->offsets[i >= by_width];
+        const float position = (float)(token->position + offset);
         struct sincos turn = numeric_sincos(position * rope->frequencies[i]);
         out[i] = (float)turn.cos * rope->gain;
         out[half + i] = (float)turn.sin * rope->gain;
@@ -154,11 +184,13 @@ static void run_rows(void *context, int task, int thread)
         [OP_GATE] = activate,
         [OP_UNIT_LENGTH] = unit_length,
         [OP_SELECT] = select_row,
+        [OP_GIVEN] = take_given,
+        [OP_SINUSOIDS] = sinusoids,
     };
     const struct row_op *r = context;
-    int end = MIN_OF((task + 1) * r->task_rows, r->out.count);
+    int end = MIN_OF((task + 1) * r->task_rows, r->focus.count);
     for (int row = task * r->task_rows; row < end; row++)
-        by_kind[r->op->kind](r, row);
+        by_kind[r->op->kind](r, r->focus.first + row);
 }
 
 void rows_op(struct backend *backend, const struct op *op)
@@ -167,5 +199,6 @@ void rows_op(struct backend *backend, const struct op *op)
     struct row_op r = {cpu, op, cpu_rows(cpu, op->inputs[0]), cpu_rows(cpu, op->inputs[1]),
                        cpu_rows(cpu, op->outputs[0])};
     r.task_rows = DIVIDE_UP(TASK_FLOATS, r.out.width);
-    pool_run(cpu->pool, DIVIDE_UP(r.out.count, r.task_rows), run_rows, &r);
+    r.focus = cpu_focus(cpu, r.out);
+    pool_run(cpu->pool, DIVIDE_UP(r.focus.count, r.task_rows), run_rows, &r);
 }

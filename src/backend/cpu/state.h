@@ -68,9 +68,10 @@ struct cpu {
     size_t attention_floats;                    /* in one share */
     float *partials;                            /* of attention that is split by spans */
     size_t partial_floats;
-    int32_t *first_tasks;         /* of each chunk, in the running attention op */
+    int32_t *first_tasks;         /* of each chunk or span, in the running attention op */
     int32_t *last_drawn;          /* for each slot */
     struct held_head *held_heads; /* for each thread */
+    struct span *spans;           /* of the running bidirectional attention */
     float *pooled;                /* [slots][the pooling's width] */
     struct adapting *adapting;
     float *staging;                 /* every rank's share of a value, one after another */
@@ -79,6 +80,7 @@ struct cpu {
     const struct step *step;
     const struct backend_adapter *const *adapters; /* the step's, or NULL if it uses none */
     int32_t *row_adapters[ROW_SPACES];
+    struct columns focus;
 };
 
 static inline struct cpu *cpu_of(struct backend *backend)
@@ -103,10 +105,21 @@ static inline struct rows cpu_rows(const struct cpu *cpu, int index)
 {
     const struct plan_value *value = &cpu->base.plan->values.items[index];
     const struct step *step = cpu->step;
-    return (struct rows){cpu->values + value->place * step->token_count,
-                         value->rows == ROWS_TOKENS ? step->token_count : step->output_count,
-                         value->width, value->stride,
+    return (struct rows){cpu->values + value->place * MAX_OF(step->token_count, step->given_count),
+                         step_rows(step, value->rows), value->width, value->stride,
                          cpu->adapters ? cpu->row_adapters[value->rows] : NULL};
+}
+
+/* Which of its output's rows an op is to compute. */
+static inline struct columns cpu_focus(const struct cpu *cpu, struct rows out)
+{
+    return (struct columns){cpu->focus.first, MIN_OF(cpu->focus.count, out.count)};
+}
+
+/* The most rows that a linear takes at once. */
+static inline int cpu_linear_rows(const struct cpu *cpu)
+{
+    return cpu->limits.focused_rows ? cpu->limits.focused_rows : cpu->limits.tokens;
 }
 
 static inline float *row_at(struct rows rows, int row)
@@ -121,6 +134,7 @@ static inline activation_kernel *cpu_activation(const struct cpu *cpu, enum acti
         [ACTIVATION_SILU] = cpu->kernels->silu,
         [ACTIVATION_GELU] = cpu->kernels->gelu,
         [ACTIVATION_GELU_TANH] = cpu->kernels->gelu_tanh,
+        [ACTIVATION_GELU_QUICK] = cpu->kernels->gelu_quick,
         [ACTIVATION_RELU] = cpu->kernels->relu,
         [ACTIVATION_TANH] = cpu->kernels->tanh,
         [ACTIVATION_SIGMOID] = cpu->kernels->sigmoid,
@@ -128,11 +142,11 @@ static inline activation_kernel *cpu_activation(const struct cpu *cpu, enum acti
     return by_kind[activation];
 }
 
-/* By `first_tasks`. Makes `task` count from the chunk's first. */
-static inline const struct step_chunk *cpu_chunk_of_task(const struct cpu *cpu, int *task)
+/* Which of `count` entries of `first_tasks` a task is under. Makes it count from there. */
+static inline int cpu_owner_of_task(const struct cpu *cpu, int count, int *task)
 {
     int low = 0;
-    for (int high = cpu->step->chunk_count; high - low > 1;) {
+    for (int high = count; high - low > 1;) {
         int middle = (low + high) / 2;
         if (cpu->first_tasks[middle] <= *task)
             low = middle;
@@ -140,7 +154,7 @@ static inline const struct step_chunk *cpu_chunk_of_task(const struct cpu *cpu, 
             high = middle;
     }
     *task -= cpu->first_tasks[low];
-    return &step_chunks(cpu->step)[low];
+    return low;
 }
 
 static inline size_t matrix_panel_bytes(const struct matrix *matrix)
@@ -194,6 +208,9 @@ void linear_op(struct backend *backend, const struct op *op);
 
 /* rows.c. Any op that computes a row from the same row of its inputs. */
 void rows_op(struct backend *backend, const struct op *op);
+
+/* regroup.c */
+void regroup_op(struct backend *backend, const struct op *op);
 
 /* cache.c */
 struct cache cache_layout(const struct backend *backend, int group, int block_size);

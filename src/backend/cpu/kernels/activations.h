@@ -26,6 +26,11 @@ INLINE vector gelu_tanh_of(vector x)
     return x / one_plus_exp_of_minus(x * ((float)linear + (float)(0.044715 * linear) * (x * x)));
 }
 
+INLINE vector gelu_quick_of(vector x)
+{
+    return x / one_plus_exp_of_minus(x * 1.702f);
+}
+
 /* vector_max would flush a denormal on some tiers, and keep it on others. */
 INLINE vector relu_of(vector x)
 {
@@ -57,6 +62,7 @@ INLINE vector gelu_of(vector x)
 DEFINE_ACTIVATION(silu, silu_of)
 DEFINE_ACTIVATION(gelu, gelu_of)
 DEFINE_ACTIVATION(gelu_tanh, gelu_tanh_of)
+DEFINE_ACTIVATION(gelu_quick, gelu_quick_of)
 DEFINE_ACTIVATION(relu, relu_of)
 DEFINE_ACTIVATION(hyperbolic_tangent, vector_tanh)
 DEFINE_ACTIVATION(sigmoid, sigmoid_of)

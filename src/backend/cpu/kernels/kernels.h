@@ -136,7 +136,7 @@ struct kernels {
     void (*soft_cap)(float *x, float cap, int count);
 
     void (*normalize)(float *out, const float *x, const struct normalization *norm);
-    activation_kernel *silu, *gelu, *gelu_tanh, *relu, *tanh, *sigmoid;
+    activation_kernel *silu, *gelu, *gelu_tanh, *gelu_quick, *relu, *tanh, *sigmoid;
 
     /* Turns one head. `angles` holds size / 2 cosines and then as many sines. */
     void (*rotate)(float *out, const float *x, const float *angles, int size);

@@ -23,6 +23,7 @@ const struct kernels KERNELS = {
     .silu = silu,
     .gelu = gelu,
     .gelu_tanh = gelu_tanh,
+    .gelu_quick = gelu_quick,
     .relu = relu,
     .tanh = hyperbolic_tangent,
     .sigmoid = sigmoid,

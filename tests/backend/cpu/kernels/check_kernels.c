@@ -188,6 +188,11 @@ static double gelu(double x)
     return x * erfc(-x * M_SQRT1_2) / 2;
 }
 
+static double gelu_quick(double x)
+{
+    return x / (1 + exp(-1.702 * x));
+}
+
 static double gelu_tanh(double x)
 {
     return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
@@ -213,6 +218,7 @@ static void check_activations(struct trial *trial, int count, float scale)
     } cases[] = {
         {"silu", trial->kernels->silu, silu, 3e-7 * scale},
         {"gelu", trial->kernels->gelu, gelu, 3e-7 * scale},
+        {"gelu_quick", trial->kernels->gelu_quick, gelu_quick, 3e-7 * scale},
         {"gelu_tanh", trial->kernels->gelu_tanh, gelu_tanh, 3e-7 * scale},
         {"relu", trial->kernels->relu, relu, 1e-7 * scale},
         {"tanh", trial->kernels->tanh, tanh, 7e-7},

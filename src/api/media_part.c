@@ -1,0 +1,141 @@
+/* Knows vLLM's spellings of media parts, and takes each from its source to its items. */
+#include "api/media_part.h"
+
+#include <strings.h>
+
+#include "media/video.h"
+
+static const struct spelling {
+    const char *type, *key;
+    const char *inner; /* of the source, unless the key has it as a plain string */
+    enum media_kind kind;
+} spellings[] = {
+    {"image_url", "image_url", "url", MEDIA_IMAGE},
+    {"input_image", "image_url", "url", MEDIA_IMAGE},
+    {"video_url", "video_url", "url", MEDIA_VIDEO},
+    {"audio_url", "audio_url", "url", MEDIA_AUDIO},
+    {"input_audio", "input_audio", "data", MEDIA_AUDIO},
+};
+
+static struct str text_of(const json_t *string)
+{
+    return str_trim((struct str){json_string_value(string), json_string_length(string)});
+}
+
+bool media_part_read(json_t *json, struct media_part *part)
+{
+    const char *type = json_string_value(json_object_get(json, "type"));
+    for (const struct spelling *one = spellings; one < spellings + COUNT_OF(spellings); one++) {
+        json_t *source = json_object_get(json, one->key);
+        if (type ? strcmp(type, one->type) != 0 : !source || json_is_null(source))
+            continue;
+        if (json_is_object(source))
+            source = json_object_get(source, one->inner);
+        *part = (struct media_part){one->kind, one->type, json_is_string(source) ? source : NULL};
+
+        /* Some clients put a URL there too, and base64 has no colon. */
+        const struct str text = part->source ? text_of(source) : STR("");
+        part->is_base64 =
+            strcmp(one->inner, "data") == 0 && !memchr(text.data, ':', MIN_OF(text.size, 8));
+        return true;
+    }
+    return false;
+}
+
+void media_part_list(json_t *messages, media_part_array *parts)
+{
+    for (size_t message = 0; message < json_array_size(messages); message++) {
+        json_t *content = json_object_get(json_array_get(messages, message), "content");
+        const bool is_list = json_is_array(content);
+        for (size_t index = 0; index < (is_list ? json_array_size(content) : 1); index++) {
+            struct media_part part;
+            if (!media_part_read(is_list ? json_array_get(content, index) : content, &part))
+                continue;
+            part.message = message;
+            part.index = index;
+            array_push(parts, part);
+        }
+    }
+}
+
+void media_part_blame(const struct media_part *part, struct error *error)
+{
+    error_prefix(error, "`messages[%zu].content[%zu]` (%s)", part->message, part->index,
+                 part->type);
+    error_name_field(error, "messages");
+}
+
+/* The item belongs to the layout from the start, so that it is freed whatever happens. It has the
+ * tokens that those before it have left. */
+static struct media_item *next_item(struct media_layout *layout, struct part_order *order)
+{
+    if (layout->items.count > 0)
+        order->item.max_tokens -= array_last(&layout->items).tokens;
+    array_push(&layout->items, (struct media_item){0});
+    return &array_last(&layout->items);
+}
+
+/* `list` has each frame's file in base64, with commas between them. */
+static bool decode_frames(struct str list, struct part_order *order, struct media_layout *layout,
+                          struct error *error)
+{
+    struct buffer bytes = {0};
+    ARRAY(struct str) files = {0};
+    bool ok = list.size > 0 || error_fail(error, ERROR_INVALID, "it has no frames");
+    while (ok && list.size > 0) {
+        const size_t size = MIN_OF(str_find(list, STR(",")), list.size), before = bytes.size;
+        ok = (files.count < VIDEO_MAX_COUNT ||
+              error_fail(error, ERROR_TOO_LARGE, "it has over %d frames", VIDEO_MAX_COUNT)) &&
+             fetch_base64(str_slice(list, 0, size), order->fetch.max_bytes, &bytes, error);
+        array_push(&files, (struct str){.size = bytes.size - before});
+        list = str_slice(list, MIN_OF(size + 1, list.size), list.size);
+    }
+    for (size_t i = 0, at = 0; i < files.count; at += files.items[i++].size)
+        files.items[i].data = buffer_str(&bytes).data + at;
+
+    ok = ok &&
+         item_read_frames(next_item(layout, order), files.items, (int)files.count, &order->item, error);
+    array_free(&files);
+    buffer_free(&bytes);
+    return ok;
+}
+
+static bool decode_file(enum media_kind kind, struct str file, struct part_order *order,
+                        struct media_layout *layout, struct error *error)
+{
+    struct media_item *item = next_item(layout, order);
+    if (kind == MEDIA_IMAGE)
+        return item_read_image(item, file, &order->item, error);
+    if (kind == MEDIA_AUDIO)
+        return item_read_sound(item, file, &order->item, error);
+
+    bool has_sound = false;
+    if (!item_read_video(item, file, &order->item, &has_sound, error))
+        return false;
+    if (!has_sound || !order->item.options->with_sound)
+        return true;
+
+    const bool ok = decode_file(MEDIA_AUDIO, file, order, layout, error);
+    array_last(&layout->items).is_track = true;
+    if (!ok)
+        error_prefix(error, "its sound");
+    return ok;
+}
+
+bool media_part_decode(const struct media_part *part, struct part_order *order,
+                       struct media_layout *layout, struct error *error)
+{
+    if (order->download)
+        return decode_file(part->kind, buffer_str(order->download), order, layout, error);
+
+    const struct str source = text_of(part->source), frames = STR("data:video/jpeg;base64,");
+    if (part->kind == MEDIA_VIDEO && strncasecmp(source.data, frames.data, frames.size) == 0)
+        return decode_frames(str_slice(source, frames.size, source.size), order, layout, error);
+
+    struct buffer file = {0};
+    const bool ok = (part->is_base64 ? fetch_base64(source, order->fetch.max_bytes, &file, error)
+                                     : fetch_bytes(order->fetch, &file, error)) &&
+                    decode_file(part->kind, buffer_str(&file), order, layout, error);
+    buffer_free(&file);
+    return ok;
+}
