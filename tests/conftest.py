@@ -28,6 +28,14 @@ def chat_model(tmp_path_factory):
     return tiny.save_chat_model(tmp_path_factory.mktemp("chat-model"))
 
 
+@pytest.fixture(scope="session")
+def omni_model(tmp_path_factory):
+    """A tiny model that takes images, sound and video. Copy it to change it."""
+    import multimodal
+
+    return multimodal.save_omni(tmp_path_factory.mktemp("omni-model"))
+
+
 @pytest.fixture(scope="module")
 def server(build, chat_model):
     flags = ["--enable-prompt-tokens-details", "--served-model-name", "tiny", "alias"]

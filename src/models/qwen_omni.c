@@ -70,12 +70,12 @@ static void describe(scope root, struct config *json)
 {
     ignore_module(root, "talker");
     ignore_module(root, "token2wav");
-    if (!config_has(json, "thinker_config")) {
-        describe_thinker(root, json);
-        return;
-    }
-    struct config thinker = config_section(json, "thinker_config");
-    describe_thinker(scope_in(root, "thinker"), &thinker);
+
+    /* A thinker that is saved by itself may keep the names that it had in the whole. */
+    const bool is_whole = config_has(json, "thinker_config");
+    const bool has_prefix = is_whole || scope_has(root, "thinker.model.norm.weight");
+    struct config thinker = is_whole ? config_section(json, "thinker_config") : *json;
+    describe_thinker(has_prefix ? scope_in(root, "thinker") : root, &thinker);
 }
 
 const struct model_family qwen2_5_omni_family = {
