@@ -11,11 +11,12 @@ static void add(float *restrict out, const float *x, const float *y, float facto
         out[i] = x[i] + y[i] * factor;
 }
 
+/* Choosing flushes a denormal on x86 and keeps it on Arm. The addition flushes it on both. */
 static void clamp(float *restrict out, const float *x, float limit, int count)
 {
     for (int i = 0; i < count; i++) {
         const float raised = x[i] < -limit ? -limit : x[i];
-        out[i] = raised > limit ? limit : raised;
+        out[i] = (raised > limit ? limit : raised) + 0.0f;
     }
 }
 
