@@ -188,8 +188,8 @@ struct api *api_create(const struct api_options *options, struct error *error)
     int limits[MEDIA_KINDS];
     const bool ok = media_options_settle(&api->settings.media, limits, &settled.engine, error) &&
                     find_folders(&folders, options, error) &&
-                    load_parts(api, &settled, &folders, error) && set_up_media(api, limits, error) &&
-                    complete(api, options, &folders, error);
+                    load_parts(api, &settled, &folders, error) &&
+                    set_up_media(api, limits, error) && complete(api, options, &folders, error);
     buffer_free(&folders.model);
     buffer_free(&folders.tokenizer);
     if (!ok) {

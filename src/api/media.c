@@ -103,12 +103,9 @@ void media_free(struct media *media)
 static struct fetch fetch_of(struct media_job *job, const struct media_part *part)
 {
     struct media *media = job->media;
-    return (struct fetch){fields_text(part->source),
-                          &media->rules,
-                          media->settings->max_size,
-                          media->settings->fetch_seconds[part->kind],
-                          &job->cancelled,
-                          &media->downloads};
+    return (struct fetch){fields_text(part->source), &media->rules,
+                          media->settings->max_size, media->settings->fetch_seconds[part->kind],
+                          &job->cancelled,           &media->downloads};
 }
 
 static bool is_download(const struct media_part *part)
@@ -233,12 +230,13 @@ static bool check_part(const struct media *media, const struct media_part *part,
 {
     const char *kind = media_kind_name(part->kind);
     if (media && count > media->limits[part->kind])
-        return error_fail(error, ERROR_INVALID, "At most %d %s(s) may be provided in one prompt (%s)",
-                          media->limits[part->kind], kind,
-                          media->settings->language_only ? "--language-model-only"
-                                                         : "--limit-mm-per-prompt");
+        return error_fail(
+            error, ERROR_INVALID, "At most %d %s(s) may be provided in one prompt (%s)",
+            media->limits[part->kind], kind,
+            media->settings->language_only ? "--language-model-only" : "--limit-mm-per-prompt");
     if (!media || !media->usual.senses->takes[part->kind])
-        return error_fail(error, ERROR_UNSUPPORTED, "%s input is not supported by this model", kind);
+        return error_fail(error, ERROR_UNSUPPORTED, "%s input is not supported by this model",
+                          kind);
     return part->source || error_fail(error, ERROR_MALFORMED, "it must have a string as its %s",
                                       part->is_base64 ? "data" : "url");
 }

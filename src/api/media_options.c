@@ -78,8 +78,8 @@ static bool is(const char *key, const char *choices)
 
 static bool refuse(struct reader reader, const char *key)
 {
-    return error_fail(reader.error, ERROR_UNSUPPORTED, "has the key '%.40s', which is not supported",
-                      key);
+    return error_fail(reader.error, ERROR_UNSUPPORTED,
+                      "has the key '%.40s', which is not supported", key);
 }
 
 static bool read_pixels(struct reader reader, const char *key, const json_t *value)
@@ -128,8 +128,8 @@ static bool read_sound_switch(struct reader reader, const char *key, const json_
         return error_fail(reader.error, ERROR_MALFORMED, "must have true or false as %s", key);
     reader.options->with_sound = json_is_true(value);
     return json_is_false(value) || reader.senses->takes[MEDIA_AUDIO] ||
-           error_fail(reader.error, ERROR_UNSUPPORTED, "has %s, but the model is not loaded to hear",
-                      key);
+           error_fail(reader.error, ERROR_UNSUPPORTED,
+                      "has %s, but the model is not loaded to hear", key);
 }
 
 typedef bool key_reader(struct reader reader, const char *key, json_t *value);

@@ -93,8 +93,8 @@ static bool decode_frames(struct str list, struct part_order *order, struct medi
     for (size_t i = 0, at = 0; i < files.count; at += files.items[i++].size)
         files.items[i].data = buffer_str(&bytes).data + at;
 
-    ok = ok &&
-         item_read_frames(next_item(layout, order), files.items, (int)files.count, &order->item, error);
+    ok = ok && item_read_frames(next_item(layout, order), files.items, (int)files.count,
+                                &order->item, error);
     array_free(&files);
     buffer_free(&bytes);
     return ok;

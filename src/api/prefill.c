@@ -314,8 +314,8 @@ static void begin(void *context)
     try_next(job);
 }
 
-static void write_body(const struct api *api, const struct engine_request *request,
-                       json_t *chat, struct buffer *body)
+static void write_body(const struct api *api, const struct engine_request *request, json_t *chat,
+                       struct buffer *body)
 {
     emit_object(body, NULL);
     emit_string(body, "model", api->adapter ? api->names[0] : NULL);
@@ -340,12 +340,14 @@ static void write_body(const struct api *api, const struct engine_request *reque
 }
 
 void prefill_ask(const struct api *api, uint64_t id, const struct engine_request *request,
- json_t *chat)
+                 json_t *chat)
 {
     struct prefill *prefill = api->transfer.prefill;
     struct job *job = memory_alloc(1, sizeof *job);
-    *job = (struct job){prefill, .id = id, .tokens = request->prompt_length,
- .path = chat ? "/v1/chat/completions" : "/v1/completions",
+    *job = (struct job){prefill,
+                        .id = id,
+                        .tokens = request->prompt_length,
+                        .path = chat ? "/v1/chat/completions" : "/v1/completions",
                         .query.on_done = {on_prefilled, job},
                         .has_tried = memory_alloc(prefill->server_count, sizeof(bool))};
     write_body(api, request, chat, &job->body);

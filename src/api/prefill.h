@@ -11,5 +11,5 @@ void prefill_free(struct prefill *prefill);
 /* For a request that borrows, and that the engine has under `id`. Unless it is cancelled, this ends
  * in engine_borrow. */
 void prefill_ask(const struct api *api, uint64_t id, const struct engine_request *request,
- json_t *chat);
+                 json_t *chat);
 void prefill_cancel(struct prefill *prefill, uint64_t id);

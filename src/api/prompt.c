@@ -138,11 +138,16 @@ static bool truncate_ids(const struct api *api, const struct fields *fields, boo
 
 static json_t *copy_source(const json_t *body)
 {
-    static const char *const names[] = {
-        "messages",           "documents",             "chat_template",
-        "chat_template_kwargs", "reasoning_effort",    "add_special_tokens",
-        "add_generation_prompt", "continue_final_message", "mm_processor_kwargs",
-        "media_io_kwargs"};
+    static const char *const names[] = {"messages",
+                                        "documents",
+                                        "chat_template",
+                                        "chat_template_kwargs",
+                                        "reasoning_effort",
+                                        "add_special_tokens",
+                                        "add_generation_prompt",
+                                        "continue_final_message",
+                                        "mm_processor_kwargs",
+                                        "media_io_kwargs"};
     json_t *source = json_object();
     for (size_t i = 0; i < COUNT_OF(names); i++)
         json_object_set(source, names[i], json_object_get(body, names[i]));

@@ -37,9 +37,9 @@ static const char *without(const char *name, const char *prefix)
 
 const char *adapter_short_name(const char *module)
 {
-    static const char *const wrappers[] = {"base_model.",  "model.", "language_model.",
-                                           "transformer.", "bert.",  "roberta.",
-                                           "distilbert.",  "mpnet.", "thinker.", "vision_model."};
+    static const char *const wrappers[] = {
+        "base_model.", "model.",      "language_model.", "transformer.", "bert.",
+        "roberta.",    "distilbert.", "mpnet.",          "thinker.",     "vision_model."};
     for (const char *before = NULL; module != before;) {
         before = module;
         for (size_t i = 0; i < COUNT_OF(wrappers); i++)

@@ -310,9 +310,10 @@ const struct tensor *checkpoint_take_as_matrix(struct checkpoint *checkpoint, co
         return NULL;
 
     struct tensor *matrix = arena_alloc(&checkpoint->arena, 1, sizeof *matrix);
-    *matrix = (struct tensor){stored->name,           stored->path, stored->descriptor,
-                              .dtype = stored->dtype, .rank = 2,    .shape = {rows, elements / rows},
-                              .stored = stored};
+    *matrix =
+        (struct tensor){stored->name,           stored->path, stored->descriptor,
+                        .dtype = stored->dtype, .rank = 2,    .shape = {rows, elements / rows},
+                        .stored = stored};
     return matrix;
 }
 

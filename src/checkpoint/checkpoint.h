@@ -46,7 +46,8 @@ bool checkpoint_has(const struct checkpoint *checkpoint, const char *name);
 const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *name, int rows,
                                      int columns, struct error *error);
 
-/* The same for a tensor of any shape, which ends with a 0. It comes as a matrix with that many rows.
+/* The same for a tensor of any shape, which ends with a 0. It comes as a matrix with that many
+ * rows.
  */
 const struct tensor *checkpoint_take_as_matrix(struct checkpoint *checkpoint, const char *name,
                                                const int *shape, int rows, struct error *error);

@@ -126,9 +126,9 @@ static void read_square(struct sight *sight, struct config *config)
         config_refuse(config, "crop_size must be the tower's image_size, %d", sight->side);
     if (sight->shorter_edge < sight->side || sight->shorter_edge > MAX_SIDE)
         config_refuse(config, "size must be from crop_size to %d", MAX_SIDE);
-    sight->pads = config_bool_or(config, "do_pad", false) &&
-                  str_starts_with(str_from(config_text_or(config, "image_processor_type", "")),
-                                  STR("Llava"));
+    sight->pads =
+        config_bool_or(config, "do_pad", false) &&
+        str_starts_with(str_from(config_text_or(config, "image_processor_type", "")), STR("Llava"));
 }
 
 static void read_range(const struct sight *sight, struct pixel_range *range, struct config *config,
@@ -143,8 +143,8 @@ static void read_range(const struct sight *sight, struct pixel_range *range, str
     struct config size = config_section(config, "size");
     const double least = config_float_or(
         config, "min_pixels", config_float_or(&size, "shortest_edge", (double)usual.least));
-    const double most = config_float_or(
-        config, "max_pixels", config_float_or(&size, "longest_edge", (double)usual.most));
+    const double most = config_float_or(config, "max_pixels",
+                                        config_float_or(&size, "longest_edge", (double)usual.most));
     if (least < 1 || most < 1 || MAX_OF(least, most) > 0x1p53)
         config_refuse(config, "min_pixels and max_pixels must be from 1 to 2^53");
     else

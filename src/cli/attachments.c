@@ -107,7 +107,8 @@ static bool add_words(json_t *parts, struct str line, struct error *error)
     bool ok = true;
     while (ok && line.size > 0) {
         struct buffer word = {0};
-        ok = take_word(&line, &word, error) && attachments_add(added, buffer_str(&word).data, error);
+        ok =
+            take_word(&line, &word, error) && attachments_add(added, buffer_str(&word).data, error);
         buffer_free(&word);
     }
     if (ok)

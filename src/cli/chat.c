@@ -150,7 +150,8 @@ static bool obey(struct chat *chat, struct str line, struct error *error)
     }
     const struct str attach = STR("/attach");
     if (str_equal(line, attach) || str_starts_with(line, STR("/attach ")))
-        return attachments_add_typed(chat->attached, str_slice(line, attach.size, line.size), error);
+        return attachments_add_typed(chat->attached, str_slice(line, attach.size, line.size),
+                                     error);
     return take_turn(chat, line, error);
 }
 

@@ -4,8 +4,8 @@
 #include "api/api.h"
 #include "cli/flags.h"
 
-extern const struct flag model_flags[], engine_flags[], rank_flags[], answer_flags[],
-    media_flags[], request_limit_flags[];
+extern const struct flag model_flags[], engine_flags[], rank_flags[], answer_flags[], media_flags[],
+    request_limit_flags[];
 
 /* Entries for a list of groups, which fill a `struct api_options`. */
 /* clang-format off */

@@ -9,7 +9,7 @@ struct runner {
     struct plan plan;
     struct plan part; /* of it, in a rank */
     struct backend *backend;
-    struct ranks *ranks; /* in their server, whose own back end is never loaded; or NULL */
+    struct ranks *ranks;   /* in their server, whose own back end is never loaded; or NULL */
     struct towers *towers; /* or NULL, as in a rank */
     struct step_limits limits;
     int max_rank;

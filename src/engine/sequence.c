@@ -29,7 +29,8 @@ void sequence_prepare(struct sequence *sequence, const struct paging *paging)
     sequence->pages = pages_create(paging, sequence->tokens, sequence_limit(sequence));
     sequence->pages.media = request->media;
     if (request->media)
-        sequence->embeddings = memory_alloc(request->media->items.count, sizeof(struct embedding *));
+        sequence->embeddings =
+            memory_alloc(request->media->items.count, sizeof(struct embedding *));
     if (paging->prefix_caching && request->cache_salt.size > 0)
         pages_salt(&sequence->pages, request->cache_salt);
     if (!paging->prefix_caching && request->samples > 1)

@@ -94,8 +94,9 @@ bool towers_load(struct runner *runner, const struct engine_options *options, st
     for (enum tower_kind kind = 0; kind < TOWER_KINDS; kind++) {
         if (!runner->plan.towers[kind])
             continue;
-        towers->backends[kind] = runner_create_backend(
-            runner->plan.towers[kind], (struct backend_options){.threads = threads}, options, error);
+        towers->backends[kind] =
+            runner_create_backend(runner->plan.towers[kind],
+                                  (struct backend_options){.threads = threads}, options, error);
         if (!towers->backends[kind])
             return false;
         weights += towers->backends[kind]->weight_bytes;

@@ -1,5 +1,5 @@
-/* A model's towers, each on a back end of its own in the server's process, whatever ranks there are.
- * They work in short goes, between the language model's steps. For the engine's thread. */
+/* A model's towers, each on a back end of its own in the server's process, whatever ranks there
+ * are. They work in short goes, between the language model's steps. For the engine's thread. */
 #pragma once
 
 #include "engine/embeddings.h"

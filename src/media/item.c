@@ -206,9 +206,8 @@ static int count_frames(const struct video_facts *facts, const struct item_order
     const double unit = order->senses->sight.slice_frames;
     const int most = options->max_frames ? options->max_frames : USUAL_MAX_FRAMES;
     const double wanted = fmax(facts->seconds * fps_of(order), FEWEST_FRAMES);
-    const double slices = options->frames
-                              ? nearbyint(options->frames / unit)
-                              : floor(fmin(wanted, MIN_OF(most, facts->frames)) / unit);
+    const double slices = options->frames ? nearbyint(options->frames / unit)
+                                          : floor(fmin(wanted, MIN_OF(most, facts->frames)) / unit);
     return (int)(fmin(fmax(slices, 1), floor(VIDEO_MAX_COUNT / unit)) * unit);
 }
 

@@ -111,12 +111,13 @@ static bool check_placeholders(const struct media_layout *layout, const struct s
         for (size_t i = 0; senses->takes[kind] && i < ids->count; i++)
             placeholders += ids->items[i] == senses->markers[kind].placeholder;
         if (items != placeholders)
-            return error_fail(error, ERROR_INVALID,
-                              "has %zu %s part%s, but the prompt has %zu placeholder%s for them: %s",
-                              items, media_kind_name(kind), items == 1 ? "" : "s", placeholders,
-                              placeholders == 1 ? "" : "s",
-                              items > placeholders ? "the chat template leaves some out"
-                                                   : "a text spells that token too");
+            return error_fail(
+                error, ERROR_INVALID,
+                "has %zu %s part%s, but the prompt has %zu placeholder%s for them: %s", items,
+                media_kind_name(kind), items == 1 ? "" : "s", placeholders,
+                placeholders == 1 ? "" : "s",
+                items > placeholders ? "the chat template leaves some out"
+                                     : "a text spells that token too");
     }
     return true;
 }

@@ -18,7 +18,7 @@ struct token_place {
 
 /* Starts as `{0}`. */
 struct media_layout {
-    ARRAY(struct media_item) items; /* in the order of the request */
+    ARRAY(struct media_item) items;   /* in the order of the request */
     ARRAY(struct token_place) places; /* for each token of the prompt */
     int answer_position;
 };

@@ -12,7 +12,7 @@ struct piece_shape {
 
 /* Where a row lies in its piece. Rows of one window are neighbours. */
 struct piece_row {
-    int32_t position; /* its index; or 0 if it has offsets */
+    int32_t position;   /* its index; or 0 if it has offsets */
     int32_t offsets[2]; /* down and across, in patches */
     int32_t window;
 };

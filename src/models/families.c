@@ -14,14 +14,14 @@
     X(granite_family)                                                                              \
     X(jais_family)                                                                                 \
     X(llama_family)                                                                                \
-    X(llava_family) \
+    X(llava_family)                                                                                \
     X(mistral_family)                                                                              \
     X(mpnet_family)                                                                                \
     X(mpt_family)                                                                                  \
     X(phi3_family)                                                                                 \
     X(qwen2_family)                                                                                \
-    X(qwen2_5_omni_family) \
-    X(qwen2_5_vl_family) \
+    X(qwen2_5_omni_family)                                                                         \
+    X(qwen2_5_vl_family)                                                                           \
     X(qwen3_family)                                                                                \
     X(roberta_family)                                                                              \
     X(xlm_roberta_family)

@@ -25,9 +25,9 @@ struct llama llama_read_config(struct config *json, struct llama_defaults defaul
     c.head_dim = config_size_or(json, "head_dim",
                                 defaults.head_dim ? defaults.head_dim : c.hidden / c.heads);
     int positions = config_size_or(json, "max_position_embeddings", defaults.max_positions);
-    c.rope = config_rope(
-        json, (struct rope_shape){c.head_dim, positions, defaults.theta, defaults.partial_rope,
- .has_sections = defaults.rope_sections});
+    c.rope = config_rope(json, (struct rope_shape){c.head_dim, positions, defaults.theta,
+                                                   defaults.partial_rope,
+                                                   .has_sections = defaults.rope_sections});
     return c;
 }
 

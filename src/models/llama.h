@@ -21,7 +21,7 @@ struct llama {
 struct llama_defaults {
     int max_positions, kv_heads, head_dim;
     double eps;
-    bool partial_rope; /* the family heeds partial_rotary_factor */
+    bool partial_rope;  /* the family heeds partial_rotary_factor */
     bool rope_sections; /* and mrope_section */
     double theta;
     bool is_nested; /* in another config, which leaves out every size that Llama 7B has */

@@ -9,7 +9,8 @@ scope qwen_vl_language(scope root, struct config *json)
     struct config text =
         config_has(json, "text_config") ? config_section(json, "text_config") : *json;
     struct llama c = llama_read_config(
-        &text, (struct llama_defaults){.max_positions = 32768, .rope_sections = true, .theta = 1e6});
+        &text,
+        (struct llama_defaults){.max_positions = 32768, .rope_sections = true, .theta = 1e6});
     c.qkv_bias = true;
     c.tied_embeddings |= config_bool_or(json, "tie_word_embeddings", false);
     if (config_bool_or(&text, "use_sliding_window", false)) {
@@ -80,7 +81,8 @@ void qwen_vl_vision(scope s, struct config *json, struct pixel_range video_pixel
     s = scope_sight(scope_in(s, "visual"), shapes);
 
     const int width = config_size(json, "hidden_size");
-    struct vision c = {axis_hidden(width), axis_inner(config_size_or(json, "intermediate_size", 3420))};
+    struct vision c = {axis_hidden(width),
+                       axis_inner(config_size_or(json, "intermediate_size", 3420))};
     c.heads = axis_split(s, width, config_size_or(json, "num_heads", 16));
     c.rope = rope_of_patches(json, c.heads.size);
     config_require(json, "hidden_act", "silu|swish");
@@ -96,7 +98,8 @@ void qwen_vl_vision(scope s, struct config *json, struct pixel_range video_pixel
     s = scope_in(s, "merger");
     x = join_patches(s, rms_norm(s, "ln_q", x, vision_eps));
     const int merge = scope_senses(s)->sight.merge;
-    x = linear(s, "mlp.0", x, axis_inner((int)MIN_OF((int64_t)width * merge * merge, MAX_CONFIG_SIZE)));
+    x = linear(s, "mlp.0", x,
+               axis_inner((int)MIN_OF((int64_t)width * merge * merge, MAX_CONFIG_SIZE)));
     output_embeddings(s, "mlp.2", activate(s, x, ACTIVATION_GELU));
 }
 

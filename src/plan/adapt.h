@@ -41,7 +41,7 @@ struct change {
 
 struct adaptation {
     int vocab_size;
-    ARRAY(struct change) changes; /* in the order of the ops and their parts */
+    ARRAY(struct change) changes;           /* in the order of the ops and their parts */
     struct adaptation *towers[TOWER_KINDS]; /* NULL where nothing changes */
 };
 

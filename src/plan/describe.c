@@ -376,10 +376,14 @@ enum activation config_activation_or(struct config *json, const char *key, const
         const char *name;
         enum activation kind;
     } kinds[] = {
-        {"gelu", ACTIVATION_GELU},           {"gelu_python", ACTIVATION_GELU},
-        {"gelu_new", ACTIVATION_GELU_TANH},  {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
-        {"gelu_fast", ACTIVATION_GELU_TANH}, {"relu", ACTIVATION_RELU},
-        {"silu", ACTIVATION_SILU},           {"swish", ACTIVATION_SILU},
+        {"gelu", ACTIVATION_GELU},
+        {"gelu_python", ACTIVATION_GELU},
+        {"gelu_new", ACTIVATION_GELU_TANH},
+        {"gelu_pytorch_tanh", ACTIVATION_GELU_TANH},
+        {"gelu_fast", ACTIVATION_GELU_TANH},
+        {"relu", ACTIVATION_RELU},
+        {"silu", ACTIVATION_SILU},
+        {"swish", ACTIVATION_SILU},
         {"quick_gelu", ACTIVATION_GELU_QUICK},
     };
     const char *name = config_text_or(json, key, fallback);

@@ -8,7 +8,7 @@ struct recorder {
     struct checkpoint *checkpoint;
     struct config config;
     struct weight embedding;
-    bool bare; /* the checkpoint's names lack the "model." of the description's */
+    bool bare;                 /* the checkpoint's names lack the "model." of the description's */
     struct recorder *language; /* of the model that this one records a tower for; or NULL */
 };
 

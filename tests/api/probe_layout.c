@@ -36,8 +36,9 @@ static void report(const struct senses *senses, const struct prompt *prompt, FIL
     json_t *ids = json_array(), *positions = json_array(), *items = json_array();
     for (size_t i = 0; i <= prompt->ids.count; i++) {
         const struct token_place at = layout_place(prompt->layout, (int)i);
-        json_array_append_new(positions, json_pack("[iii]", at.position, at.position + at.offsets[0],
-                                                   at.position + at.offsets[1]));
+        json_array_append_new(positions,
+                              json_pack("[iii]", at.position, at.position + at.offsets[0],
+                                        at.position + at.offsets[1]));
         if (i < prompt->ids.count)
             json_array_append_new(ids, json_integer(prompt->ids.items[i]));
     }

@@ -209,7 +209,9 @@ def test_limits_of_a_whole_request(server, film):
     message = refusal(server, *[data_part("image", png_of(1120, 1120))] * 3)
     assert "content[2]` (image_url): it would take 1600 tokens, but only 896 are left" in message
     typed = {"type": "text", "text": "<|IMAGE|>"}
-    assert "1 image part, but the prompt has 2 placeholders" in refusal(server, typed, PICTURE.part())
+    assert "1 image part, but the prompt has 2 placeholders" in refusal(
+        server, typed, PICTURE.part()
+    )
 
 
 def test_a_host_that_hangs_holds_up_nobody(server, mock):
@@ -232,7 +234,9 @@ def test_a_host_that_hangs_holds_up_nobody(server, mock):
 
 def test_a_tower_holds_up_only_other_media_and_stops_with_its_client(build, tmp_path):
     """The tower is so deep and the picture so large that they would take many minutes."""
-    multimodal.describe_omni(tmp_path, vision={"depth": 1000, "fullatt_block_indexes": [*range(999)]})
+    multimodal.describe_omni(
+        tmp_path, vision={"depth": 1000, "fullatt_block_indexes": [*range(999)]}
+    )
     slow = json.dumps(body_of(data_part("image", png_of(1680, 1680))))
     with Server(build, tmp_path, "--load-format=dummy") as server, ThreadPoolExecutor() as others:
         with closing(server.connect()) as client:
@@ -275,7 +279,9 @@ def test_the_published_template_and_one_without_parts(build, omni_model, pytestc
     for template, expected in templates.items():
         with Server(build, omni_model, "--chat-template", template) as server:
             ids = server.post("/tokenize", body_of(*parts))["tokens"]
-            once = [token for token, after in zip(ids, [*ids[1:], 0], strict=True) if token != after]
+            once = [
+                token for token, after in zip(ids, [*ids[1:], 0], strict=True) if token != after
+            ]
             assert expected in server.post("/detokenize", {"tokens": once})["prompt"]
 
 

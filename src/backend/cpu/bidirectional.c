@@ -1,6 +1,6 @@
-/* Attention over whole sequences or their windows, with no cache. A thread turns one head's keys and values into
- * cells in its own memory, and takes tiles of queries past them. Each query's softmax runs over all
- * of its keys at once, so its result depends on its span alone. */
+/* Attention over whole sequences or their windows, with no cache. A thread turns one head's keys
+ * and values into cells in its own memory, and takes tiles of queries past them. Each query's
+ * softmax runs over all of its keys at once, so its result depends on its span alone. */
 #include <math.h>
 
 #include "backend/cpu/state.h"
