@@ -80,10 +80,11 @@ static const struct flag limit_flags[] = {
      .help = "Most requests running and waiting; more get status 429"},
     {"max-connections", OPTION(server.limits.connections), .min = 1,
      .help = "Most open connections; more get status 429"},
-    {"max-body-size", OPTION(server.limits.body_size), .min = 1, .default_text = "16M",
+    {"max-body-size", OPTION(server.limits.body_size), .min = 1,
+     .default_text = "16M, or 128M for a model that takes media",
      .help = "Largest body of a request"},
     {"max-buffered-size", OPTION(server.limits.buffered_size), .min = 1,
-     .default_text = "16 times --max-body-size",
+     .default_text = "16 times --max-body-size, or 512M with that 128M",
      .help = "Most bytes of all the bodies that arrive, wait to be parsed, or leave"},
     {"h11-max-incomplete-event-size", OPTION(server.limits.head_size), .min = 1,
      .default_text = "64K", .help = "Most bytes of a request's first line and headers"},
@@ -104,7 +105,6 @@ static const struct server_options default_server = {
         {
             .head_size = 64 << 10,
             .header_count = 256,
-            .body_size = DEFAULT_BODY_SIZE,
             .connections = 8192,
             .requests = 4096,
             .receive_seconds = 60,
@@ -124,8 +124,25 @@ static void exit_at_once(int signal_number)
     _exit(EXIT_SUCCESS);
 }
 
-static bool serve(const struct serve_options *options, struct error *error)
+/* `given` has zeros for the flags that were left out. */
+static struct limits settle_bodies(struct limits given, bool takes_media)
 {
+    struct limits limits = given;
+    if (given.body_size == 0 && takes_media) {
+        limits.buffered_size =
+            given.buffered_size ? given.buffered_size : 4 * (size_t)MEDIA_BODY_SIZE;
+        limits.body_size = MIN_OF(MEDIA_BODY_SIZE, limits.buffered_size);
+        return limits;
+    }
+    limits.body_size = given.body_size ? given.body_size : DEFAULT_BODY_SIZE;
+    limits.buffered_size = given.buffered_size ? given.buffered_size : 16 * limits.body_size;
+    return limits;
+}
+
+static bool serve(struct serve_options *options, struct error *error)
+{
+    const struct limits given = options->server.limits;
+    options->server.limits = settle_bodies(given, /* takes_media = */ false);
     signal(SIGINT, exit_at_once);
     signal(SIGTERM, exit_at_once);
     struct server *server = server_create(&options->server, error);
@@ -134,6 +151,7 @@ static bool serve(const struct serve_options *options, struct error *error)
 
     listening = server;
     struct api *api = api_create(&options->api, error);
+    options->server.limits = settle_bodies(given, api && api->media);
     const bool ok = api && server_run(server, api, error);
     listening = NULL;
     server_free(server);
@@ -176,8 +194,6 @@ static void complete(struct serve_options *options)
         str_equal(word, STR("1")) || (word.size == 4 && strncasecmp(word.data, "true", 4) == 0);
 
     struct limits *limits = &options->server.limits;
-    if (limits->buffered_size == 0)
-        limits->buffered_size = 16 * limits->body_size;
     if (options->api.engine.transfer.lends || options->api.engine.transfer.borrows)
         leave_descriptors_for_transfers(limits);
 

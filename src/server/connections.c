@@ -214,3 +214,9 @@ void connections_release(struct connections *connections, size_t size)
 {
     connections->buffered -= size;
 }
+
+void connections_limit_bodies(struct connections *all, struct limits limits)
+{
+    all->options.limits.body_size = limits.body_size;
+    all->options.limits.buffered_size = limits.buffered_size;
+}

@@ -44,6 +44,9 @@ bool connections_busy(const struct connections *connections, double time);
 /* Cuts short the requests that are still arriving. */
 void connections_refuse_arriving(struct connections *connections, const struct error *error);
 
+/* Takes the two limits on bodies anew, before the first connection. */
+void connections_limit_bodies(struct connections *all, struct limits limits);
+
 /* Counts the bytes of a body that outlives its arrival toward `limits.buffered_size`. */
 void connections_hold(struct connections *connections, size_t size);
 void connections_release(struct connections *connections, size_t size);

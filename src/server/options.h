@@ -5,7 +5,8 @@
 #include <stddef.h>
 
 enum {
-    DEFAULT_BODY_SIZE = 16 << 20 /* twice a prompt of a million tokens, as text or as ids */
+    DEFAULT_BODY_SIZE = 16 << 20, /* twice a prompt of a million tokens, as text or as ids */
+    MEDIA_BODY_SIZE = 128 << 20,  /* a minute of a phone's video, in base64 */
 };
 
 struct texts {

@@ -156,6 +156,7 @@ bool server_run(struct server *server, const struct api *api, struct error *erro
 {
     struct routes *routes = &server->routes;
     routes->api = api;
+    connections_limit_bodies(server->connections, routes->options->limits);
     routes->exchanges = exchanges_create(server->loop, api, server->connections,
                                          routes->options->limits.requests, error);
     if (!routes->exchanges)

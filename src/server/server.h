@@ -7,7 +7,8 @@
 struct server;
 
 /* Checks the options and takes the address, so that a fault shows before a model is loaded. Clients
- * that connect from now on wait for server_run. The options must outlive the server. */
+ * that connect from now on wait for server_run. The options must outlive the server, and their
+ * limits on bodies may change until then. */
 struct server *server_create(const struct server_options *options, struct error *error);
 
 /* Logs "ready at URL" and serves until SIGINT or SIGTERM. Then it refuses new requests, gives the

@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import random
 import shutil
 import subprocess
@@ -165,7 +166,7 @@ REFUSED_PARTS = {
     "a sliver": (data_part("image", png_of(1005, 5)), "at most 200 times the other"),
     "too many tokens": (data_part("image", png_of(3000, 3000)), "lower max_pixels"),
     "too many pixels": (data_part("image", png_of(12000, 12000)), "pixels"),
-    "too many bytes": (data_part("image", bytes(3 << 20)), "larger than 2097152 bytes"),
+    "too many bytes": (data_part("image", bytes(13 << 20)), "larger than 2097152 bytes"),
     "too short": (sound(0.01).part(), "10 ms of sound are too short"),
     "embeddings": ({"type": "image_embeds", "image_embeds": ""}, "'image_embeds' is not supported"),
 }
@@ -316,3 +317,14 @@ def test_a_batch_file_takes_media(build, omni_model, server, tmp_path):
     responses = {result["custom_id"]: result["response"] for result in results}
     assert responses["0"]["body"]["choices"] == ask(server, PICTURE.part())
     assert [responses[key]["status_code"] for key in "012"] == [200, 400, 200]
+
+
+@pytest.mark.parametrize("name", ["image", "audio", "video", "video_with_sound"])
+def test_an_example_runs(server, pytestconfig, name):
+    script = pytestconfig.rootpath / "examples" / f"{name}.sh"
+    before = server.metric("mm_cache_queries_total")
+    printed = subprocess.check_output(
+        script, env={**os.environ, **NO_PROXY, "SAMEWISE_URL": server.url}
+    )
+    assert json.loads(printed)["choices"][0]["message"]["content"]
+    assert server.metric("mm_cache_queries_total") - before == 1 + name.endswith("sound")

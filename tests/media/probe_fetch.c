@@ -1,4 +1,5 @@
 /* probe_fetch [-p LOCAL_PATH] [-d DOMAIN]... [-m MAX_BYTES] [-s SECONDS] [-c CANCEL_SECONDS] [-b]
+ *     [-r ROOM_IN_THE_BUDGET]
  * fetches the URL on standard input, or with -b decodes it as base64. It prints "bytes " and the
  * bytes, or "KIND MESSAGE". It aborts if what the buffer held before is harmed. */
 #include <assert.h>
@@ -12,6 +13,7 @@
 static const char *const kinds[ERROR_SYSTEM + 1] = {
     [ERROR_INVALID] = "invalid",
     [ERROR_TOO_LARGE] = "too-large",
+    [ERROR_OVERLOADED] = "overloaded",
 };
 
 static atomic_bool cancelled;
@@ -34,6 +36,7 @@ static void answer(struct fetch fetch, bool is_base64)
         assert(str_equal(buffer_str(&bytes), STR("bytes ")));
         printf("%s %s", kinds[error.kind] ? kinds[error.kind] : "other", error.message);
     }
+    assert(!fetch.budget || fetch.budget->used == bytes.size - strlen("bytes "));
     buffer_free(&bytes);
 }
 
@@ -46,8 +49,9 @@ int main(int argc, char **argv)
     const char **domains = memory_alloc(argc, sizeof *domains);
     struct fetch_rules rules = {.domains = domains};
     struct fetch fetch = {buffer_str(&url), &rules, .max_bytes = 1 << 20, .seconds = 30};
+    struct fetch_budget budget = {0};
     bool is_base64 = false;
-    for (int option; (option = getopt(argc, argv, "p:d:m:s:c:b")) != -1;) {
+    for (int option; (option = getopt(argc, argv, "p:d:m:s:c:r:b")) != -1;) {
         is_base64 |= option == 'b';
         if (option == 'p')
             rules.local_path = optarg;
@@ -57,6 +61,10 @@ int main(int argc, char **argv)
             fetch.max_bytes = strtoul(optarg, NULL, 10);
         if (option == 's')
             fetch.seconds = strtod(optarg, NULL);
+        if (option == 'r') {
+            budget.limit = strtoul(optarg, NULL, 10);
+            fetch.budget = &budget;
+        }
         if (option == 'c') {
             fetch.cancelled = &cancelled;
             signal(SIGALRM, on_alarm);

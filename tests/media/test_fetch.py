@@ -296,3 +296,8 @@ def test_https_checks_the_certificate(fetch, tmp_path):
         url = f"{mock.url}/content"
         assert "certificate" in fetch(url, *LISTED)
         assert fetch(url, *LISTED, SSL_CERT_FILE=str(certificate)) == CONTENT
+
+
+def test_downloads_share_a_budget(fetch, mock):
+    assert fetch(f"{mock.url}/hops/2", *LISTED, "-r", len(CONTENT)) == CONTENT
+    assert fetch(f"{mock.url}/endless/200", *LISTED, "-r", 50000).startswith("overloaded ")
