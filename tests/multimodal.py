@@ -255,7 +255,7 @@ def describe_omni(folder, text=None, vision=None, audio=None):
 
 def describe_vl(folder):
     processor = {"processor_class": "Qwen2_5_VLProcessor"}
-    ids = save_qwen_tokenizer(folder, VL_MARKERS)
+    ids = save_qwen_tokenizer(folder, VL_MARKERS, chat_template="{{ messages[0].content }}")
     template = qwen_template(
         image="<|vision_start|><|image_pad|><|vision_end|>",
         video="<|vision_start|><|video_pad|><|vision_end|>",

@@ -11,10 +11,24 @@
 #include "base/thread.h"
 
 enum {
-    MAX_WORKERS = 128,
-    FEWEST_DECODERS = 3, /* so that a video or two do not stop all images */
+    MAX_DOWNLOADS = 128,
+    FEWEST_DECODERS = 3,
     MOST_DECODERS = 8,
     LEAST_MEMORY = 256 << 20,
+};
+
+/* Each kind of job has workers of its own, so that slow ones cannot take them all. */
+enum lane_kind {
+    LANE_DOWNLOADS,
+    LANE_VIDEOS,
+    LANE_OTHERS,
+    LANE_KINDS,
+};
+
+struct lane {
+    struct media *media;
+    TAILQ_HEAD(, media_job) queue;
+    int workers, max_workers;
 };
 
 struct media_job {
@@ -29,7 +43,7 @@ struct media_job {
     struct waker waker;
     int holders;
     size_t bytes;
-    bool is_queued;
+    struct lane *lane; /* while it is queued there */
     TAILQ_ENTRY(media_job) in_queue;
 };
 
@@ -44,9 +58,9 @@ struct media {
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
-    TAILQ_HEAD(, media_job) queue;
-    int workers, free_decoders;
-    size_t bytes; /* in the items of ended jobs */
+    struct lane lanes[LANE_KINDS];
+    int max_decoders, decoders, video_decoders; /* videos leave one for the others */
+    size_t bytes;                               /* in the items of ended jobs */
 };
 
 static bool read_options(struct media *media, struct error *error)
@@ -81,10 +95,14 @@ struct media *media_create(const struct engine *engine, const struct media_setti
         .max_bytes = memory,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .changed = PTHREAD_COND_INITIALIZER,
-        .free_decoders = MIN_OF(MAX_OF(cores / 2, FEWEST_DECODERS), MOST_DECODERS),
+        .max_decoders = MIN_OF(MAX_OF(cores / 2, FEWEST_DECODERS), MOST_DECODERS),
     };
     memcpy(media->limits, limits, sizeof media->limits);
-    TAILQ_INIT(&media->queue);
+    for (enum lane_kind kind = 0; kind < LANE_KINDS; kind++) {
+        media->lanes[kind] = (struct lane){
+            media, .max_workers = kind == LANE_DOWNLOADS ? MAX_DOWNLOADS : media->max_decoders};
+        TAILQ_INIT(&media->lanes[kind].queue);
+    }
     if (read_options(media, error))
         return media;
     free(media);
@@ -94,8 +112,10 @@ struct media *media_create(const struct engine *engine, const struct media_setti
 void media_free(struct media *media)
 {
     pthread_mutex_lock(&media->lock);
-    while (media->workers > 0)
-        pthread_cond_wait(&media->changed, &media->lock);
+    for (enum lane_kind kind = 0; kind < LANE_KINDS; kind++) {
+        while (media->lanes[kind].workers > 0)
+            pthread_cond_wait(&media->changed, &media->lock);
+    }
     pthread_mutex_unlock(&media->lock);
     free(media);
 }
@@ -113,14 +133,35 @@ static bool is_download(const struct media_part *part)
     return !part->is_base64 && fetch_downloads(fields_text(part->source));
 }
 
-static bool download(struct media_job *job, struct buffer *files)
+static bool is_video(const struct media_part *part)
+{
+    return part->kind == MEDIA_VIDEO;
+}
+
+static bool has_any(const struct media_job *job, bool (*test)(const struct media_part *))
 {
     for (size_t i = 0; i < job->parts.count; i++) {
+        if (test(&job->parts.items[i]))
+            return true;
+    }
+    return false;
+}
+
+static bool download(struct media_job *job, struct buffer *files)
+{
+    /* What would not fit even by itself is too large, and not worth trying again. */
+    size_t room = job->media->downloads.limit;
+    for (size_t i = 0; i < job->parts.count; room -= files[i++].size) {
         const struct media_part *part = &job->parts.items[i];
-        if (is_download(part) && !fetch_bytes(fetch_of(job, part), &files[i], &job->failure)) {
-            media_part_blame(part, &job->failure);
-            return false;
-        }
+        struct fetch fetch = fetch_of(job, part);
+        fetch.max_bytes = MIN_OF(fetch.max_bytes, room);
+        if (!is_download(part) || fetch_bytes(fetch, &files[i], &job->failure))
+            continue;
+        if (job->failure.kind == ERROR_TOO_LARGE &&
+            fetch.max_bytes < job->media->settings->max_size)
+            error_prefix(&job->failure, "after the request's other downloads");
+        media_part_blame(part, &job->failure);
+        return false;
     }
     return true;
 }
@@ -142,10 +183,14 @@ static void decode(struct media_job *job, const struct buffer *files)
 static void decode_in_turn(struct media_job *job, const struct buffer *files)
 {
     struct media *media = job->media;
+    const bool has_video = has_any(job, is_video);
     pthread_mutex_lock(&media->lock);
-    while (!job->cancelled && (media->free_decoders <= 0 || media->bytes > media->max_bytes))
+    while (!job->cancelled &&
+           (media->decoders >= media->max_decoders || media->bytes > media->max_bytes ||
+            media->video_decoders + has_video >= media->max_decoders))
         pthread_cond_wait(&media->changed, &media->lock);
-    media->free_decoders--;
+    media->decoders++;
+    media->video_decoders += has_video;
     pthread_mutex_unlock(&media->lock);
 
     decode(job, files);
@@ -154,7 +199,8 @@ static void decode_in_turn(struct media_job *job, const struct buffer *files)
     for (size_t i = 0; i < job->layout.items.count; i++)
         job->bytes += job->layout.items.items[i].bytes;
     media->bytes += job->bytes;
-    media->free_decoders++;
+    media->decoders--;
+    media->video_decoders -= has_video;
     pthread_cond_broadcast(&media->changed);
     pthread_mutex_unlock(&media->lock);
 }
@@ -188,15 +234,16 @@ static void run_job(struct media_job *job)
 
 static void unqueue(struct media_job *job)
 {
-    TAILQ_REMOVE(&job->media->queue, job, in_queue);
-    job->is_queued = false;
+    TAILQ_REMOVE(&job->lane->queue, job, in_queue);
+    job->lane = NULL;
 }
 
 static void *work(void *context)
 {
-    struct media *media = context;
+    struct lane *lane = context;
+    struct media *media = lane->media;
     pthread_mutex_lock(&media->lock);
-    for (struct media_job *job; (job = TAILQ_FIRST(&media->queue));) {
+    for (struct media_job *job; (job = TAILQ_FIRST(&lane->queue));) {
         unqueue(job);
         job->holders++;
         pthread_mutex_unlock(&media->lock);
@@ -204,7 +251,7 @@ static void *work(void *context)
         media_job_release(job);
         pthread_mutex_lock(&media->lock);
     }
-    media->workers--;
+    lane->workers--;
     pthread_cond_broadcast(&media->changed);
     pthread_mutex_unlock(&media->lock);
     return NULL;
@@ -213,13 +260,16 @@ static void *work(void *context)
 static bool enqueue(struct media_job *job, struct error *error)
 {
     struct media *media = job->media;
+    struct lane *lane = &media->lanes[has_any(job, is_download) ? LANE_DOWNLOADS
+                                      : has_any(job, is_video)  ? LANE_VIDEOS
+                                                                : LANE_OTHERS];
     pthread_mutex_lock(&media->lock);
-    TAILQ_INSERT_TAIL(&media->queue, job, in_queue);
-    job->is_queued = true;
+    TAILQ_INSERT_TAIL(&lane->queue, job, in_queue);
+    job->lane = lane;
     pthread_t thread;
-    if (media->workers < MAX_WORKERS && thread_start(&thread, work, media, error)) {
+    if (lane->workers < lane->max_workers && thread_start(&thread, work, lane, error)) {
         pthread_detach(thread);
-        media->workers++;
+        lane->workers++;
     }
     pthread_mutex_unlock(&media->lock);
     return !error->kind;
@@ -302,7 +352,7 @@ void media_job_leave(struct media_job *job)
 {
     pthread_mutex_lock(&job->media->lock);
     job->cancelled = true;
-    if (job->is_queued)
+    if (job->lane)
         unqueue(job);
     pthread_cond_broadcast(&job->media->changed);
     pthread_mutex_unlock(&job->media->lock);

@@ -187,6 +187,14 @@ bool media_options_read_processor(struct item_options *options, const struct sen
     if (json_is_number(json_object_get(kwargs, "fps")) &&
         json_is_number(json_object_get(kwargs, "num_frames")))
         return error_fail(error, ERROR_INVALID, "may have fps or num_frames, but not both");
+
+    /* What it says by itself must agree. */
+    struct item_options own = {0};
+    read_object((struct reader){&own, senses, IMAGES | VIDEOS, error}, kwargs, read_processor_key);
+    for (enum media_kind kind = 0; kind < MEDIA_KINDS; kind++) {
+        if (own.pixels[kind].most > 0 && own.pixels[kind].least > own.pixels[kind].most)
+            return error_fail(error, ERROR_INVALID, "has a min_pixels above its max_pixels");
+    }
     return read_object((struct reader){options, senses, IMAGES | VIDEOS, error}, kwargs,
                        read_processor_key);
 }

@@ -109,16 +109,10 @@ static bool decode_file(enum media_kind kind, struct str file, struct part_order
     if (kind == MEDIA_AUDIO)
         return item_read_sound(item, file, &order->item, error);
 
-    bool has_sound = false;
-    if (!item_read_video(item, file, &order->item, &has_sound, error))
-        return false;
-    if (!has_sound || !order->item.options->with_sound)
-        return true;
-
-    const bool ok = decode_file(MEDIA_AUDIO, file, order, layout, error);
-    array_last(&layout->items).is_track = true;
-    if (!ok)
-        error_prefix(error, "its sound");
+    struct media_item track = {0};
+    const bool ok = item_read_video(item, &track, file, &order->item, error);
+    if (track.is_track)
+        *next_item(layout, order) = track;
     return ok;
 }
 

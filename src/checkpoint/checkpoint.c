@@ -302,18 +302,14 @@ const struct tensor *checkpoint_take_as_matrix(struct checkpoint *checkpoint, co
                                                const int *shape, int rows, struct error *error)
 {
     struct tensor wanted = {name};
-    int64_t elements = 1;
     for (; shape[wanted.rank] != 0; wanted.rank++)
-        elements *= wanted.shape[wanted.rank] = shape[wanted.rank];
+        wanted.shape[wanted.rank] = shape[wanted.rank];
     const struct tensor *stored = take(checkpoint, wanted, error);
     if (!stored)
         return NULL;
 
     struct tensor *matrix = arena_alloc(&checkpoint->arena, 1, sizeof *matrix);
-    *matrix =
-        (struct tensor){stored->name,           stored->path, stored->descriptor,
-                        .dtype = stored->dtype, .rank = 2,    .shape = {rows, elements / rows},
-                        .stored = stored};
+    *matrix = tensor_as_matrix(stored, rows);
     return matrix;
 }
 

@@ -151,6 +151,19 @@ static void read_range(const struct sight *sight, struct pixel_range *range, str
         *range = (struct pixel_range){(int64_t)least, (int64_t)most};
 }
 
+/* The defaults are those of Qwen's own utilities. */
+static struct frame_choice read_frame_choice(struct config *config)
+{
+    struct frame_choice choice = {.fps = 2, .least = 4, .most = 768};
+    if (!config_bool_or(config, "do_sample_frames", false))
+        return choice;
+    choice.fps = config_factor_or(config, "fps", (float)choice.fps);
+    choice.count = config_count_or(config, "num_frames", 0);
+    choice.least = config_count_or(config, "min_frames", choice.least);
+    choice.most = config_size_or(config, "max_frames", choice.most);
+    return choice;
+}
+
 void processor_read_sight(struct sight *sight, const struct checkpoint *checkpoint,
                           struct error *error)
 {
@@ -169,6 +182,8 @@ void processor_read_sight(struct sight *sight, const struct checkpoint *checkpoi
         open_part(checkpoint, "video_processor", "video_preprocessor_config.json", error);
     read_range(sight, &sight->pixels[MEDIA_VIDEO], &videos.config,
                (struct pixel_range){128 * token, 768 * token});
+
+    sight->frames = read_frame_choice(&videos.config);
 
     struct sight of_videos = *sight;
     read_common(&of_videos, &videos.config);

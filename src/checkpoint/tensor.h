@@ -25,6 +25,20 @@ struct tensor {
 
 typedef ARRAY(struct tensor *) tensor_array;
 
+/* The same elements as a matrix, which refers to `stored`. `rows` must divide their count. */
+static inline struct tensor tensor_as_matrix(const struct tensor *stored, int64_t rows)
+{
+    uint64_t elements = 1;
+    for (int axis = 0; axis < stored->rank; axis++)
+        elements *= stored->shape[axis];
+    struct tensor matrix = {stored->name, stored->path, stored->descriptor, .dtype = stored->dtype};
+    matrix.rank = 2;
+    matrix.shape[0] = rows;
+    matrix.shape[1] = (int64_t)(elements / rows);
+    matrix.stored = stored;
+    return matrix;
+}
+
 /* Opens a file of weights and gives its size. Returns the descriptor, or -1 for what is not a
  * regular file or is a Git LFS pointer. Errors here do not name the file. */
 int tensor_file_open(const char *path, uint64_t *size, struct error *error);

@@ -36,8 +36,22 @@ static const struct format *find_format(const char *path, struct error *error)
     return NULL;
 }
 
+/* A browser saves a voice note as .webm too. The codecs are named near the file's start. */
+static bool is_sound_alone(struct str file)
+{
+    const struct str start = str_slice(file, 0, MIN_OF(file.size, 8192));
+    for (struct str codecs = STR("V_VP|V_AV1|V_MPEG"); codecs.size > 0;) {
+        if (str_find(start, str_next_choice(&codecs)) != STR_NOT_FOUND)
+            return false;
+    }
+    return str_find(start, STR("A_OPUS")) != STR_NOT_FOUND ||
+           str_find(start, STR("A_VORBIS")) != STR_NOT_FOUND;
+}
+
 static json_t *make_part(const struct format *format, struct str file)
 {
+    if (strcmp(format->extension, ".webm") == 0 && is_sound_alone(file))
+        format = find_format(".weba", &(struct error){0});
     struct buffer url = {0};
     buffer_format(&url, "data:%s/%s;base64,", format->kind, format->subtype);
     char *digits = buffer_extend(&url, DIVIDE_UP(file.size, 3) * 4);

@@ -98,16 +98,26 @@ static void complete_step(struct engine *engine)
     engine->in_flight--;
 }
 
-/* Only this thread changes the scheduler's sequences, so it may read them without the lock. */
+/* That of the first sequence which waits, unless a less urgent one is halfway through a piece in
+ * the same tower: were that dropped, it might never finish. Only this thread changes the
+ * scheduler's sequences, so it may read them without the lock. */
 static struct tower_order next_tower_order(const struct engine *engine)
 {
-    const struct sequence *sequence = scheduler_first_for_towers(engine->scheduler);
-    if (!sequence)
-        return (struct tower_order){0};
-    const int item = sequence_missing_item(sequence);
-    return (struct tower_order){sequence->embeddings[item],
-                                &sequence->request.media->items.items[item],
-                                sequence->request.adapter};
+    struct tower_order first = {0};
+    const struct sequence *sequence;
+    TAILQ_FOREACH (sequence, &engine->scheduler->lists[SEQUENCE_RUNNING], in_list) {
+        const int item = sequence_missing_item(sequence);
+        if (item == NO_ITEM)
+            continue;
+        const struct tower_order order = {sequence->embeddings[item],
+                                          &sequence->request.media->items.items[item],
+                                          sequence->request.adapter};
+        first = first.embedding ? first : order;
+        if (media_tower_of(order.item->kind) == media_tower_of(first.item->kind) &&
+            towers_have_begun(engine->runner.towers, order))
+            return order;
+    }
+    return first;
 }
 
 /* Gives the towers a turn if they have work, and returns whether they had. It is at least as long
@@ -126,11 +136,10 @@ static bool turn_to_towers(struct engine *engine, double start)
     const double begun = clock_seconds();
     const double end = begun + MAX_OF(pacing_seconds(&engine->pacing), begun - start);
     int finished = 0;
-    struct tower_order order = next_tower_order(engine);
-    for (; order.embedding; order = next_tower_order(engine), finished++) {
-        towers_advance(engine->runner.towers, order, end - clock_seconds());
-        if (!embedding_is_whole(order.embedding))
-            break;
+    for (struct tower_order order; clock_seconds() < end && !engine->runner.interrupted &&
+                                   (order = next_tower_order(engine)).embedding;) {
+        towers_advance(engine->runner.towers, order, end);
+        finished += embedding_is_whole(order.embedding);
     }
 
     pthread_mutex_lock(&engine->scheduler_lock);

@@ -221,20 +221,15 @@ static struct sequence *next_in_line(struct scheduler *scheduler)
     return NULL;
 }
 
-const struct sequence *scheduler_first_for_towers(const struct scheduler *scheduler)
-{
-    const struct sequence *sequence;
-    TAILQ_FOREACH (sequence, &scheduler->lists[SEQUENCE_RUNNING], in_list) {
-        if (sequence_missing_item(sequence) != NO_ITEM)
-            return sequence;
-    }
-    return NULL;
-}
-
+/* Whether it is more urgent than any that waits for them. */
 static bool may_have_towers(const struct scheduler *scheduler, const struct sequence *sequence)
 {
-    const struct sequence *other = scheduler_first_for_towers(scheduler);
-    return !other || sequence->request.priority < other->request.priority;
+    const struct sequence *other;
+    TAILQ_FOREACH (other, &scheduler->lists[SEQUENCE_RUNNING], in_list) {
+        if (sequence_missing_item(other) != NO_ITEM)
+            return sequence->request.priority < other->request.priority;
+    }
+    return true;
 }
 
 /* Holds the entries that the tokens from `first` on need, unless it would have to wait for the

@@ -81,9 +81,6 @@ void scheduler_propose(struct sequence *sequence, const int32_t *drafts, int cou
  * fill the step up to `paced_tokens`, though they always get a few. */
 bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int paced_tokens);
 
-/* The first running sequence that waits for the towers, or NULL. */
-const struct sequence *scheduler_first_for_towers(const struct scheduler *scheduler);
-
 /* Takes the results of the oldest batch in flight, and calls its listeners. */
 void scheduler_complete(struct scheduler *scheduler, const struct batch *batch);
 

@@ -31,7 +31,7 @@ struct towers {
     int focused_rows;
     int max_picture_tokens;
     size_t cache_bytes;
-    struct pass pass;
+    struct pass passes[TOWER_KINDS];
     bool is_rested;
 };
 
@@ -125,8 +125,8 @@ void towers_free(struct towers *towers)
     for (enum tower_kind kind = 0; kind < TOWER_KINDS; kind++) {
         if (towers->backends[kind])
             towers->backends[kind]->table->free(towers->backends[kind]);
+        free(towers->passes[kind].step);
     }
-    free(towers->pass.step);
     free(towers);
 }
 
@@ -201,11 +201,12 @@ static void start_pass(struct towers *towers, struct tower_order order)
         .given_width = piece_input_width(senses, media_tower_of(order.item->kind)),
     };
 
-    free(towers->pass.step);
-    towers->pass = (struct pass){step_create(&limits), .first_piece = first};
-    memcpy(towers->pass.key, order.embedding->key, ITEM_DIGEST_SIZE);
+    struct pass *pass = &towers->passes[media_tower_of(order.item->kind)];
+    free(pass->step);
+    *pass = (struct pass){step_create(&limits), .first_piece = first};
+    memcpy(pass->key, order.embedding->key, ITEM_DIGEST_SIZE);
     for (int piece = first; piece < first + count; piece++)
-        add_piece(towers->pass.step, senses, order.item, piece);
+        add_piece(pass->step, senses, order.item, piece);
 }
 
 static void finish_pass(struct pass *pass, struct backend *backend, struct embedding *embedding)
@@ -221,9 +222,8 @@ static void finish_pass(struct pass *pass, struct backend *backend, struct embed
     pass->step = NULL;
 }
 
-static void take_a_go(struct towers *towers, struct backend *backend)
+static void take_a_go(const struct towers *towers, struct pass *pass, struct backend *backend)
 {
-    struct pass *pass = &towers->pass;
     const struct op *op = &backend->plan->ops.items[pass->op];
     const int keys = step_chunks(pass->step)->token_count;
     int most = towers->focused_rows;
@@ -238,37 +238,40 @@ static void take_a_go(struct towers *towers, struct backend *backend)
     pass->op += count == left;
 }
 
-void towers_advance(struct towers *towers, struct tower_order order, double seconds)
+bool towers_have_begun(const struct towers *towers, struct tower_order order)
 {
-    const double deadline = clock_seconds() + seconds;
+    const struct pass *pass = &towers->passes[media_tower_of(order.item->kind)];
+    return pass->step && pass->first_piece == order.embedding->pieces_done &&
+           memcmp(pass->key, order.embedding->key, ITEM_DIGEST_SIZE) == 0;
+}
+
+void towers_advance(struct towers *towers, struct tower_order order, double deadline)
+{
     const enum tower_kind kind = media_tower_of(order.item->kind);
     const struct backend_adapter *const adapters[] = {
         NULL, order.adapter ? order.adapter->tower_weights[kind] : NULL};
     struct backend *backend = towers->backends[kind];
-    struct pass *pass = &towers->pass;
+    struct pass *pass = &towers->passes[kind];
     towers->is_rested = false;
-    do {
-        if (!pass->step || pass->first_piece != order.embedding->pieces_done ||
-            memcmp(pass->key, order.embedding->key, ITEM_DIGEST_SIZE) != 0)
-            start_pass(towers, order);
-        for (int i = 0; i < pass->step->chunk_count; i++)
-            step_chunks(pass->step)[i].adapter = adapters[1] != NULL;
+    if (!towers_have_begun(towers, order))
+        start_pass(towers, order);
+    for (int i = 0; i < pass->step->chunk_count; i++)
+        step_chunks(pass->step)[i].adapter = adapters[1] != NULL;
 
-        backend->table->begin(backend, pass->step, adapters);
-        do
-            take_a_go(towers, backend);
-        while (pass->op < backend->plan->ops.count && !towers->runner->interrupted &&
-               clock_seconds() < deadline);
-        if (pass->op == backend->plan->ops.count)
-            finish_pass(pass, backend, order.embedding);
-    } while (!pass->step && !embedding_is_whole(order.embedding) && clock_seconds() < deadline);
+    backend->table->begin(backend, pass->step, adapters);
+    do
+        take_a_go(towers, pass, backend);
+    while (pass->op < backend->plan->ops.count && !towers->runner->interrupted &&
+           clock_seconds() < deadline);
+    if (pass->op == backend->plan->ops.count)
+        finish_pass(pass, backend, order.embedding);
 }
 
 void towers_rest(struct towers *towers)
 {
-    free(towers->pass.step);
-    towers->pass.step = NULL;
     for (enum tower_kind kind = 0; !towers->is_rested && kind < TOWER_KINDS; kind++) {
+        free(towers->passes[kind].step);
+        towers->passes[kind].step = NULL;
         if (towers->backends[kind])
             towers->backends[kind]->table->rest(towers->backends[kind]);
     }

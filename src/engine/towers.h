@@ -24,9 +24,11 @@ struct tower_order {
     const struct adapter *adapter; /* or NULL */
 };
 
-/* Works until the entry is whole or the time has passed, and keeps no pointer from the order. A
- * later call goes on from there; if it is for another entry, the unfinished piece is lost. */
-void towers_advance(struct towers *towers, struct tower_order order, double seconds);
+/* Works on the entry's next few pieces, until they are done or clock_seconds reaches the deadline,
+ * and keeps no pointer from the order. A later call goes on from there; but one for another entry
+ * of the same tower loses what was begun. */
+void towers_advance(struct towers *towers, struct tower_order order, double deadline);
+bool towers_have_begun(const struct towers *towers, struct tower_order order);
 
 /* Drops any unfinished piece, and gives back its memory. */
 void towers_rest(struct towers *towers);

@@ -29,6 +29,9 @@ enum complaint {
     FOREIGN_FORMAT,
     NO_TRACK,
     LARGE_PICTURE,
+    CUT_SHORT,
+    DAMAGE,
+    MP3_GAP, /* which is also what files that were joined end to end have */
     COMPLAINT_COUNT
 };
 
@@ -36,6 +39,10 @@ static const char *const complaint_phrases[COMPLAINT_COUNT] = {
     [FOREIGN_FORMAT] = "Format not on whitelist",
     [NO_TRACK] = "matches no streams",
     [LARGE_PICTURE] = "exceeds specified max pixel count",
+    [CUT_SHORT] = "partial file|File ended prematurely",
+    [DAMAGE] = "Error while decoding stream|Decoding error|Error submitting packet to decoder|"
+               "CRC mismatch|first byte of an EBML number",
+    [MP3_GAP] = "Header missing",
 };
 
 struct ffmpeg {
@@ -200,8 +207,11 @@ static void end_log_line(struct ffmpeg *child)
 {
     child->line[child->line_size] = 0;
     child->line_size = 0;
-    for (int i = 0; i < COMPLAINT_COUNT; i++)
-        child->complained[i] |= strstr(child->line, complaint_phrases[i]) != NULL;
+    for (int i = 0; i < COMPLAINT_COUNT; i++) {
+        for (struct str phrases = str_from(complaint_phrases[i]); phrases.size > 0;)
+            child->complained[i] |=
+                str_find(str_from(child->line), str_next_choice(&phrases)) != STR_NOT_FOUND;
+    }
 
     const char *text = child->line;
     for (const char *end; *text == '[' && (end = strstr(text, "] "));)
@@ -325,6 +335,15 @@ static void explain_status(const struct ffmpeg *child, int status, struct error 
                   job->program, child->last_line);
 }
 
+/* ffmpeg skips what it cannot read, and still succeeds. */
+static bool check_whole(const struct ffmpeg *child, struct error *error)
+{
+    if (child->complained[CUT_SHORT])
+        return error_fail(error, ERROR_INVALID, "the file is cut short");
+    return !child->complained[DAMAGE] || child->complained[MP3_GAP] ||
+           error_fail(error, ERROR_INVALID, "the file is damaged: a part of it does not decode");
+}
+
 bool ffmpeg_finish(struct ffmpeg *child, struct error *error)
 {
     while (await_output(child))
@@ -335,8 +354,9 @@ bool ffmpeg_finish(struct ffmpeg *child, struct error *error)
         if (waitpid(child->pid, &status, WNOHANG) != 0) {
             if (status != 0)
                 explain_status(child, status, error);
+            const bool ok = status == 0 && check_whole(child, error);
             release(child);
-            return status == 0;
+            return ok;
         }
         usleep(1000); /* its pipes close a moment before it can be reaped */
     }

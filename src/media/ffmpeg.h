@@ -39,7 +39,8 @@ bool ffmpeg_read_line(struct ffmpeg *child, char *line, size_t size);
 /* Whether the child has so far skipped a picture of over FFMPEG_MAX_PIXELS. */
 bool ffmpeg_met_large_picture(const struct ffmpeg *child);
 
-/* Drops any further output and waits for the child. False unless it succeeded. */
+/* Drops any further output and waits for the child. False unless it succeeded, and met no damage.
+ */
 bool ffmpeg_finish(struct ffmpeg *child, struct error *error);
 
 void ffmpeg_abandon(struct ffmpeg *child);

@@ -7,11 +7,8 @@
 #include "base/memory.h"
 #include "media/video.h"
 
-enum {
-    USUAL_FPS = 2,
-    FEWEST_FRAMES = 4,
-    USUAL_MAX_FRAMES = 768,
-};
+/* Of all the frames that come as pictures: twice the most frames at 1080p. */
+static const double max_listed_pixels = 0x1p33;
 
 void item_free(struct media_item *item)
 {
@@ -132,13 +129,14 @@ static struct image pad_to_square(const struct image *image, const uint8_t colou
 
 struct filling {
     struct media_item *item;
-    const struct sight *sight;
+    const struct item_order *order;
+    double pixels_read;
 };
 
 static void put_frame(void *context, int index, const struct image *frame)
 {
     const struct media_item *item = ((struct filling *)context)->item;
-    const struct sight *sight = ((struct filling *)context)->sight;
+    const struct sight *sight = &((struct filling *)context)->order->senses->sight;
     const struct image square = sight->pads ? pad_to_square(frame, sight->padding) : *frame;
 
     const int64_t edge = sight->shorter_edge, shorter = MIN_OF(square.width, square.height);
@@ -153,16 +151,16 @@ static void put_frame(void *context, int index, const struct image *frame)
 }
 
 /* The first frame decides the size. */
-static bool read_frame(struct media_item *item, int index, struct str file,
-                       const struct item_order *order, struct error *error)
+static bool read_frame(struct filling *filling, int index, struct str file, struct error *error)
 {
     struct image image;
     if (!image_decode(file, &image, error))
         return false;
-    const bool ok =
-        index > 0 || make_room(item, (struct size){image.width, image.height}, order, error);
+    const struct size size = {image.width, image.height};
+    filling->pixels_read += size.width * size.height;
+    const bool ok = index > 0 || make_room(filling->item, size, filling->order, error);
     if (ok)
-        put_frame(&(struct filling){item, &order->senses->sight}, index, &image);
+        put_frame(filling, index, &image);
     free(image.pixels);
     return ok;
 }
@@ -171,27 +169,44 @@ bool item_read_image(struct media_item *item, struct str file, const struct item
                      struct error *error)
 {
     *item = (struct media_item){MEDIA_IMAGE, .frames = 1};
-    if (!read_frame(item, 0, file, order, error))
+    if (!read_frame(&(struct filling){item, order}, 0, file, error))
         return false;
     seal(item);
     return true;
 }
 
-static double fps_of(const struct item_order *order)
+static struct frame_choice choice_of(const struct item_order *order)
 {
-    return order->options->fps > 0 ? order->options->fps : USUAL_FPS;
+    const struct item_options *options = order->options;
+    struct frame_choice choice = order->senses->sight.frames;
+    if (options->fps > 0 || options->frames > 0)
+        choice.count = options->frames;
+    choice.fps = options->fps > 0 ? options->fps : choice.fps;
+    choice.most = options->max_frames ? options->max_frames : MAX_OF(choice.most, choice.count);
+    return choice;
 }
 
+/* `fps` says how fast these frames were taken. All are shown unless fewer are asked for. */
 bool item_read_frames(struct media_item *item, const struct str *files, int count,
                       const struct item_order *order, struct error *error)
 {
-    *item = (struct media_item){MEDIA_VIDEO, .frames = count,
-                                .slice_seconds = order->senses->sight.slice_frames / fps_of(order)};
-    for (int i = 0; i < count; i++) {
+    const struct frame_choice choice = choice_of(order);
+    const int most = choice.count ? MIN_OF(choice.count, choice.most) : choice.most;
+    const int shown = MIN_OF(count, most);
+    const double seconds = order->senses->sight.slice_frames / choice.fps;
+    *item = (struct media_item){MEDIA_VIDEO, .frames = shown,
+                                .slice_seconds = seconds * ((double)count / shown)};
+
+    struct filling filling = {item, order};
+    for (int i = 0; i < shown; i++) {
+        const int index = (int)nearbyint((double)i * (count - 1) / MAX_OF(shown - 1, 1));
         if (*order->cancelled)
             return error_fail(error, ERROR_INVALID, "the request has ended");
-        if (!read_frame(item, i, files[i], order, error)) {
-            error_prefix(error, "frame %d", i);
+        if (filling.pixels_read > max_listed_pixels)
+            return error_fail(error, ERROR_TOO_LARGE, "its frames have over %.0f pixels in all",
+                              max_listed_pixels);
+        if (!read_frame(&filling, i, files[index], error)) {
+            error_prefix(error, "frame %d", index);
             return false;
         }
     }
@@ -202,49 +217,29 @@ bool item_read_frames(struct media_item *item, const struct str *files, int coun
 /* Whole slices, and at least one. */
 static int count_frames(const struct video_facts *facts, const struct item_order *order)
 {
-    const struct item_options *options = order->options;
+    const struct frame_choice choice = choice_of(order);
     const double unit = order->senses->sight.slice_frames;
-    const int most = options->max_frames ? options->max_frames : USUAL_MAX_FRAMES;
-    const double wanted = fmax(facts->seconds * fps_of(order), FEWEST_FRAMES);
-    const double slices = options->frames ? nearbyint(options->frames / unit)
-                                          : floor(fmin(wanted, MIN_OF(most, facts->frames)) / unit);
-    return (int)(fmin(fmax(slices, 1), floor(VIDEO_MAX_COUNT / unit)) * unit);
+    const double by_rate = fmin(fmax(facts->seconds * choice.fps, choice.least), facts->frames);
+    const double slices = choice.count ? nearbyint(choice.count / unit) : floor(by_rate / unit);
+    return (int)(fmax(fmin(slices, floor(MIN_OF(choice.most, VIDEO_MAX_COUNT) / unit)), 1) * unit);
 }
 
-bool item_read_video(struct media_item *item, struct str file, const struct item_order *order,
-                     bool *has_sound, struct error *error)
-{
-    struct video_facts facts;
-    struct video *video = video_open(file, order->cancelled, &facts, error);
-    if (!video)
-        return false;
-    *has_sound = facts.has_sound;
-
-    const struct sight *sight = &order->senses->sight;
-    *item = (struct media_item){MEDIA_VIDEO, .frames = count_frames(&facts, order)};
-    item->slice_seconds = sight->slice_frames / (item->frames / facts.seconds);
-    const bool ok =
-        make_room(item, (struct size){facts.width, facts.height}, order, error) &&
-        video_read(video, item->frames, put_frame, &(struct filling){item, sight}, error);
-    video_close(video);
-    if (ok)
-        seal(item);
-    return ok;
-}
-
-bool item_read_sound(struct media_item *item, struct str file, const struct item_order *order,
-                     struct error *error)
+/* `video` is NULL for a sound by itself. */
+static bool read_sound(struct media_item *item, struct str file, const struct item_order *order,
+                       const struct video_facts *video, struct error *error)
 {
     const struct mel_settings mel = order->senses->hearing.mel;
     const struct sound_options options = {mel.rate, (double)mel.padded_samples / mel.rate,
-                                          order->cancelled};
+                                          order->cancelled, video != NULL,
+                                          video ? video->start : 0};
     struct sound sound;
     if (!sound_decode(file, options, &sound, error))
         return false;
 
     /* Resampling may have rounded the count up. */
     sound.count = MIN_OF(sound.count, (size_t)mel.padded_samples);
-    *item = (struct media_item){MEDIA_AUDIO, .frames = mel_frames(mel, sound.count)};
+    *item = (struct media_item){MEDIA_AUDIO, .frames = mel_frames(mel, sound.count),
+                                .is_track = video != NULL};
     item->tokens = DIVIDE_UP(item->frames, 2) / 2;
     if (item->tokens == 0)
         error_set(error, ERROR_INVALID, "its %.0f ms of sound are too short for one token",
@@ -256,5 +251,37 @@ bool item_read_sound(struct media_item *item, struct str file, const struct item
         seal(item);
     }
     free(sound.samples);
+    return ok;
+}
+
+bool item_read_sound(struct media_item *item, struct str file, const struct item_order *order,
+                     struct error *error)
+{
+    return read_sound(item, file, order, NULL, error);
+}
+
+/* The sound comes before the frames, which take much longer. */
+bool item_read_video(struct media_item *item, struct media_item *track, struct str file,
+                     const struct item_order *order, struct error *error)
+{
+    struct video_facts facts;
+    struct video *video = video_open(file, order->cancelled, &facts, error);
+    if (!video)
+        return false;
+    *item = (struct media_item){MEDIA_VIDEO, .frames = count_frames(&facts, order)};
+    item->slice_seconds = order->senses->sight.slice_frames / (item->frames / facts.seconds);
+    bool ok = make_room(item, (struct size){facts.width, facts.height}, order, error);
+
+    struct item_order rest = *order;
+    rest.max_tokens -= item->tokens;
+    if (ok && facts.has_sound && order->options->with_sound &&
+        !read_sound(track, file, &rest, &facts, error)) {
+        error_prefix(error, "its sound");
+        ok = false;
+    }
+    ok = ok && video_read(video, item->frames, put_frame, &(struct filling){item, order}, error);
+    video_close(video);
+    if (ok)
+        seal(item);
     return ok;
 }

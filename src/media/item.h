@@ -47,9 +47,9 @@ bool item_read_image(struct media_item *item, struct str file, const struct item
 bool item_read_sound(struct media_item *item, struct str file, const struct item_order *order,
                      struct error *error);
 
-/* Also says whether the file has a sound track. */
-bool item_read_video(struct media_item *item, struct str file, const struct item_order *order,
-                     bool *has_sound, struct error *error);
+/* Also fills `track`, if the file has sound and that is wanted. */
+bool item_read_video(struct media_item *item, struct media_item *track, struct str file,
+                     const struct item_order *order, struct error *error);
 
 /* A video that comes as a picture for each frame. */
 bool item_read_frames(struct media_item *item, const struct str *files, int count,

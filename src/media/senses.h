@@ -36,6 +36,13 @@ struct pixel_range {
     int64_t least, most;
 };
 
+/* Which frames of a video are shown: `count` of them if that is not 0, or else `fps` to a second
+ * and at least `least`. Never more than `most`. */
+struct frame_choice {
+    double fps;
+    int count, least, most;
+};
+
 /* A tower's row is a square patch of some frames, and a token is a square of patches. */
 struct sight {
     int patch;        /* pixels on a side */
@@ -50,6 +57,7 @@ struct sight {
     bool pads; /* to a square of the colour `padding`, before all that */
     uint8_t padding[3];
     struct pixel_range pixels[MEDIA_KINDS];
+    struct frame_choice frames;
 
     float levels[3][256]; /* what the tower gets for each byte of each colour */
 };

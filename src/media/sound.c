@@ -4,6 +4,7 @@
 #include "media/sound.h"
 
 #include <endian.h>
+#include <inttypes.h>
 #include <sndfile.h>
 #include <unistd.h>
 
@@ -15,7 +16,11 @@ enum {
     PIECE_SAMPLES = 16 * MIXER_MAX_CHANNELS,
     RIFF_HEADER = 12,
     CHUNK_HEADER = 8,
-    OGG_FIRST_PACKET = 28,
+    OGG_HEADER = 27, /* of a page, up to the sizes of its segments */
+    OGG_SERIAL = 14,
+    ID3_TAIL = 128,
+    STREAMED_SIZE = 1 << 28, /* a WAV header that claims as much is taken not to know */
+    MISCOUNTED_BYTES = 64,   /* some writers count their header too */
 };
 
 /* A file in memory, as libsndfile reads it. */
@@ -109,6 +114,30 @@ static size_t find_unknown_size(struct str wav)
     return data && !is_complete && little_endian_at(wav, data + 4) == 0 ? data + 4 : 0;
 }
 
+static bool is_cut_short(struct str wav)
+{
+    const size_t data = find_chunk(wav, STR("data"));
+    const size_t size = data ? little_endian_at(wav, data + 4) : 0;
+    return size < STREAMED_SIZE && data + CHUNK_HEADER + size > wav.size + MISCOUNTED_BYTES;
+}
+
+/* libsndfile silently skips a gap between pages, and stops where a second stream begins. */
+static bool is_plain_opus(struct str file)
+{
+    if (!has_at(file, OGG_HEADER + 1, STR("OpusHead")))
+        return false;
+    for (size_t at = 0; at + OGG_HEADER <= file.size;) {
+        if (!has_at(file, at, STR("OggS")) ||
+            little_endian_at(file, at + OGG_SERIAL) != little_endian_at(file, OGG_SERIAL))
+            return false;
+        const size_t sizes = at + OGG_HEADER, end = sizes + (uint8_t)file.data[sizes - 1];
+        at = end;
+        for (size_t i = sizes; i < MIN_OF(end, file.size); i++)
+            at += (uint8_t)file.data[i];
+    }
+    return true;
+}
+
 static bool mix_from_library(SNDFILE *decoder, const SF_INFO *info, struct mixer *mixer,
                              struct error *error)
 {
@@ -184,19 +213,25 @@ static bool mix_from_child(struct ffmpeg *child, struct sound_options options, s
 }
 
 /* Without `-cpuflags 0`, the decoders that work in floats round differently on each CPU. */
-static struct ffmpeg *start_child(int file, const atomic_bool *cancelled, struct error *error)
+static struct ffmpeg *start_child(int file, struct sound_options options, struct error *error)
 {
+    char filters[128] = "anull";
+    if (options.is_track)
+        snprintf(filters, sizeof filters,
+                 "asetpts=PTS-(%" PRId64 ")/1000000/TB,aresample=async=1:first_pts=0",
+                 (int64_t)(options.start * 1e6));
     const struct ffmpeg_job job = {
         .program = "ffmpeg",
         .file = file,
         .demuxers = "wav,flac,mp3,ogg,aac,mov,matroska",
         .expected = "WAV, FLAC, MP3, Ogg, AAC, MP4 or WebM",
-        .before = (const char *[]){"-nostdin", "-cpuflags", "0", "-filter_threads", "1", "-threads",
-                                   "1", "-flags", "+bitexact", NULL},
-        .after = (const char *[]){"-map", "0:a:0", "-map_metadata", "-1", "-c:a", "pcm_f32be", "-f",
-                                  "au", "pipe:1", NULL},
+        .before =
+            (const char *[]){"-nostdin", "-cpuflags", "0", "-filter_threads", "1", "-threads", "1",
+                             "-flags", "+bitexact", options.is_track ? "-copyts" : NULL, NULL},
+        .after = (const char *[]){"-map", "0:a:0", "-af", filters, "-map_metadata", "-1", "-c:a",
+                                  "pcm_f32be", "-f", "au", "pipe:1", NULL},
         .seconds = MIXER_MAX_WORK_SECONDS,
-        .cancelled = cancelled,
+        .cancelled = options.cancelled,
     };
     return ffmpeg_start(job, error);
 }
@@ -207,7 +242,7 @@ static bool decode_with_child(struct str file, struct sound_options options, str
     const int held = ffmpeg_hold(file, error);
     if (held < 0)
         return false;
-    struct ffmpeg *child = start_child(held, options.cancelled, error);
+    struct ffmpeg *child = start_child(held, options, error);
     close(held);
     if (!child)
         return false;
@@ -234,12 +269,17 @@ bool sound_decode(struct str file, struct sound_options options, struct sound *s
 
     struct source source = {file};
     if (is_plain_wav(file)) {
+        if (is_cut_short(file))
+            return error_fail(error, ERROR_INVALID, "the file is cut short");
         source.unknown_size_at = find_unknown_size(file);
         return decode_with_library(source, "WAV", options, sound, error);
     }
-    if (has_at(file, 0, STR("fLaC")))
+    if (has_at(file, 0, STR("fLaC"))) {
+        if (file.size > ID3_TAIL && has_at(file, file.size - ID3_TAIL, STR("TAG")))
+            source.file.size -= ID3_TAIL;
         return decode_with_library(source, "FLAC", options, sound, error);
-    if (has_at(file, 0, STR("OggS")) && has_at(file, OGG_FIRST_PACKET, STR("OpusHead")))
+    }
+    if (is_plain_opus(file))
         return decode_with_library(source, "Opus", options, sound, error);
     return decode_with_child(file, options, sound, error);
 }

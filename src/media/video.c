@@ -56,6 +56,7 @@ struct video *video_open(struct str file, const atomic_bool *cancelled, struct v
         .frames = (int)video->track.times.count,
         .seconds = video->track.seconds,
         .has_sound = video->track.has_sound,
+        .start = (double)video->track.times.items[0] / 1e6,
     };
     return video;
 }
@@ -90,14 +91,18 @@ static pick_array pick_frames(const struct track *track, int count)
 {
     const int64_t *times = track->times.items;
     const int last = (int)track->times.count - 1;
-    const bool is_constant = has_constant_rate(times, last);
+
+    /* A recording of a screen may end on a frame that stays for long, and its time counts too. */
+    const double span = (double)(times[last] - times[0]), whole = track->seconds * 1e6;
+    const bool lingers = (whole - span - ROUNDING_MICROSECONDS) * last > 2 * span;
+    const bool is_constant = !lingers && has_constant_rate(times, last);
 
     pick_array picks = {0};
     for (int i = 0, frame = 0; i < count; i++) {
         if (is_constant) {
             frame = (int)rint(evenly(last, i, count - 1));
         } else {
-            const double time = evenly((double)(times[last] - times[0]), i, count - 1);
+            const double time = evenly(lingers ? whole : span, i, count - 1);
             while (frame < last &&
                    (double)(times[frame] + times[frame + 1] - 2 * times[0]) < 2 * time)
                 frame++;
@@ -129,8 +134,8 @@ static void write_search(struct buffer *text, const struct track *track, const s
 }
 
 /* Moves the frames after pick k - 1, up to pick k, into second k, of which `fps` keeps the last. So
- * when a frame does not decode, the one before it stands in, and the later picks stay in step. The
- * quarter makes the stream end within a second, which is then kept too. */
+ * when the decoder passes over a frame, the one before it stands in, and the later picks stay in
+ * step. The quarter makes the stream end within a second, which is then kept too. */
 static struct buffer write_filters(const struct track *track, const pick_array *picks)
 {
     struct buffer text = {0};
@@ -181,7 +186,7 @@ static void tell(struct audience *audience, const struct image *frame, int repea
         audience->listener(audience->context, audience->told++, frame);
 }
 
-/* Ends the child. If the last frames do not decode, the last pick that did stands in for them. */
+/* Ends the child. If the last frames do not come, the last pick that did stands in for them. */
 static bool deliver(const struct video *video, struct ffmpeg *child, const pick_array *picks,
                     struct audience *audience, struct error *error)
 {

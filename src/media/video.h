@@ -16,6 +16,7 @@ struct video_facts {
     int frames;        /* at least 1 */
     double seconds;    /* from the start of the first frame to the end of the last; above 0 */
     bool has_sound;
+    double start; /* of the first frame, in seconds on the file's clock */
 };
 
 /* Reads MP4, MOV, WebM or Matroska. `cancelled` may be NULL; when set, it ends any work soon.
@@ -28,7 +29,7 @@ void video_close(struct video *video);
 typedef void video_listener(void *context, int index, const struct image *frame);
 
 /* Gives, in order, the frames that are nearest to `count` evenly spaced times, from the first frame
- * to the last. One may come several times. Only one is in memory at a time. A frame that
- * does not decode is replaced by an earlier one. May fail after some frames have come. */
+ * to the last. One may come several times. Only one is in memory at a time. May fail after some
+ * frames have come. */
 bool video_read(struct video *video, int count, video_listener *listener, void *context,
                 struct error *error);

@@ -9,6 +9,14 @@ static void append_shape(struct buffer *text, const struct tensor *tensor)
         buffer_format(text, "%s%" PRId64, i ? ", " : "", tensor->shape[i]);
 }
 
+/* As the plan has a convolution: with all axes but the first as one. */
+static const struct tensor *as_matrix(const struct fitting *fitting, const struct tensor *stored)
+{
+    struct tensor *matrix = arena_alloc(&fitting->files->arena, 1, sizeof *matrix);
+    *matrix = tensor_as_matrix(stored, stored->shape[0]);
+    return matrix;
+}
+
 const struct tensor *fitting_take(const struct fitting *fitting, struct tensor *tensor, int rows,
                                   int columns)
 {
@@ -22,10 +30,12 @@ const struct tensor *fitting_take(const struct fitting *fitting, struct tensor *
                   tensor->name, tensor->dtype_text);
         return NULL;
     }
-    if (tensor->rank == wanted.rank &&
-        memcmp(tensor->shape, wanted.shape, sizeof wanted.shape) == 0) {
+    const bool flattens =
+        fitting->has_convolutions && tensor->rank > 2 && rows > 0 && tensor->shape[0] == rows;
+    const struct tensor *flat = flattens ? as_matrix(fitting, tensor) : tensor;
+    if (flat->rank == wanted.rank && memcmp(flat->shape, wanted.shape, sizeof wanted.shape) == 0) {
         tensor->used = true;
-        return tensor;
+        return flat;
     }
 
     struct buffer shapes = {0};
@@ -337,6 +347,7 @@ static bool adapt_towers(struct adaptation *adaptation, struct fitting fitting)
 {
     struct plan *const *towers = fitting.plan->towers;
     bool changes = false;
+    fitting.has_convolutions = true;
     for (int kind = 0; kind < TOWER_KINDS; kind++) {
         struct adaptation own = {0};
         fitting.plan = towers[kind];

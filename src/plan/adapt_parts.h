@@ -8,6 +8,7 @@ struct fitting {
     struct adapter_files *files;
     int max_rank;
     struct error *error;
+    bool has_convolutions;
 };
 
 /* adapt.c. Checks a tensor's type and its shape, [rows][columns] or else [columns] if `rows` is 0,

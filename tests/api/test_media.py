@@ -7,7 +7,8 @@ import random
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 
 import openai
@@ -17,8 +18,9 @@ from PIL import Image
 import multimodal
 import tiny
 from cluster.processes import eventually
+from media.files import ffmpeg
 from media.test_fetch import Handler, serving
-from media_samples import chat_body, clip, encoded, picture, sound, url_part, user
+from media_samples import chat_body, clip, encoded, frame_list, picture, sound, url_part, user
 from serving import Server
 
 CHAT = "/v1/chat/completions"
@@ -125,6 +127,25 @@ def test_a_requests_options_come_before_the_servers(server, film):
     assert count(mm_processor_kwargs={"fps": 5, "max_frames": 6}) == text + 3 * 4
     assert count(media_io_kwargs={"video": {"num_frames": 2}}) == text + 1 * 4
     assert count(mm_processor_kwargs={"use_audio_in_video": True}) == text + 2 * 4 + 30 + 2
+    assert count(mm_processor_kwargs={"num_frames": 8, "max_frames": 6}) == text + 3 * 4
+
+
+def test_fewer_frames_of_a_list(server):
+    frames = frame_list(60, 60, 10)
+    every_third = replace(frames, files=frames.files[::3])
+    expected = ask(server, every_third.part(), mm_processor_kwargs={"fps": 0.8})
+    assert ask(server, frames.part(), mm_processor_kwargs={"max_frames": 4}) == expected
+
+
+@pytest.mark.parametrize("start", [0, 100])
+def test_a_videos_sound_keeps_its_time(server, files, tmp_path, start):
+    """A track that starts late is heard as one that starts with silence."""
+    inputs = f"-i {files}/clip.mkv -itsoffset {{}} -i {files}/note.wav -map 0:v -map 1:a -c:v copy"
+    late = ffmpeg(tmp_path, f"{inputs.format(0.5)} -c:a copy -output_ts_offset {start} a.mkv")
+    padded = ffmpeg(tmp_path, f"{inputs.format(0)} -af adelay=500 -c:a pcm_s16le a.mkv")
+    heard = {"mm_processor_kwargs": {"use_audio_in_video": True}}
+    expected = ask(server, data_part("video", padded), **heard)
+    assert ask(server, data_part("video", late), **heard) == expected
 
 
 def test_a_silent_video_is_only_seen(server):
@@ -195,6 +216,7 @@ def test_a_bad_host(server, mock, route, cause):
         ({"mm_processor_kwargs": {"max_pixels": 0.5}}, "a whole number from 1"),
         ({"mm_processor_kwargs": {"max_pixels": 9e15, "min_pixels": 9e15}}, "it would take"),
         ({"mm_processor_kwargs": {"fps": 1, "num_frames": 2}}, "but not both"),
+        ({"mm_processor_kwargs": {"min_pixels": 9, "max_pixels": 8}}, "min_pixels above its"),
         ({"mm_processor_kwargs": {"size": 5}}, "in place of an object"),
         ({"media_io_kwargs": {"image": {"rgba_background_color": [0] * 3}}}, "has the key"),
         ({"truncate_prompt_tokens": 12}, "cannot cut a prompt with media"),
@@ -217,11 +239,11 @@ def test_limits_of_a_whole_request(server, film):
 
 def test_a_host_that_hangs_holds_up_nobody(server, mock):
     before, expected = len(mock.requests), ask(server, PICTURE.part())
-    clients = [server.connect() for _ in range(20)]
+    clients = [server.connect() for _ in range(130)]
     hanging = json.dumps(body_of(url_part("audio", f"{mock.url}/silence")))
     for client in clients:
         client.request("POST", CHAT, hanging, JSON)
-    eventually(lambda: len(mock.requests) == before + 20)
+    eventually(lambda: len(mock.requests) == before + 128)
     assert ask(server, PICTURE.part()) == expected
 
     def threads():
@@ -230,7 +252,7 @@ def test_a_host_that_hangs_holds_up_nobody(server, mock):
     waiting = threads()
     for client in clients:
         client.close()
-    eventually(lambda: threads() <= waiting - 20)
+    eventually(lambda: threads() <= waiting - 128)
 
 
 def test_a_tower_holds_up_only_other_media_and_stops_with_its_client(build, tmp_path):
@@ -249,6 +271,33 @@ def test_a_tower_holds_up_only_other_media_and_stops_with_its_client(build, tmp_
             assert server.metric("tower_items_total", "samewise") == 0
         assert heard.result()
         assert server.metric("tower_items_total", "samewise") == 1
+
+
+def test_slow_videos_leave_room_for_images(build, omni_model, film, tmp_path):
+    (tmp_path / "ffprobe").write_text(f"#!/bin/sh\necho >>{tmp_path}/started\nexec sleep 600\n")
+    (tmp_path / "ffprobe").chmod(0o755)
+    (tmp_path / "started").touch()
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    with Server(build, omni_model, env=env) as server, ExitStack() as clients:
+        for _ in range(12):
+            client = clients.enter_context(closing(server.connect()))
+            client.request("POST", CHAT, json.dumps(body_of(film.part())), JSON)
+        eventually(lambda: len((tmp_path / "started").read_text()) >= 2)
+        started = len((tmp_path / "started").read_text())
+        assert ask(server, PICTURE.part())
+        assert started <= len((tmp_path / "started").read_text()) < 8
+
+
+def test_urgent_media_do_not_undo_a_pictures_progress(build, tmp_path):
+    """The picture takes many turns of the tower, and finishes before the one that comes later."""
+    multimodal.describe_omni(tmp_path, vision={"depth": 200})
+    flags = ["--load-format=dummy", "--scheduling-policy=priority", "--threads=1"]
+    with Server(build, tmp_path, *flags) as server, ThreadPoolExecutor() as others:
+        slow = others.submit(ask, server, data_part("image", png_of(672, 672)), priority=1)
+        eventually(lambda: server.metric("tower_seconds_total", "samewise") > 0)
+        ask(server, PICTURE.part())
+        assert server.metric("tower_items_total", "samewise") == 2
+        assert slow.result()
 
 
 def test_by_default_no_file_and_no_private_address(build, omni_model, files, mock):
@@ -302,6 +351,9 @@ def test_chat_attaches_files(build, omni_model, files, tmp_path):
     done = subprocess.run(command, input=lines, capture_output=True, cwd=files, timeout=120)
     assert (done.returncode, done.stdout.decode()) == (1, "".join(answers))
     assert b"Cannot attach: lost.png" in done.stderr
+
+    ffmpeg(tmp_path, f"-i {files}/note.wav note.webm")
+    subprocess.run([*command[:-1], "note.webm"], input=b"and\n", cwd=tmp_path, check=True)
 
 
 def test_a_batch_file_takes_media(build, omni_model, server, tmp_path):

@@ -133,6 +133,25 @@ def test_bad_files_are_refused_with_the_cause(decode, tmp_path):
         assert str(result).startswith(cause)
 
 
+def test_a_file_that_lacks_a_part_is_refused(decode, tmp_path):
+    wav = saved(voice(4 * RATE), encoding="PCM_16")
+    m4a, opus = (
+        ffmpeg(tmp_path, f"-i - {how}", wav) for how in ["-movflags faststart a.m4a", "a.opus"]
+    )
+    assert decode(wav[:-999], m4a[:-999]) == ["invalid: the file is cut short"] * 2
+    for result in decode(*[data[:5000] + bytes(9000) + data[14000:] for data in (m4a, opus)]):
+        assert result.startswith("invalid: the file is damaged")
+
+
+def test_joined_and_tagged_files_are_read_whole(decode, tmp_path):
+    wav = saved(voice(RATE), encoding="PCM_16")
+    flac = ffmpeg(tmp_path, "-i - a.flac", wav)
+    assert_close(decode(flac + b"TAG".ljust(128))[0], loaded(wav))
+    for name in ("a.opus", "a.mp3"):
+        (samples,) = decode(b"".join(ffmpeg(tmp_path, f"-i - {name}", wav) for _ in range(2)))
+        assert 1.95 * RATE < len(samples) < 2.3 * RATE
+
+
 def test_a_playlist_opens_no_other_file(decode, tmp_path):
     ffmpeg(tmp_path, "-f lavfi -i sine=d=1 private.aac")
     for result in decode(*playlists(tmp_path / "private.aac")):

@@ -156,19 +156,26 @@ def test_sound_is_noticed_and_does_not_lengthen_the_video(read, film):
     assert numbers_of(frames) == [0, 3, 6, 9]
 
 
-def test_a_file_that_was_cut_short_gives_what_it_has(read, film):
-    data = film(range(200), "-c:v libvpx -live 1 -f webm -")
-    facts, frames = read(data[: len(data) // 2], 6)
-    assert 50 < facts["frames"] < 150
-    assert numbers_of(frames) == evenly(facts["frames"], 6)
+def test_a_file_that_lacks_a_part_is_refused(read_all, film):
+    live = film(range(200), "-c:v libvpx -live 1 -f webm -")
+    mp4 = film(range(200), f"{H264} -movflags faststart a.mp4")
+    before, _, after = film(range(10), "-c:v png a.mov").rpartition(b"\x89PNG")
+    results = read_all([live[: len(live) // 2], mp4[:-500], before + b"lost" + after], 6)
+    damage = "invalid: the file is damaged: a part of it does not decode"
+    assert results == ["invalid: the file is cut short"] * 2 + [damage]
 
 
-def test_an_earlier_frame_stands_in_for_one_that_does_not_decode(read, film):
-    parts = film(range(10), "-c:v png a.mov").split(b"\x89PNG")
-    data = parts[0]
-    for number, part in enumerate(parts[1:]):
-        data += (b"lost" if number in (3, 9) else b"\x89PNG") + part
-    assert numbers_of(read(data, 10)[1]) == [0, 1, 2, 2, 4, 5, 6, 7, 8, 8]
+def test_a_last_frame_that_lingers_has_its_share(read, film):
+    data = bytearray(film(range(10), "-c:v png -use_editlist 0 a.mov"))
+    table = data.index(b"stts") + 8
+    _, _, ticks = struct.unpack_from(">III", data, table)
+    data[table : table + 12] = struct.pack(">IIIII", 2, 9, ticks, 1, 21 * ticks)
+    for box in (b"moov", b"trak", b"mdia", b"minf", b"stbl", b"stts"):
+        at = data.index(box) - 4
+        struct.pack_into(">I", data, at, struct.unpack_from(">I", data, at)[0] + 8)
+    struct.pack_into(">I", data, data.index(b"mdhd") + 20, 30 * ticks)
+    facts, frames = read(bytes(data), 6)
+    assert (facts["seconds"], numbers_of(frames)) == (pytest.approx(3), [0, 6, 9, 9, 9, 9])
 
 
 def test_bad_files_are_refused_with_the_cause(read_all, film, tmp_path):

@@ -182,6 +182,15 @@ def test_convolutions_from_a_pytorch_file(build, folders, expect, tmp_path):
         check_answer(server, SOUNDS["mix"](), expect("omni", "mix"))
 
 
+def test_the_processors_choice_of_frames(build, folders, tmp_path):
+    folder = shutil.copytree(folders["vl"], tmp_path / "model")
+    conversation, sampling = [user(clip(60, 60, 47))], {"fps": 1, "max_frames": 6}
+    expected = Reference(folder).expect(conversation, {**SMALL_VIDEOS, **sampling})
+    settings = {**multimodal.COLOURS, **SMALL, **sampling, "do_sample_frames": True}
+    multimodal.write_files(folder, video_preprocessor_config=settings)
+    check_layout(build, folder, tmp_path, "vl", (conversation, None), expected)
+
+
 def test_llava_that_pads_and_reads_the_last_layer(build, folders, tmp_path):
     folder = shutil.copytree(folders["llava"], tmp_path / "model")
     tiny.edit_json(folder / "config.json", vision_feature_layer=-1)
@@ -199,6 +208,8 @@ def test_llava_that_pads_and_reads_the_last_layer(build, folders, tmp_path):
     [
         *((family, {}) for family in CASES),
         ("omni", {"target_modules": r".*visual.*\.(q|mlp\.0)", "use_dora": True}),
+        ("omni", {"target_modules": ["conv1", "conv2", "proj"]}),
+        ("vl", {"target_modules": ["v_proj"], "modules_to_save": ["visual"]}),
         ("llava", {"target_modules": ["v_proj"], "modules_to_save": ["linear_1"]}),
     ],
     ids=str,

@@ -111,10 +111,12 @@ bool chat_sources_read(struct chat_sources *sources, const char *folder, struct 
     struct settings processor = {arena_format(&sources->arena, "%s/chat_template.json", folder)};
 
     bool ok = read_settings(&config, error) && read_jinja_files(sources, folder, error);
-    if (ok && !has_template(sources))
-        ok = take_templates(sources, &config, error);
+
+    /* Beside a processor's template, the tokenizer's is often one for text alone. */
     if (ok && !has_template(sources))
         ok = read_settings(&processor, error) && take_templates(sources, &processor, error);
+    if (ok && !has_template(sources))
+        ok = take_templates(sources, &config, error);
 
     /* The map counts only beside a configuration of the older kind, and then it wins. */
     if (ok && !json_object_get(config.json, "added_tokens_decoder"))

@@ -33,7 +33,6 @@ def named(*names):
         ({CONFIG: {"chat_template": {"default": "a", "tool_use": "b"}}}, ["a", "b"]),
         ({CONFIG: named("default", "tool_use"), JINJA: "file"}, ["file", "file"]),
         ({JINJA: "file", TOOL_JINJA: "tools"}, ["file", "tools"]),
-        ({CONFIG: named("default"), "chat_template.json": {"chat_template": "a"}}, ["default"] * 2),
     ],
 )
 def test_chooses_the_template_that_transformers_does(folder, compare, files, prompts):
@@ -41,8 +40,8 @@ def test_chooses_the_template_that_transformers_does(folder, compare, files, pro
     assert [reply.get("prompt") for reply in compare(folder, CASES)] == prompts
 
 
-def test_a_processors_template_is_the_last_resort(folder, render):
-    write(folder, {"chat_template.json": {"chat_template": "processor"}})
+def test_a_processors_template_comes_before_the_tokenizers(folder, render):
+    write(folder, {CONFIG: named("default"), "chat_template.json": {"chat_template": "processor"}})
     assert render(folder, CASES[0])["prompt"] == "processor"
 
 
