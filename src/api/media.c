@@ -2,6 +2,7 @@
  * waits while finished items take too much memory, which the engine frees as it serves them. */
 #include "api/media.h"
 
+#include <assert.h>
 #include <sys/queue.h>
 #include <sys/stat.h>
 
@@ -232,9 +233,10 @@ static void run_job(struct media_job *job)
     pthread_mutex_unlock(&media->lock);
 }
 
-static void unqueue(struct media_job *job)
+static void unqueue(struct lane *lane, struct media_job *job)
 {
-    TAILQ_REMOVE(&job->lane->queue, job, in_queue);
+    TAILQ_REMOVE(&lane->queue, job, in_queue);
+    assert(TAILQ_FIRST(&lane->queue) != job); /* which the analyzer cannot see */
     job->lane = NULL;
 }
 
@@ -244,7 +246,7 @@ static void *work(void *context)
     struct media *media = lane->media;
     pthread_mutex_lock(&media->lock);
     for (struct media_job *job; (job = TAILQ_FIRST(&lane->queue));) {
-        unqueue(job);
+        unqueue(lane, job);
         job->holders++;
         pthread_mutex_unlock(&media->lock);
         run_job(job);
@@ -353,7 +355,7 @@ void media_job_leave(struct media_job *job)
     pthread_mutex_lock(&job->media->lock);
     job->cancelled = true;
     if (job->lane)
-        unqueue(job);
+        unqueue(job->lane, job);
     pthread_cond_broadcast(&job->media->changed);
     pthread_mutex_unlock(&job->media->lock);
     media_job_release(job);

@@ -40,8 +40,8 @@ static const char *const complaint_phrases[COMPLAINT_COUNT] = {
     [NO_TRACK] = "matches no streams",
     [LARGE_PICTURE] = "exceeds specified max pixel count",
     [CUT_SHORT] = "partial file|File ended prematurely",
-    [DAMAGE] = "Error while decoding stream|Decoding error|Error submitting packet to decoder|"
-               "CRC mismatch|first byte of an EBML number",
+    [DAMAGE] = ("Error while decoding stream|Decoding error|Error submitting packet to decoder|"
+                "CRC mismatch|first byte of an EBML number"),
     [MP3_GAP] = "Header missing",
 };
 
