@@ -29,7 +29,8 @@ endif
 # The references take 5 GB, so checkouts with the same requirements share them.
 CACHE = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/samewise
 VENV := $(CACHE)/venv-$(shell sha256sum tests/requirements.txt | cut -c 1-12)
-PYTEST = $(VENV)/bin/pytest -q $(PYTEST_FLAGS)
+# Two files run at once, so torch's idle threads must not spin.
+PYTEST = OMP_WAIT_POLICY=passive $(VENV)/bin/pytest -q -n 2 --dist loadfile $(PYTEST_FLAGS)
 C_FILES = $(shell find src tests -name '*.[ch]')
 
 .NOTPARALLEL:

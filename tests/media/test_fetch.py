@@ -89,9 +89,13 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
 
+class Mock(ThreadingHTTPServer):
+    request_queue_size = 256
+
+
 @contextlib.contextmanager
 def serving(tls=None):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with Mock(("127.0.0.1", 0), Handler) as server:
         if tls:
             server.socket = tls.wrap_socket(server.socket, server_side=True)
         server.requests = []
