@@ -14,6 +14,13 @@ def pytest_addoption(parser):
     parser.addoption("--templates", type=Path, help="a folder of published *.jinja chat templates")
 
 
+def pytest_terminal_summary(terminalreporter):
+    """Prints what tests have given to `record_property`, whichever process ran them."""
+    for report in terminalreporter.stats.get("passed", []):
+        for _, note in report.user_properties:
+            terminalreporter.write_line(note)
+
+
 @pytest.fixture(scope="session")
 def build(request):
     """The build folder: it holds `samewise`, and the probe programs under tests/."""

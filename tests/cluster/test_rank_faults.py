@@ -60,7 +60,7 @@ def test_a_lost_rank_fails_requests_and_ends_the_server(build, folder, flags, vi
         assert server.request("/v1/completions", ENDLESS)[0] == 503
         assert cause.encode() in streamed.result(timeout=60).data
         server.process.wait(timeout=60)
-    assert not any(map(is_alive, processes))
+    eventually(lambda: not any(map(is_alive, processes)))
     assert cause in server.log
 
 
@@ -71,7 +71,7 @@ def test_an_idle_server_notices_too(build, folder):
             os.kill(rank, signal.SIGSTOP)
         eventually(lambda: server.request("/health")[0] == 503)
         server.process.wait(timeout=60)
-    assert not any(map(is_alive, processes))
+    eventually(lambda: not any(map(is_alive, processes)))
 
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGTERM])

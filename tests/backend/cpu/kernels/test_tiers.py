@@ -15,7 +15,7 @@ def digests(*command):
 
 
 @pytest.mark.unsanitized
-def test_every_tier_equals_portable_c(build, capsys):
+def test_every_tier_equals_portable_c(build, record_property):
     here = digests(build / "tests/check_kernels")
     on_arm = {}
     if platform.machine() == "x86_64":
@@ -24,9 +24,9 @@ def test_every_tier_equals_portable_c(build, capsys):
     assert {*here.values(), *on_arm.values()} == {here["portable"]}
     assert "neon" in {*here, *on_arm}
     assert {f"emulated_{tier}" for tier in TIERS} <= here.keys()
-    with capsys.disabled():
-        print(
-            f"\nkernel tiers run natively: {sorted(TIERS & here.keys())};",
-            f"under qemu: {sorted(TIERS & on_arm.keys())};",
-            f"only emulated: {sorted(TIERS - here.keys() - on_arm.keys())}",
-        )
+    record_property(
+        "note",
+        f"kernel tiers run natively: {sorted(TIERS & here.keys())}; "
+        f"under qemu: {sorted(TIERS & on_arm.keys())}; "
+        f"only emulated: {sorted(TIERS - here.keys() - on_arm.keys())}",
+    )
