@@ -93,6 +93,8 @@ static void retire(struct scheduler *scheduler, struct sequence *sequence)
 static void finish(struct scheduler *scheduler, struct sequence *sequence,
                    enum finish_reason reason)
 {
+    /* The listener may free the media as soon as it hears. */
+    sequence_drop_media(sequence, &scheduler->embeddings);
     sequence_report_finish(sequence, reason);
     if (sequence->steps_in_flight > 0)
         move(scheduler, sequence, SEQUENCE_FINISHED);

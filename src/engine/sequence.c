@@ -67,6 +67,13 @@ void sequence_hold_embeddings(struct sequence *sequence, struct embeddings *embe
     }
 }
 
+void sequence_drop_media(struct sequence *sequence, struct embeddings *embeddings)
+{
+    if (sequence->embeddings)
+        sequence_hold_embeddings(sequence, embeddings, sequence->request.prompt_length);
+    sequence->request.media = sequence->pages.media = NULL;
+}
+
 int sequence_missing_item(const struct sequence *sequence)
 {
     const struct media_layout *media = sequence->request.media;

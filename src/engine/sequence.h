@@ -83,6 +83,9 @@ int sequence_ready_tokens(const struct sequence *sequence);
 /* Makes the sequence hold the entries of just those items that have tokens from `first` on. */
 void sequence_hold_embeddings(struct sequence *sequence, struct embeddings *embeddings, int first);
 
+/* Releases them all, and never looks at the request's media again. */
+void sequence_drop_media(struct sequence *sequence, struct embeddings *embeddings);
+
 /* The first item whose entry it holds and which is not whole, or NO_ITEM. */
 int sequence_missing_item(const struct sequence *sequence);
 
