@@ -14,6 +14,7 @@ struct backend_options {
     int threads;
     enum dtype adapter_dtype; /* DTYPE_OTHER treats adapters' weights like the model's */
     struct peers *peers;      /* for a rank's plan */
+    bool fp8_cache;
 };
 
 struct backend {
@@ -21,6 +22,7 @@ struct backend {
     const struct plan *plan; /* outlives the back end */
     char description[128];   /* for the log */
     enum dtype cache_dtype;
+    bool cache_is_fp8; /* in place of that */
     size_t weight_bytes;
     size_t buffer_bytes; /* known after `load` */
 };

@@ -313,6 +313,12 @@ const struct tensor *checkpoint_take_as_matrix(struct checkpoint *checkpoint, co
     return matrix;
 }
 
+struct cache_scales checkpoint_take_cache_scales(struct checkpoint *checkpoint, const char *module,
+                                                 struct error *error)
+{
+    return (struct cache_scales){0};
+}
+
 void checkpoint_ignore(struct checkpoint *checkpoint, const char *prefix, const char *suffix)
 {
     for (size_t i = 0; i < checkpoint->tensors.count; i++) {
@@ -351,8 +357,8 @@ static void invent_elements(const struct tensor *tensor, size_t first, size_t co
 bool tensor_read(const struct tensor *tensor, size_t first, size_t count, void *to,
                  struct error *error)
 {
-    if (tensor->stored)
-        tensor = tensor->stored;
+    for (; tensor->stored; tensor = tensor->stored)
+        first += tensor->skipped;
     if (tensor->view)
         return torch_view_read(tensor, first, count, to, error);
     if (tensor->descriptor >= 0)

@@ -52,6 +52,15 @@ const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *
 const struct tensor *checkpoint_take_as_matrix(struct checkpoint *checkpoint, const char *name,
                                                const int *shape, int rows, struct error *error);
 
+/* The scales that the checkpoint gives an attention module for an FP8 cache: a key or a value is
+ * its code times that. They are 0 if it gives none. */
+struct cache_scales {
+    float keys, values;
+};
+
+struct cache_scales checkpoint_take_cache_scales(struct checkpoint *checkpoint, const char *module,
+                                                 struct error *error);
+
 /* Marks the tensors whose names start with `prefix` and end with `suffix` as used. */
 void checkpoint_ignore(struct checkpoint *checkpoint, const char *prefix, const char *suffix);
 

@@ -20,7 +20,9 @@ struct tensor {
     int64_t shape[MAX_TENSOR_RANK];
     bool used;
     const struct torch_view *view; /* how it lies in a PyTorch file; otherwise NULL */
-    const struct tensor *stored;   /* if this is only another shape of that one; otherwise NULL */
+    const struct tensor *stored;   /* if this is a part or a shape of that one; otherwise NULL */
+    uint64_t skipped;              /* so many of the elements of `stored` come before ours */
+    const struct quantized *quantized; /* of a matrix that is stored as codes; otherwise NULL */
 };
 
 typedef ARRAY(struct tensor *) tensor_array;
@@ -37,6 +39,15 @@ static inline struct tensor tensor_as_matrix(const struct tensor *stored, int64_
     matrix.shape[1] = (int64_t)(elements / rows);
     matrix.stored = stored;
     return matrix;
+}
+
+/* Some rows of a matrix, which refer to it. They read as floats even if it is quantized. */
+static inline struct tensor tensor_rows(const struct tensor *matrix, int64_t first, int64_t count)
+{
+    struct tensor rows = tensor_as_matrix(matrix, matrix->shape[0]);
+    rows.shape[0] = count;
+    rows.skipped = first * matrix->shape[1];
+    return rows;
 }
 
 /* Opens a file of weights and gives its size. Returns the descriptor, or -1 for what is not a

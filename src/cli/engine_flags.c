@@ -27,6 +27,12 @@ const struct flag model_flags[] = {
 const struct flag engine_flags[] = {
     {"dtype", OPTION(dtype), .choices = "auto|float32|float|bfloat16|float16|half",
      .value_name = "TYPE", .default_text = "auto", .help = "Precision of weights and the KV cache"},
+    {"quantization", OPTION(quantization), .alias = "q", .value_name = "METHOD",
+     .default_text = "the checkpoint's", .help = "Quantize to int8, int4 or fp8 while loading"},
+    {"quantization-ignore", OPTION(unquantized), .value_name = "NAMES", .default_text = "routers",
+     .help = "Modules that it leaves alone, such as lm_head,layers.0,*.down_proj"},
+    {"kv-cache-dtype", OPTION(kv_cache_dtype), .choices = "auto|fp8|fp8_e4m3|fp8_inc",
+     .value_name = "TYPE", .default_text = "auto", .help = "Precision of the KV cache"},
     {"load-format", OPTION(load_format), .choices = "auto|safetensors|pt|dummy",
      .value_name = "FORMAT", .default_text = "auto",
      .help = "Where weights come from (pt is .bin; dummy is random)"},

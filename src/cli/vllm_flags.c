@@ -44,7 +44,7 @@ static const struct vllm_rule {
     {IGNORED, FLAG_JSON, "model-loader-extra-config"},
     {REFUSED, FLAG_BOOL, "disable-sliding-window"},
     {REFUSED, FLAG_TEXT,
-     "quantization,q kv-cache-dtype=auto tokenizer-mode=auto|hf config-format=auto|hf "
+     "tokenizer-mode=auto|hf config-format=auto|hf "
      "hf-config-path"},
     {REFUSED, FLAG_JSON,
      "quantization-config model-class-overrides "

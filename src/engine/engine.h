@@ -50,6 +50,10 @@ struct engine_options {
     bool skip_sight, skip_hearing; /* of a model that has such a tower */
     size_t media_cache_bytes;      /* for what the towers have made */
     bool disable_media_cache;
+
+    const char *quantization; /* int8, int4 or fp8; or the method that the checkpoint has */
+    const char *unquantized;  /* names of modules that it leaves alone, with commas between them */
+    const char *kv_cache_dtype; /* auto, or any of the names of FP8 */
 };
 
 /* Loads the model. Errors name the file or the flag at fault. */

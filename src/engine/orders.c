@@ -52,6 +52,9 @@ static const struct option {
     OPTION(pipeline_parallel_size),
     OPTION(skip_sight),
     OPTION(skip_hearing),
+    OPTION(quantization),
+    OPTION(unquantized),
+    OPTION(kv_cache_dtype),
 };
 
 /* A path need not be UTF-8, so the texts follow the JSON, which gives their offsets. */

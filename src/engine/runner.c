@@ -116,7 +116,8 @@ void runner_log_sizes(const struct runner *runner)
     }
     log_info("weights %zu MiB; as needed, buffers %zu MiB and KV cache %zu MiB (%s, %lld tokens)",
              backend->weight_bytes >> 20, backend->buffer_bytes >> 20,
-             sizing_cache_bytes(backend, limits) >> 20, dtype_name(backend->cache_dtype),
+             sizing_cache_bytes(backend, limits) >> 20,
+             backend->cache_is_fp8 ? "fp8" : dtype_name(backend->cache_dtype),
              (long long)limits->blocks[0] * limits->block_size);
 }
 
@@ -130,6 +131,7 @@ struct backend *runner_create_backend(const struct plan *plan, struct backend_op
 {
     wanted.dtype = dtype_or_auto(options->dtype);
     wanted.adapter_dtype = dtype_or_auto(options->lora_dtype);
+    wanted.fp8_cache = options->kv_cache_dtype && strcmp(options->kv_cache_dtype, "auto") != 0;
     return cpu_create(plan, wanted, error);
 }
 

@@ -332,6 +332,9 @@ value attend(scope s, value q, value k, value v, struct attention settings)
     s.recorder->plan->bidirectional |= settings.bidirectional;
     if (settings.scale == 0)
         settings.scale = (float)(1 / sqrt(heads.size));
+    if (!recorder_failed(s))
+        settings.cache_scales =
+            checkpoint_take_cache_scales(s.recorder->checkpoint, s.path, s.recorder->config.error);
     struct op op = {OP_ATTENTION, .inputs = {q.index, k.index, v.index}, .attention = settings};
     return recorder_add(s, op, heads);
 }

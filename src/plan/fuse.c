@@ -7,12 +7,24 @@ struct fusion {
     const int *readers; /* how many ops read each value */
 };
 
+/* Siblings share one packed input. */
+static bool weights_are_alike(const struct weight *a, const struct weight *b)
+{
+    const struct quantized *x = a->matrix->quantized, *y = b->matrix->quantized;
+    if (!x || !y)
+        return !x && !y && a->coding == b->coding && a->matrix->dtype == b->matrix->dtype;
+    if (x->coding != y->coding || x->group != y->group)
+        return false;
+    return x->order && y->order ? memcmp(x->order, y->order, a->inputs * sizeof *x->order) == 0
+                                : x->order == y->order;
+}
+
 static bool join_sibling_linears(struct fusion f)
 {
     if (f.last->kind != OP_LINEAR || f.next->kind != OP_LINEAR ||
         f.last->activation != ACTIVATION_NONE || f.last->inputs[0] != f.next->inputs[0] ||
         f.last->weight_count == MAX_OP_VALUES ||
-        f.last->weights[0].matrix->dtype != f.next->weights[0].matrix->dtype)
+        !weights_are_alike(f.last->weights, f.next->weights))
         return false;
     f.last->outputs[f.last->weight_count] = f.next->outputs[0];
     f.last->weights[f.last->weight_count++] = f.next->weights[0];

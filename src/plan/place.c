@@ -51,14 +51,17 @@ static bool place_in_cache(struct plan *plan, struct op *op, struct error *error
     struct axis keys = plan->values.items[op->inputs[1]].axis;
     struct cache_group *groups = plan->cache_groups;
     int index = 0;
+    const bool is_latent = op->attention.latent > 0;
     while (index < plan->cache_group_count &&
-           (groups[index].window != op->attention.window || groups[index].head_size != keys.size))
+           (groups[index].window != op->attention.window || groups[index].head_size != keys.size ||
+            groups[index].is_latent != is_latent))
         index++;
     if (index == MAX_CACHE_GROUPS)
         return error_fail(error, ERROR_UNSUPPORTED, "the model has over %d kinds of attention",
                           MAX_CACHE_GROUPS);
     if (index == plan->cache_group_count)
-        groups[plan->cache_group_count++] = (struct cache_group){op->attention.window, keys.size};
+        groups[plan->cache_group_count++] =
+            (struct cache_group){op->attention.window, keys.size, .is_latent = is_latent};
 
     op->cache_group = index;
     op->cache_head = groups[index].heads;

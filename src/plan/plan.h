@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "checkpoint/pooler.h"
+#include "checkpoint/quantized.h"
 #include "checkpoint/rope.h"
 #include "media/senses.h"
 
@@ -69,6 +70,9 @@ struct weight {
      * weight is never transposed. */
     int run, period;
     int skipped; /* so many of them come before `columns`, and belong to other ranks */
+
+    enum coding coding; /* that it is to be quantized to as it is loaded */
+    bool is_router;     /* it chooses experts, so a small error can change much */
 };
 
 enum activation {
@@ -147,6 +151,11 @@ struct attention {
     int first_head, first_kv_head; /* of the model's, where ranks share them */
 
     bool in_windows; /* a token of a bidirectional one sees only those of its own window */
+
+    /* Unless this is 0, a causal one has no v: a key's first so many dimensions are its value. */
+    int latent;
+
+    struct cache_scales cache_scales;
 };
 
 /* Row i of a chunk is made of its old rows from first + i * step on. Those that it lacks are zero.
@@ -192,7 +201,8 @@ struct op {
 struct cache_group {
     int window; /* 0 for none */
     int head_size;
-    int heads; /* KV heads, summed over the layers */
+    int heads;      /* KV heads, summed over the layers */
+    bool is_latent; /* only keys are kept */
 };
 
 struct plan {

@@ -1,7 +1,6 @@
 /* probe_logits FOLDER OPTIONS TOKEN... writes every position's logits as float32. The server shows
  * only the top twenty, which are too few for a KL divergence. OPTIONS is a JSON object that may
- * have the engine's dtype, max_model_len, hf_overrides, disable_fusion, max_lora_rank and
- * lora_dtype, and the folder of an adapter. */
+ * have those of the engine's options that `main` reads, and the folder of an adapter. */
 #include "backend/cpu/state.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
@@ -55,6 +54,9 @@ int main(int argc, char **argv)
         .enable_lora = adapter_folder != NULL,
         .max_lora_rank = (int)json_integer_value(json_object_get(json, "max_lora_rank")),
         .lora_dtype = json_string_value(json_object_get(json, "lora_dtype")),
+        .quantization = json_string_value(json_object_get(json, "quantization")),
+        .unquantized = json_string_value(json_object_get(json, "unquantized")),
+        .kv_cache_dtype = json_string_value(json_object_get(json, "kv_cache_dtype")),
     };
     bool ok = runner_load(&runner, &options, &error);
     struct adapter *adapter = NULL;

@@ -7,6 +7,23 @@ enum {
     CONFLICT_STRIDE = 16 * PAGE, /* addresses this far apart compete for the same L2 sets */
 };
 
+static enum dtype cache_dtype(const struct plan *plan, enum dtype requested)
+{
+    /* The first linear makes keys and values; the head and the embedding may have another type. */
+    const enum dtype stored = plan_find_op(plan_whole(plan), OP_LINEAR)->weights[0].matrix->dtype;
+    if (requested == DTYPE_BF16 || (requested == DTYPE_OTHER && stored == DTYPE_BF16))
+        return DTYPE_BF16;
+
+    /* Keys and values that are not kept would save nothing by being small. */
+    return requested == DTYPE_F32 || plan->bidirectional ? DTYPE_F32 : DTYPE_F16;
+}
+
+void cache_choose_type(struct backend *backend, const struct backend_options *options)
+{
+    backend->cache_dtype = cache_dtype(backend->plan, options->dtype);
+    backend->cache_is_fp8 = options->fp8_cache && !backend->plan->bidirectional;
+}
+
 struct cache cache_layout(const struct backend *backend, int group, int block_size)
 {
     const struct cache_group *shape = &backend->plan->cache_groups[group];

@@ -146,17 +146,6 @@ static const struct backend_table table = {
     .free = cpu_free,
 };
 
-static enum dtype cache_dtype(const struct plan *plan, enum dtype requested)
-{
-    /* The first linear makes keys and values; the head and the embedding may have another type. */
-    const enum dtype stored = plan_find_op(plan_whole(plan), OP_LINEAR)->weights[0].matrix->dtype;
-    if (requested == DTYPE_BF16 || (requested == DTYPE_OTHER && stored == DTYPE_BF16))
-        return DTYPE_BF16;
-
-    /* Keys and values that are not kept would save nothing by being small. */
-    return requested == DTYPE_F32 || plan->bidirectional ? DTYPE_F32 : DTYPE_F16;
-}
-
 struct backend *cpu_create(const struct plan *plan, struct backend_options options,
                            struct error *error)
 {
@@ -166,7 +155,8 @@ struct backend *cpu_create(const struct plan *plan, struct backend_options optio
         return NULL;
 
     struct cpu *cpu = memory_alloc(1, sizeof *cpu);
-    cpu->base = (struct backend){&table, plan, .cache_dtype = cache_dtype(plan, options.dtype)};
+    cpu->base = (struct backend){&table, plan};
+    cache_choose_type(&cpu->base, &options);
     cpu->kernels = kernels;
     cpu->pool = pool;
     cpu->peers = options.peers;

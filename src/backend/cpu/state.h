@@ -2,25 +2,12 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/cache_layout.h"
+#include "backend/cpu/matrix.h"
 #include "base/pool.h"
 
 enum {
     HEAD_ROWS = 48 /* rows of logits held at a time */
-};
-
-/* An op's weights as cells: [panels][chunks][2 cells]. Sibling linears follow one another, each
- * from a fresh panel. In a gated linear a panel is one cell of the gate and one of its factor. */
-struct matrix {
-    struct format format;
-    int op; /* its index in the plan; the count of ops for the head */
-    int inputs, chunks, panels, parts;
-    int first_panels[MAX_OP_VALUES + 1]; /* of each sibling, and then the end */
-    bool gated;
-    bool in_rows;        /* a table that nothing multiplies by is [rows][chunks * CELL] instead */
-    int first_row, rows; /* of a table: those that this rank holds */
-    char *cells;
-    float *biases[MAX_OP_VALUES]; /* of each sibling, padded to its panels; or NULL */
 };
 
 struct op_weights {
@@ -29,19 +16,6 @@ struct op_weights {
 
     /* Of attention: [heads][2 * context], by the distance from -context on; or NULL. */
     float *distance_biases;
-};
-
-struct region {
-    char *start;
-    size_t size;
-};
-
-/* A group's blocks: [blocks][heads][keys, values][block_size / CELL][head_chunks] cells. */
-struct cache {
-    struct region memory;
-    int head_chunks;
-    size_t tile_bytes; /* the keys, or the values, of CELL tokens of one head */
-    size_t head_bytes, block_bytes;
 };
 
 struct cpu {
@@ -157,44 +131,6 @@ static inline int cpu_owner_of_task(const struct cpu *cpu, int count, int *task)
     return low;
 }
 
-static inline size_t matrix_panel_bytes(const struct matrix *matrix)
-{
-    return cell_bytes(matrix->format.dtype) * 2 * matrix->chunks;
-}
-
-/* Cell `index` of a matrix that is seen as columns of cells. */
-static inline char *matrix_cell(const struct matrix *matrix, int index, int chunk)
-{
-    return matrix->cells + index / 2 * matrix_panel_bytes(matrix) +
-           (2 * chunk + index % 2) * cell_bytes(matrix->format.dtype);
-}
-
-static inline char *matrix_row(const struct matrix *table, size_t index)
-{
-    return table->cells + index * table->chunks * CELL * dtype_size(table->format.dtype);
-}
-
-/* The index of a sibling's `cell`th column of cells. */
-static inline int matrix_place(const struct matrix *matrix, int part, int cell)
-{
-    return matrix->gated ? 2 * cell + part : 2 * matrix->first_panels[part] + cell;
-}
-
-/* How many columns of cells a sibling has, with its padding. */
-static inline int matrix_cells(const struct matrix *matrix, int part)
-{
-    return matrix->gated ? matrix->panels
-                         : 2 * (matrix->first_panels[part + 1] - matrix->first_panels[part]);
-}
-
-/* Hands out aligned pieces of a region; over a region that is not mapped yet, it only counts. */
-static inline void *region_take(struct region *region, size_t count, size_t item_size)
-{
-    size_t at = region->size;
-    region->size += ROUND_UP(count * item_size, LINE);
-    return region->start ? region->start + at : NULL;
-}
-
 /* weights.c. Lays the weights out in `region`, and then fills them from the checkpoint. */
 void weights_lay_out(struct cpu *cpu, struct region *region);
 bool weights_load(struct cpu *cpu, struct error *error);
@@ -211,13 +147,6 @@ void rows_op(struct backend *backend, const struct op *op);
 
 /* regroup.c */
 void regroup_op(struct backend *backend, const struct op *op);
-
-/* cache.c */
-struct cache cache_layout(const struct backend *backend, int group, int block_size);
-void cache_store(struct cpu *cpu, const struct op *op);
-size_t cache_tile_bytes(const struct backend *backend, int group);
-void cache_read_tile(const struct backend *backend, struct cache_tile tile, char *to);
-void cache_write_tile(const struct backend *backend, struct cache_tile tile, const char *from);
 
 /* attention.c. The first reserves the scratch memory in `region`. */
 void attention_lay_out(struct cpu *cpu, struct region *region);

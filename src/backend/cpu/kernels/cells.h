@@ -4,10 +4,11 @@
  *
  *     float32, float16    [16 inputs][16 columns]
  *     bfloat16            [8 pairs of inputs][16 columns][2], as vdpbf16ps takes them
+ *     FP8                 [16 inputs][16 columns]
  */
 #pragma once
 
-#include "base/dtype.h"
+#include "base/coding.h"
 
 enum {
     CELL = 16,

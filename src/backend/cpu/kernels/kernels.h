@@ -21,14 +21,24 @@ enum {
 struct format {
     enum dtype dtype; /* of the cells */
     bool round;       /* the left-hand side is rounded to bfloat16; only with bfloat16 cells */
+
+    /* Unless this is CODING_NONE, the cells hold such codes, whatever the type says. */
+    enum coding coding;
 };
+
+/* For floats of any size. */
+static inline size_t format_cell_bytes(struct format format)
+{
+    return format.coding == CODING_FP8 ? CELL * CELL : cell_bytes(format.dtype);
+}
 
 struct extent {
     const char *start, *end;
 };
 
 /* out[rows][PANEL] = tile[rows][chunks * CELL] x cells + bias. Sums start from zero and take the
- * inputs in order, except that the odd one of a bfloat16 pair comes first. */
+ * inputs in order, except that the odd one of a bfloat16 pair comes first. An FP8 code counts as
+ * its value over FP8_TO_HALF. */
 struct product {
     struct format format;
     int rows; /* at most `tile_rows` */
@@ -56,6 +66,11 @@ struct product {
     /* The cells are contiguous and no other tile reads them, so the kernel may simply fetch what
      * lies ahead of it instead. */
     bool streams;
+
+    /* With FP8 cells, unless this is NULL, each sum is multiplied by its column's of these [PANEL]
+     * and, if the product `continues`, added to what `out` holds. The bias comes last. */
+    const float *scales;
+    bool continues;
 };
 
 /* Up to CELL rows of up to CELL floats. */

@@ -16,11 +16,14 @@ enum arithmetic {
     FMA_F32,
     FMA_F16,
     FMA_BF16,
+    FMA_FP8,
     PAIR_PRODUCTS, /* the tile holds bfloat16 too */
 };
 
 INLINE enum arithmetic arithmetic_of(struct format format)
 {
+    if (format.coding != CODING_NONE)
+        return FMA_FP8;
     if (format.dtype != DTYPE_BF16)
         return format.dtype == DTYPE_F32 ? FMA_F32 : FMA_F16;
     return HAS_PAIR_PRODUCTS && format.round ? PAIR_PRODUCTS : FMA_BF16;
@@ -65,6 +68,8 @@ struct shape {
 /* The weights of turn `turn` within a cell, for the columns from `column` on. */
 INLINE vector load_weights(enum arithmetic arithmetic, const char *cell, int turn, int column)
 {
+    if (arithmetic == FMA_FP8)
+        return vector_load_fp8(cell + turn * CELL, column);
     if (arithmetic == FMA_F16)
         return vector_load_f16(cell + (turn * CELL + column) * sizeof(uint16_t));
     if (arithmetic != FMA_BF16)
@@ -109,6 +114,12 @@ INLINE void store_sums(const struct product *p, vector sums[][2 * CELL_VECTORS],
         for (int v = 0; v < shape.cells * CELL_VECTORS; v++) {
             const float *bias = biases[v / CELL_VECTORS];
             vector sum = sums[row][v];
+            if (shape.arithmetic == FMA_FP8 && p->scales) {
+                const float *before = out + row * stride + v * LANES;
+                sum *= vector_load(p->scales + shape.first_cell * CELL + v * LANES);
+                if (p->continues)
+                    sum += vector_load(before);
+            }
             if (bias)
                 sum += vector_load(bias + v % CELL_VECTORS * LANES);
             vector_store(out + row * stride + v * LANES, sum);
@@ -155,8 +166,8 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
 {
     const struct product p = *product;
     const int turns = shape.arithmetic == PAIR_PRODUCTS ? CELL / 2 : CELL;
-    const size_t cell_size = cell_bytes(shape.arithmetic == FMA_F32 ? DTYPE_F32 : DTYPE_F16);
-    const int turn_lines = (int)(2 * cell_size / LINE) / turns;
+    const int weight_size = shape.arithmetic == FMA_F32 ? 4 : shape.arithmetic == FMA_FP8 ? 1 : 2;
+    const int chunk_lines = weight_size * CELL * PANEL / LINE;
     const bool streams = p.streams && shape.cells == 2;
     const int lines = streams ? 0 : p.prefetch_lines * shape.cells / 2;
     const char *first_column = product->columns[shape.first_cell];
@@ -190,8 +201,9 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
                 for (int i = turn / (turns / BURSTS); i < lines; i += BURSTS, ahead += LINE)
                     prefetch_to_l2(ahead);
             }
+            const int line = turn * chunk_lines / turns;
             if (streams)
-                prefetch_stream(cells[0], turn * turn_lines, turn_lines);
+                prefetch_stream(cells[0], line, (turn + 1) * chunk_lines / turns - line);
             if (warms_l1 && turn % 2 < shape.cells)
                 __builtin_prefetch(next_cells[turn % 2] + turn / 2 * LINE);
             multiply_turn(sums, shape, inputs, cells, turn);
@@ -240,6 +252,7 @@ INLINE void multiply_rows(const struct product *product, enum arithmetic arithme
 DEFINE_MULTIPLY(multiply_f32, FMA_F32)
 DEFINE_MULTIPLY(multiply_f16, FMA_F16)
 DEFINE_MULTIPLY(multiply_bf16, FMA_BF16)
+DEFINE_MULTIPLY(multiply_fp8, FMA_FP8)
 DEFINE_MULTIPLY(multiply_pairs, PAIR_PRODUCTS)
 
 static void multiply(const struct product *product)
@@ -248,6 +261,7 @@ static void multiply(const struct product *product)
         [FMA_F32] = multiply_f32,
         [FMA_F16] = multiply_f16,
         [FMA_BF16] = multiply_bf16,
+        [FMA_FP8] = multiply_fp8,
         [PAIR_PRODUCTS] = HAS_PAIR_PRODUCTS ? multiply_pairs : NULL,
     };
     by_arithmetic[arithmetic_of(product->format)](product);

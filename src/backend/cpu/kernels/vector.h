@@ -169,6 +169,30 @@ INLINE vector vector_min(vector a, vector b)
 }
 #endif
 
+/* The columns from `column` on of a cell's CELL codes for one input, over FP8_TO_HALF. */
+INLINE vector vector_load_fp8(const char *codes, int column)
+{
+#if defined(EMULATED)
+    vector x;
+    for (int i = 0; i < LANES; i++)
+        x[i] = float_from_fp8(codes[column + i]) / FP8_TO_HALF;
+    return x;
+#elif defined(TIER_neon)
+    const int16x8_t widened = vshll_n_s8(vld1_s8((const int8_t *)codes + column / 8 * 8), 7);
+    const float16x8_t halves = vreinterpretq_f16_s16(widened & ~0x4000);
+    return (vector)(column % 8 ? vcvt_high_f32_f16(halves) : vcvt_f32_f16(vget_low_f16(halves)));
+#else
+    const __m256i widened = _mm256_cvtepi8_epi16(_mm_loadu_si128((const void *)codes));
+    const __m256i halves = _mm256_slli_epi16(widened, 7) & _mm256_set1_epi16(~0x4000);
+#if LANES == 16
+    return (vector)_mm512_cvtph_ps(halves);
+#else
+    return (vector)_mm256_cvtph_ps(column ? _mm256_extracti128_si256(halves, 1)
+                                          : _mm256_castsi256_si128(halves));
+#endif
+#endif
+}
+
 /* Adds the products of bfloat16 pairs to `sum`, the odd elements' first. */
 INLINE vector vector_fma_pairs(vector a, vector b, vector sum)
 {

@@ -1,0 +1,24 @@
+/* How the KV cache lies in memory, and the calls of cache.c. */
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/cpu/region.h"
+
+struct cpu;
+
+/* A group's blocks: [blocks][heads][keys, values][block_size / CELL][head_chunks] cells. */
+struct cache {
+    struct region memory;
+    int head_chunks;
+    size_t tile_bytes; /* the keys, or the values, of CELL tokens of one head */
+    size_t head_bytes, block_bytes;
+};
+
+/* Sets the back end's types for keys and values. */
+void cache_choose_type(struct backend *backend, const struct backend_options *options);
+
+struct cache cache_layout(const struct backend *backend, int group, int block_size);
+void cache_store(struct cpu *cpu, const struct op *op);
+size_t cache_tile_bytes(const struct backend *backend, int group);
+void cache_read_tile(const struct backend *backend, struct cache_tile tile, char *to);
+void cache_write_tile(const struct backend *backend, struct cache_tile tile, const char *from);

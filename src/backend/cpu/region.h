@@ -1,0 +1,18 @@
+/* A stretch of memory that is laid out twice: once to find its size, and once it is mapped. */
+#pragma once
+
+#include "backend/cpu/kernels/cells.h"
+#include "base/memory.h"
+
+struct region {
+    char *start;
+    size_t size;
+};
+
+/* Hands out aligned pieces of a region; over a region that is not mapped yet, it only counts. */
+static inline void *region_take(struct region *region, size_t count, size_t item_size)
+{
+    size_t at = region->size;
+    region->size += ROUND_UP(count * item_size, LINE);
+    return region->start ? region->start + at : NULL;
+}
