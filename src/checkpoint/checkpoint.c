@@ -227,6 +227,12 @@ const char *checkpoint_folder(const struct checkpoint *checkpoint)
     return checkpoint->folder;
 }
 
+const char *checkpoint_quantization(const struct checkpoint *checkpoint)
+{
+    const json_t *settings = json_object_get(checkpoint->config, "quantization_config");
+    return json_string_value(json_object_get(settings, "quant_method"));
+}
+
 void checkpoint_invent_module(struct checkpoint *checkpoint, const char *module)
 {
     checkpoint->invented_module = arena_format(&checkpoint->arena, "%s.", module);

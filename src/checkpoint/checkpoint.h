@@ -29,6 +29,9 @@ void checkpoint_free(struct checkpoint *checkpoint);
 
 const char *checkpoint_folder(const struct checkpoint *checkpoint);
 
+/* The config's method as vLLM spells it: "gptq", "awq", "fp8" or "compressed-tensors"; or NULL. */
+const char *checkpoint_quantization(const struct checkpoint *checkpoint);
+
 /* Adds the weights in a folder within the checkpoint's, as "NAME.tensor". */
 bool checkpoint_add_folder(struct checkpoint *checkpoint, const char *name, struct error *error);
 
