@@ -5,11 +5,15 @@
  * span, or which other queries share its tile.
  *
  * A query row is one head of one token. The heads that share a KV head are consecutive rows, so
- * even a lone decoding token fills a tile and reads the cache once. */
+ * even a lone decoding token fills a tile and reads the cache once.
+ *
+ * An FP8 cache's codes enter the products as they are. The keys' scales go on the scores, and the
+ * values' scales on the softmax weights. */
 #include <assert.h>
 #include <math.h>
 
 #include "backend/cpu/cache.h"
+#include "backend/cpu/cache_lanes.h"
 
 enum {
     SPAN = 256, /* keys; changing it changes answers' last bits */
@@ -23,6 +27,7 @@ struct attention_run {
     struct rows queries, out;
     struct format format;
     int head_size, head_chunks, kv_heads;
+    int value_size, value_chunks;
     int group;     /* query heads for each KV head */
     int width;     /* of a partial result's outputs */
     int stride;    /* of a partial result */
@@ -42,11 +47,12 @@ struct task {
 
     /* The thread's scratch memory. */
     float *scores;  /* [tile rows][SCORES_STRIDE] */
-    float *weights; /* the scores' softmax, as a tile */
+    float *weights; /* the scores' softmax, as tiles */
     float *queries; /* as tiles */
-    float *partial; /* [tile rows][stride] */
+    float *partial; /* [rows][stride] */
     float *totals;  /* [rows][stride] */
     float *slopes;  /* [rows]: of ALiBi, for scores that are not scaled yet */
+    char *turned;   /* [SPAN / CELL][2] cells: one panel of a span's latents, as values */
 };
 
 struct range {
@@ -59,11 +65,12 @@ static size_t lay_out_scratch(struct task *task, float *memory, int head_size)
     struct region region = {(char *)memory};
     const size_t row = MAX_TILE_ROWS * sizeof(float);
     task->scores = region_take(&region, SCORES_STRIDE, row);
-    task->weights = region_take(&region, SPAN, row);
+    task->weights = region_take(&region, TASK_TILES * SPAN, row);
     task->queries = region_take(&region, TASK_TILES * stride, row);
-    task->partial = region_take(&region, stride, row);
+    task->partial = region_take(&region, TASK_TILES * stride, row);
     task->totals = region_take(&region, TASK_TILES * stride, row);
     task->slopes = region_take(&region, TASK_TILES, row);
+    task->turned = region_take(&region, SPAN * PANEL, sizeof(float));
     return region.size / sizeof(float);
 }
 
@@ -100,7 +107,7 @@ static struct task find_task(const struct attention_run *run, int index, int thr
     task.tiles = DIVIDE_UP(task.rows, cpu->kernels->tile_rows);
     lay_out_scratch(&task, cpu->attention_scratch + thread * cpu->attention_floats, run->head_size);
     assert(task.scores && task.weights && task.queries && task.partial && task.totals &&
-           task.slopes);
+           task.slopes && task.turned);
     return task;
 }
 
@@ -114,11 +121,11 @@ static int head_index(const struct task *task, int row)
     return task->kv_head * task->run->group + (task->first_row + row) % task->run->group;
 }
 
-static float *head_of_row(const struct task *task, struct rows value, int row)
+static float *head_of_row(const struct task *task, struct rows value, int size, int row)
 {
     const struct attention_run *run = task->run;
     return row_at(value, task->chunk->first_token + (task->first_row + row) / run->group) +
-           head_index(task, row) * run->head_size;
+           head_index(task, row) * size;
 }
 
 /* The keys that any of `rows` sees. */
@@ -147,8 +154,8 @@ static void prepare_rows(const struct task *task)
         struct range rows = rows_of_tile(task, tile);
         for (int row = rows.first; row < rows.end; row++)
             run->cpu->kernels->pack(query_tile(task, rows), row - rows.first, rows.end - rows.first,
-                                    head_of_row(task, run->queries, row), run->head_size,
-                                    run->format);
+                                    head_of_row(task, run->queries, run->head_size, row),
+                                    run->head_size, run->format);
     }
 
     const struct attention *settings = &run->op->attention;
@@ -163,16 +170,27 @@ struct key_tiles {
     size_t offsets[SPAN / CELL];
 };
 
+static void find_tiles(const struct task *task, struct range rows, int span, struct key_tiles *keys)
+{
+    const struct range all = within_span(visible_keys(task, rows), span);
+    keys->first_key = all.first / CELL * CELL;
+    keys->count = all.first < all.end ? DIVIDE_UP(all.end - keys->first_key, CELL) : 0;
+    for (int i = 0; i < keys->count; i++)
+        keys->offsets[i] = cached_tile(&task->cache, keys->first_key / CELL + i);
+}
+
 static void score(const struct task *task, struct range rows, const struct key_tiles *keys)
 {
     const struct attention_run *run = task->run;
+    float scales[2][CELL];
     struct product product = {
         .format = run->format,
         .rows = rows.end - rows.first,
         .chunks = run->head_chunks,
         .tile = query_tile(task, rows),
-        .chunk_stride = cell_bytes(run->format.dtype),
+        .chunk_stride = format_cell_bytes(run->format),
         .out_stride = SCORES_STRIDE,
+        .scales = run->format.coding == CODING_FP8 ? (const float *)scales : NULL,
     };
 
     /* A task's first tile is the one that finds the cache cold. */
@@ -184,8 +202,31 @@ static void score(const struct task *task, struct range rows, const struct key_t
         product.out = task->scores + i * CELL;
         product.prefetch = i + 2 < keys->count ? task->cache.keys + keys->offsets[i + 2]
                                                : task->cache.values + keys->offsets[0];
+        for (int j = 0; product.scales && j < 2; j++) {
+            const char *at = product.columns[j] + task->cache.scales_at;
+            memcpy(scales[j], at, sizeof scales[j]);
+            __builtin_prefetch(at + (task->cache.values - task->cache.keys));
+        }
         run->cpu->kernels->multiply(&product);
     }
+}
+
+/* A slot that is not seen may have any scale, even NaN, so its weight is set to 0 again. */
+static void scale_weights(const struct task *task, const struct key_tiles *keys, struct range seen,
+                          float *weights)
+{
+    for (int i = 0; i < keys->count; i++) {
+        const char *scales = task->cache.values + keys->offsets[i] + task->cache.scales_at;
+        for (int j = 0; j < CELL; j += 4) {
+            float *at = weights + i * CELL + j;
+            const four_floats scaled =
+                four_floats_at(at) * four_floats_at((const float *)scales + j);
+            memcpy(at, &scaled, sizeof scaled);
+        }
+    }
+    const int end = seen.end - keys->first_key;
+    memset(weights, 0, (seen.first - keys->first_key) * sizeof *weights);
+    memset(weights + end, 0, (keys->count * CELL - end) * sizeof *weights);
 }
 
 /* Turns a row's scores into weights, and notes their maximum and their sum after `partial`. */
@@ -219,64 +260,124 @@ static void weigh(const struct task *task, int row, const struct key_tiles *keys
         extra[PARTIAL_MAXIMUM] = kernels->maximum(scores, count);
     extra[PARTIAL_SUM] =
         kernels->exponentiate(scores, scores, count, extra[PARTIAL_MAXIMUM], run->scale);
+    if (run->format.coding == CODING_FP8)
+        scale_weights(task, keys, seen, scores);
 }
 
-static void mix(const struct task *task, int rows, const struct key_tiles *keys, float *partials,
-                size_t stride)
+/* Where a span's partial results go. */
+struct partials {
+    float *first;
+    size_t stride;
+};
+
+static struct partials partials_from(struct partials partials, int row)
+{
+    return (struct partials){partials.first + row * partials.stride, partials.stride};
+}
+
+/* Writes the softmax of a tile's rows as the tile `weights`, and starts their partial results. */
+static void weigh_rows(const struct task *task, struct range rows, const struct key_tiles *keys,
+                       float *weights, struct partials partials)
 {
     const struct attention_run *run = task->run;
-    size_t cell = cell_bytes(run->format.dtype);
-    struct product product = {
-        .format = run->format,
-        .rows = rows,
-        .chunks = keys->count,
-        .tile = task->weights,
-        .chunk_offsets = keys->offsets,
-        .out_stride = stride,
-    };
-    for (int i = 0; i < run->head_chunks; i += 2) {
-        product.columns[0] = task->cache.values + i * cell;
-        product.columns[1] = task->cache.values + MIN_OF(i + 1, run->head_chunks - 1) * cell;
-        product.out = partials + i * CELL;
-        run->cpu->kernels->multiply(&product);
+    const int row_count = rows.end - rows.first;
+    if (keys->count == 0) {
+        for (int i = 0; i < row_count; i++)
+            partials_from(partials, i).first[run->width + PARTIAL_SUM] = 0;
+        return;
+    }
+
+    score(task, rows, keys);
+    for (int i = 0; i < row_count; i++) {
+        float *scores = task->scores + i * SCORES_STRIDE;
+        weigh(task, rows.first + i, keys, scores, partials_from(partials, i).first);
+        run->cpu->kernels->pack(weights, i, row_count, scores, keys->count * CELL, run->format);
     }
 }
 
 /* Writes one partial result for each of a tile's rows. */
-static void attend_span(const struct task *task, struct range rows, int span, float *partials,
-                        size_t stride)
+static void attend_span(const struct task *task, struct range rows, int span,
+                        struct partials partials)
 {
     const struct attention_run *run = task->run;
-    int row_count = rows.end - rows.first;
-    struct range all = within_span(visible_keys(task, rows), span);
-    if (all.first >= all.end) {
-        for (int i = 0; i < row_count; i++)
-            partials[i * stride + run->width + PARTIAL_SUM] = 0;
-        return;
-    }
+    struct key_tiles keys;
+    find_tiles(task, rows, span, &keys);
+    weigh_rows(task, rows, &keys, task->weights, partials);
 
-    struct key_tiles keys = {.first_key = all.first / CELL * CELL};
-    keys.count = DIVIDE_UP(all.end - keys.first_key, CELL);
-    for (int i = 0; i < keys.count; i++)
-        keys.offsets[i] = cached_tile(&task->cache, keys.first_key / CELL + i);
-
-    score(task, rows, &keys);
-    for (int i = 0; i < row_count; i++) {
-        float *scores = task->scores + i * SCORES_STRIDE;
-        weigh(task, rows.first + i, &keys, scores, partials + i * stride);
-        run->cpu->kernels->pack(task->weights, i, row_count, scores, keys.count * CELL,
-                                run->format);
+    const size_t cell = format_cell_bytes(run->format);
+    struct product product = {
+        .format = run->format,
+        .rows = rows.end - rows.first,
+        .chunks = keys.count,
+        .tile = task->weights,
+        .chunk_offsets = keys.offsets,
+        .out_stride = partials.stride,
+    };
+    for (int i = 0; keys.count > 0 && i < run->value_chunks; i += 2) {
+        product.columns[0] = task->cache.values + i * cell;
+        product.columns[1] = task->cache.values + MIN_OF(i + 1, run->value_chunks - 1) * cell;
+        product.out = partials.first + i * CELL;
+        run->cpu->kernels->multiply(&product);
     }
-    mix(task, row_count, &keys, partials, stride);
 }
 
-static void write_result(const struct task *task, int row, const float *total)
+/* Likewise for all of a task's rows, which share the turning of the latents. They are turned one
+ * panel at a time, so that they stay in the first-level cache. */
+static void attend_latent_span(const struct task *task, int span, struct partials partials)
 {
     const struct attention_run *run = task->run;
-    float *out = head_of_row(task, run->out, row);
+    const size_t cell = format_cell_bytes(run->format);
+    struct key_tiles all;
+    find_tiles(task, (struct range){0, task->rows}, span, &all);
+
+    struct product products[TASK_TILES];
+    int count = 0;
+    for (int tile = 0; tile < task->tiles; tile++) {
+        const struct range rows = rows_of_tile(task, tile);
+        float *weights = task->weights + rows.first * SPAN;
+        struct key_tiles keys;
+        find_tiles(task, rows, span, &keys);
+        weigh_rows(task, rows, &keys, weights, partials_from(partials, rows.first));
+        if (keys.count == 0)
+            continue;
+        const char *turned = task->turned + (keys.first_key - all.first_key) / CELL * 2 * cell;
+        products[count++] = (struct product){
+            .format = run->format,
+            .rows = rows.end - rows.first,
+            .chunks = keys.count,
+            .tile = weights,
+            .columns = {turned, turned + cell},
+            .chunk_stride = 2 * cell,
+            .out = partials_from(partials, rows.first).first,
+            .out_stride = partials.stride,
+        };
+    }
+
+    for (int chunk = 0; chunk < run->value_chunks; chunk += 2) {
+        for (int i = 0; i < 2 * all.count; i++)
+            cache_turn(run->cpu, task->turned + i * cell, task->cache.keys + all.offsets[i / 2],
+                       MIN_OF(chunk + i % 2, run->value_chunks - 1));
+        for (int i = 0; i < count; i++) {
+            run->cpu->kernels->multiply(&products[i]);
+            products[i].out += PANEL;
+        }
+    }
+}
+
+static void write_result(const struct attention_run *run, float *out, const float *total)
+{
     float inverse = 1 / total[run->width + PARTIAL_SUM];
-    for (int i = 0; i < run->head_size; i++)
+    for (int i = 0; i < run->value_size; i++)
         out[i] = total[i] * inverse;
+}
+
+static void merge_rows(const struct task *task, struct range rows)
+{
+    const struct attention_run *run = task->run;
+    for (int row = rows.first; row < rows.end; row++)
+        run->cpu->kernels->merge(task->totals + row * run->stride,
+                                 task->partial + (row - rows.first) * run->stride, run->width,
+                                 run->scale);
 }
 
 static void attend_whole(void *context, int index, int thread)
@@ -287,52 +388,104 @@ static void attend_whole(void *context, int index, int thread)
     for (int row = 0; row < task.rows; row++)
         task.totals[row * run->stride + run->width + PARTIAL_SUM] = 0;
 
-    struct range keys = visible_keys(&task, (struct range){0, task.rows});
+    const struct partials partials = {task.partial, run->stride};
+    const struct range all_rows = {0, task.rows}, keys = visible_keys(&task, all_rows);
     for (int span = keys.first / SPAN; span * SPAN < keys.end; span++) {
+        if (run->op->attention.latent) {
+            attend_latent_span(&task, span, partials);
+            merge_rows(&task, all_rows);
+            continue;
+        }
         for (int tile = 0; tile < task.tiles; tile++) {
-            struct range rows = rows_of_tile(&task, tile);
-            attend_span(&task, rows, span, task.partial, run->stride);
-            for (int row = rows.first; row < rows.end; row++)
-                run->cpu->kernels->merge(task.totals + row * run->stride,
-                                         task.partial + (row - rows.first) * run->stride,
-                                         run->width, run->scale);
+            attend_span(&task, rows_of_tile(&task, tile), span, partials);
+            merge_rows(&task, rows_of_tile(&task, tile));
         }
     }
     for (int row = 0; row < task.rows; row++)
-        write_result(&task, row, task.totals + row * run->stride);
+        write_result(run, head_of_row(&task, run->out, run->value_size, row),
+                     task.totals + row * run->stride);
 }
 
 /* When split, partial results wait in [KV heads][tokens][group][spans]. */
-static float *stored_partials(const struct task *task, int row)
+static struct partials stored_partials(const struct attention_run *run, int span)
 {
-    const struct attention_run *run = task->run;
-    size_t token = (size_t)task->kv_head * run->out.count + task->chunk->first_token;
-    return run->cpu->partials +
-           (token * run->group + task->first_row + row) * run->spans * run->stride;
+    return (struct partials){run->cpu->partials + span * run->stride,
+                             (size_t)run->spans * run->stride};
+}
+
+static int all_row_count(const struct attention_run *run)
+{
+    return run->kv_heads * run->out.count * run->group;
 }
 
 static void attend_one_span(void *context, int index, int thread)
 {
     const struct attention_run *run = context;
     struct task task = find_task(run, index / run->spans, thread);
-    int span = index % run->spans;
+    const int span = index % run->spans;
+    const int token = task.kv_head * run->out.count + task.chunk->first_token;
+    const struct partials partials =
+        partials_from(stored_partials(run, span), token * run->group + task.first_row);
     prepare_rows(&task);
+    if (run->op->attention.latent) {
+        attend_latent_span(&task, span, partials);
+        return;
+    }
     for (int tile = 0; tile < task.tiles; tile++) {
         struct range rows = rows_of_tile(&task, tile);
-        attend_span(&task, rows, span, stored_partials(&task, rows.first) + span * run->stride,
-                    (size_t)run->spans * run->stride);
+        attend_span(&task, rows, span, partials_from(partials, rows.first));
     }
 }
 
-static void merge_spans(void *context, int index, int thread)
+/* There is a share of the rows for each thread. */
+static void merge_spans(void *context, int share, int thread)
 {
     const struct attention_run *run = context;
-    struct task task = find_task(run, index, thread);
-    for (int row = 0; row < task.rows; row++) {
-        float *total = stored_partials(&task, row);
+    const int rows = all_row_count(run), shares = pool_threads(run->cpu->pool);
+    for (int row = rows * share / shares; row < rows * (share + 1) / shares; row++) {
+        float *total = partials_from(stored_partials(run, 0), row).first;
         for (int span = 1; span < run->spans; span++)
             run->cpu->kernels->merge(total, total + span * run->stride, run->width, run->scale);
-        write_result(&task, row, total);
+
+        const int token = row / run->group % run->out.count;
+        const int head = row / run->group / run->out.count * run->group + row % run->group;
+        write_result(run, row_at(run->out, token) + head * run->value_size, total);
+    }
+}
+
+/* Notes each chunk's first task, and returns the number of all. */
+static int deal_tasks(const struct attention_run *run)
+{
+    const struct cpu *cpu = run->cpu;
+    int tasks = 0;
+    for (int i = 0; i < cpu->step->chunk_count; i++) {
+        const int rows = step_chunks(cpu->step)[i].token_count * run->group;
+        cpu->first_tasks[i] = tasks;
+        tasks += run->kv_heads * DIVIDE_UP(rows, run->task_rows);
+    }
+    return tasks;
+}
+
+/* A few sequences have too few KV heads to occupy every thread. Long ones are then split by spans,
+ * and if that is not enough, tasks get fewer rows. */
+static void run_tasks(struct attention_run *run)
+{
+    const struct cpu *cpu = run->cpu;
+    const int threads = pool_threads(cpu->pool), tile_rows = cpu->kernels->tile_rows;
+    int tasks = deal_tasks(run);
+    const bool splits =
+        run->spans > 1 && tasks < 2 * threads &&
+        (size_t)all_row_count(run) * run->spans * run->stride <= cpu->partial_floats;
+    while (tasks * (splits ? run->spans : 1) < threads && run->task_rows > tile_rows) {
+        run->task_rows -= tile_rows;
+        tasks = deal_tasks(run);
+    }
+
+    if (splits) {
+        pool_run(cpu->pool, tasks * run->spans, attend_one_span, run);
+        pool_run(cpu->pool, threads, merge_spans, run);
+    } else {
+        pool_run(cpu->pool, tasks, attend_whole, run);
     }
 }
 
@@ -346,38 +499,28 @@ void attention_op(struct backend *backend, const struct op *op)
     cache_store(cpu, op);
 
     struct axis keys = backend->plan->values.items[op->inputs[1]].axis;
+    const int value_size = op->attention.latent ? op->attention.latent : keys.size;
     struct attention_run run = {
         .cpu = cpu,
         .op = op,
         .queries = cpu_rows(cpu, op->inputs[0]),
         .out = cpu_rows(cpu, op->outputs[0]),
-        .format = {backend->cache_dtype, .round = backend->cache_dtype == DTYPE_BF16},
+        .format = cache_format(backend),
         .head_size = keys.size,
         .head_chunks = DIVIDE_UP(keys.size, CELL),
         .kv_heads = keys.count,
+        .value_size = value_size,
+        .value_chunks = DIVIDE_UP(value_size, CELL),
         .group = backend->plan->values.items[op->inputs[0]].axis.count / keys.count,
-        .width = ROUND_UP(keys.size, PANEL),
-        .stride = ROUND_UP(keys.size, PANEL) + PARTIAL_EXTRA,
+        .width = ROUND_UP(value_size, PANEL),
+        .stride = ROUND_UP(value_size, PANEL) + PARTIAL_EXTRA,
         .task_rows = TASK_TILES * cpu->kernels->tile_rows,
         .scale = op->attention.scale * (float)M_LOG2E,
         .cap = op->attention.cap / op->attention.scale,
     };
-
-    int tasks = 0;
     for (int i = 0; i < cpu->step->chunk_count; i++) {
         const struct step_chunk *chunk = &step_chunks(cpu->step)[i];
-        cpu->first_tasks[i] = tasks;
-        tasks += run.kv_heads * DIVIDE_UP(chunk->token_count * run.group, run.task_rows);
         run.spans = MAX_OF(run.spans, DIVIDE_UP(chunk->past + chunk->token_count, SPAN));
     }
-
-    /* A few long sequences have too few heads to occupy every thread. */
-    size_t partials = (size_t)run.out.count * run.kv_heads * run.group * run.spans;
-    if (run.spans > 1 && tasks < 2 * pool_threads(cpu->pool) &&
-        partials * run.stride <= cpu->partial_floats) {
-        pool_run(cpu->pool, tasks * run.spans, attend_one_span, &run);
-        pool_run(cpu->pool, tasks, merge_spans, &run);
-    } else {
-        pool_run(cpu->pool, tasks, attend_whole, &run);
-    }
+    run_tasks(&run);
 }

@@ -1,4 +1,4 @@
-/* How the KV cache lies in memory, and the calls of cache.c. */
+/* How the KV cache lies in memory, and the calls of cache.c and cache_store.c. */
 #pragma once
 
 #include "backend/backend.h"
@@ -6,12 +6,16 @@
 
 struct cpu;
 
-/* A group's blocks: [blocks][heads][keys, values][block_size / CELL][head_chunks] cells. */
+/* A group's blocks: [blocks][heads][keys, values][block_size / CELL] tiles, with no values in a
+ * latent group. A tile is [head_chunks] cells. In FP8, a float for each token follows them: its
+ * scale times FP8_TO_HALF. */
 struct cache {
     struct region memory;
     int head_chunks;
     size_t tile_bytes; /* the keys, or the values, of CELL tokens of one head */
     size_t head_bytes, block_bytes;
+    size_t values_at; /* within a head; 0 in a latent group */
+    size_t scales_at; /* within a tile */
 };
 
 /* Sets the back end's types for keys and values. */

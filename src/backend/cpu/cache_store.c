@@ -1,0 +1,181 @@
+/* Stores a step's keys and values in the cache.
+ *
+ * Attention gives a masked slot the weight 0, and that slot may hold another sequence's old value.
+ * The product is 0 only if no value in the cache is ever infinite or NaN. So a head that does not
+ * fit the cache's type is stored as zeros, and marked with a NaN in its key's first dimension or,
+ * in FP8, its key's scale. That spoils only the tokens that see it. */
+#include <float.h>
+#include <math.h>
+
+#include "backend/cpu/cache.h"
+#include "backend/cpu/cache_lanes.h"
+
+struct store {
+    const struct cpu *cpu;
+    const struct op *op;
+    struct rows keys, values; /* a latent is both */
+    int head_size;
+};
+
+/* One head of one token, and its place. */
+struct entry {
+    const float *key, *value; /* the value is NULL for a latent */
+    int size;
+    char *keys, *values; /* of its tile */
+    int slot;
+};
+
+static inline four_words select_words(four_words mask, four_words yes, four_words no)
+{
+    return (mask & yes) | (~mask & no);
+}
+
+/* The bits of the largest magnitude. They order as the numbers do, with NaN above all. */
+static int32_t largest_bits(const float *x, int size)
+{
+    four_words lanes = {0};
+    int done = 0;
+    for (; done + 4 <= size; done += 4) {
+        const four_words bits = (four_words)four_floats_at(x + done) & INT32_MAX;
+        lanes = select_words(bits > lanes, bits, lanes);
+    }
+    int32_t largest = 0;
+    for (int i = 0; i < 4; i++)
+        largest = MAX_OF(largest, lanes[i]);
+    for (; done < size; done++)
+        largest = MAX_OF(largest, (int32_t)(float_to_bits(x[done]) & INT32_MAX));
+    return largest;
+}
+
+/* 0 for NULL. */
+static float largest_magnitude(const float *x, int size)
+{
+    return x ? float_from_bits(largest_bits(x, size)) : 0;
+}
+
+static inline __attribute__((always_inline)) void store_floats(struct entry entry, enum dtype dtype)
+{
+    const float limit = dtype == DTYPE_F16 ? 65504 : 0x1p127f;
+    const bool fits = largest_magnitude(entry.key, entry.size) <= limit &&
+                      largest_magnitude(entry.value, entry.size) <= limit;
+    for (int first = 0; first < entry.size; first += CELL) {
+        const size_t cell = first / CELL * cell_bytes(dtype);
+        const int count = MIN_OF(entry.size - first, CELL);
+        for (int i = 0; i < count; i++)
+            cell_set(entry.keys + cell, dtype, i, entry.slot, fits ? entry.key[first + i] : 0);
+        for (int i = 0; entry.value && i < count; i++)
+            cell_set(entry.values + cell, dtype, entry.slot, i, fits ? entry.value[first + i] : 0);
+    }
+    if (!fits)
+        cell_set(entry.keys, dtype, 0, entry.slot, NAN);
+}
+
+/* As float_to_fp8. */
+static inline four_words encode_four(four_floats x)
+{
+    const four_words magnitude = (four_words)x & INT32_MAX;
+    const four_words denormal = (four_words)((four_floats)magnitude + 0x1p14f) & 0xff;
+    const four_words normal =
+        (magnitude - ((127 - 7) << 23) + 0x7ffff + (magnitude >> 20 & 1)) >> 20;
+    const four_words code =
+        select_words(magnitude < (int32_t)float_to_bits(0x1p-6f), denormal, normal);
+    return select_words(code > 0x7e, (four_words){0} + 0x7e, code) | ((four_words)x >> 24 & 0x80);
+}
+
+/* The codes of the next CELL of `count` numbers, which are padded with zeros. */
+static inline void encode_chunk(uint8_t codes[CELL], const float *x, int count, float scale)
+{
+    float padded[CELL];
+    if (count < CELL) {
+        memset(padded, 0, sizeof padded);
+        x = memcpy(padded, x, count * sizeof *x);
+    }
+    for (int i = 0; i < CELL; i += 4) {
+        const four_words four = encode_four(four_floats_at(x + i) / scale);
+        for (int j = 0; j < 4; j++)
+            codes[i + j] = (uint8_t)four[j];
+    }
+}
+
+static float choose_scale(float given, float largest)
+{
+    return given > 0 ? given : MAX_OF(largest / FP8_LARGEST, FLT_MIN);
+}
+
+static void store_codes(struct entry entry, struct cache_scales given, size_t scales_at)
+{
+    const float key_largest = largest_magnitude(entry.key, entry.size);
+    const float value_largest = largest_magnitude(entry.value, entry.size);
+    const bool fits = key_largest <= FLT_MAX && value_largest <= FLT_MAX;
+
+    const float key_scale = choose_scale(given.keys, key_largest);
+    ((float *)(entry.keys + scales_at))[entry.slot] = fits ? key_scale * FP8_TO_HALF : NAN;
+    for (int first = 0; first < entry.size; first += CELL) {
+        uint8_t codes[CELL] = {0};
+        if (fits)
+            encode_chunk(codes, entry.key + first, entry.size - first, key_scale);
+        for (int i = 0; i < CELL; i++)
+            entry.keys[(first + i) * CELL + entry.slot] = (char)codes[i];
+    }
+    if (!entry.value)
+        return;
+
+    const float value_scale = choose_scale(given.values, value_largest);
+    ((float *)(entry.values + scales_at))[entry.slot] = fits ? value_scale * FP8_TO_HALF : 0;
+    for (int first = 0; first < entry.size; first += CELL) {
+        uint8_t *codes = (uint8_t *)entry.values + (first + entry.slot) * CELL;
+        if (fits)
+            encode_chunk(codes, entry.value + first, entry.size - first, value_scale);
+        else
+            memset(codes, 0, CELL);
+    }
+}
+
+static void store_token(const struct store *store, int row)
+{
+    const struct backend *backend = &store->cpu->base;
+    const struct attention *settings = &store->op->attention;
+    const struct step *step = store->cpu->step;
+    const struct step_chunk *chunk = &step_chunks(step)[step_tokens(step)[row].chunk];
+    const int index = chunk->past + row - chunk->first_token;
+    const int size = store->head_size;
+
+    for (int kv_head = 0; kv_head * size < store->keys.width; kv_head++) {
+        const struct cached_head head = cached_head(store->cpu, store->op, chunk, kv_head);
+        const size_t tile = cached_tile(&head, index / CELL);
+        const struct entry entry = {
+            .key = row_at(store->keys, row) + kv_head * size,
+            .value = settings->latent ? NULL : row_at(store->values, row) + kv_head * size,
+            .size = size,
+            .keys = head.keys + tile,
+            .values = head.values + tile,
+            .slot = index % CELL,
+        };
+
+        /* Each branch is compiled for its own type. */
+        if (backend->cache_is_fp8)
+            store_codes(entry, settings->cache_scales, head.scales_at);
+        else if (backend->cache_dtype == DTYPE_BF16)
+            store_floats(entry, DTYPE_BF16);
+        else if (backend->cache_dtype == DTYPE_F16)
+            store_floats(entry, DTYPE_F16);
+        else
+            store_floats(entry, DTYPE_F32);
+    }
+}
+
+static void store_tokens(void *context, int task, int thread)
+{
+    const struct store *store = context;
+    const int end = MIN_OF((task + 1) * CELL, store->keys.count);
+    for (int row = task * CELL; row < end; row++)
+        store_token(store, row);
+}
+
+void cache_store(struct cpu *cpu, const struct op *op)
+{
+    struct store store = {cpu, op, cpu_rows(cpu, op->inputs[1]),
+                          cpu_rows(cpu, op->inputs[op->attention.latent ? 1 : 2]),
+                          cpu->base.plan->cache_groups[op->cache_group].head_size};
+    pool_run(cpu->pool, DIVIDE_UP(store.keys.count, CELL), store_tokens, &store);
+}
