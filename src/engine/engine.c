@@ -199,6 +199,7 @@ struct engine *engine_create(const struct engine_options *options, struct error 
     for (int group = 0; group < paging.limits.cache_groups; group++)
         paging.windows[group] = plan->cache_groups[group].window;
     engine->scheduler = scheduler_create(paging);
+    engine->scheduler->totals.cache_is_fp8 = engine->runner.backend->cache_is_fp8;
     engine->scheduler->stages = options->pipeline_parallel_size;
     engine->scheduler->embeddings.width = paging.limits.given_width;
     if (engine->runner.towers)

@@ -239,6 +239,7 @@ struct engine_stats {
     uint64_t computed_prompt_tokens;    /* again after a preemption */
     struct transfer_stats transfers;
     struct media_stats media;
+    bool cache_is_fp8;
 };
 
 struct engine_stats engine_stats(struct engine *engine);

@@ -106,10 +106,10 @@ static void write_infos(const struct page *page, const struct engine_stats *stat
 {
     announce(page, "gauge", "cache_config_info", "The KV cache's settings, as labels.");
     buffer_format(page->out,
-                  "vllm:cache_config_info{block_size=\"%d\",enable_prefix_caching=\"%s\","
-                  "engine=\"0\",num_gpu_blocks=\"%d\"} 1\n",
-                  stats->block_size, stats->prefix_caching ? "True" : "False",
-                  stats->blocks_per_group);
+                  "vllm:cache_config_info{block_size=\"%d\",cache_dtype=\"%s\","
+                  "enable_prefix_caching=\"%s\",engine=\"0\",num_gpu_blocks=\"%d\"} 1\n",
+                  stats->block_size, stats->cache_is_fp8 ? "fp8" : "auto",
+                  stats->prefix_caching ? "True" : "False", stats->blocks_per_group);
 }
 
 static void write_adapters(const struct page *page, const struct lora_stats *stats)

@@ -74,6 +74,8 @@ static bool check_terms(const struct terms *own, struct str theirs, struct error
         [TERM_VERSION] = "version of samewise",
         [TERM_LAYOUT] = "architecture, shape or setting in config.json",
         [TERM_WEIGHTS] = "set of weights",
+        [TERM_QUANTIZATION] = "--quantization or --quantization-ignore",
+        [TERM_KV_CACHE_DTYPE] = "--kv-cache-dtype",
         [TERM_CACHE_TYPE] = "type of KV cache",
         [TERM_DTYPE] = "--dtype",
         [TERM_LORA_DTYPE] = "--lora-dtype",

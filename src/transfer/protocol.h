@@ -14,7 +14,9 @@ enum term {
     TERM_VERSION, /* first, so that every version finds it */
     TERM_LAYOUT,
     TERM_WEIGHTS,
-    TERM_CACHE_TYPE,
+    TERM_QUANTIZATION,
+    TERM_KV_CACHE_DTYPE,
+    TERM_CACHE_TYPE, /* after those two, which change it */
     TERM_DTYPE,
     TERM_LORA_DTYPE,
     TERMS,

@@ -1,6 +1,7 @@
 /* probe_logits FOLDER OPTIONS TOKEN... writes every position's logits as float32. The server shows
  * only the top twenty, which are too few for a KL divergence. OPTIONS is a JSON object that may
- * have those of the engine's options that `main` reads, and the folder of an adapter. */
+ * have those of the engine's options that `main` reads, and the folder of an adapter. If
+ * it has "to_be_cached", that file gets each token's layer, keys and values, as float32. */
 #include "backend/cpu/state.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
@@ -8,6 +9,29 @@
 static bool ignore(void *context, const struct engine_event *event)
 {
     return true;
+}
+
+static FILE *to_be_cached;
+
+static void attend_and_tell(struct backend *backend, const struct op *op)
+{
+    const struct rows keys = cpu_rows(cpu_of(backend), op->inputs[1]);
+    const struct rows values = cpu_rows(cpu_of(backend), op->inputs[2]);
+    for (int row = 0; row < keys.count; row++) {
+        fwrite(&(float){(float)op->layer}, sizeof(float), 1, to_be_cached);
+        fwrite(row_at(keys, row), sizeof(float), keys.width, to_be_cached);
+        fwrite(row_at(values, row), sizeof(float), values.width, to_be_cached);
+    }
+    attention_op(backend, op);
+}
+
+static void watch_attention(struct backend *backend, const char *path)
+{
+    static struct backend_table table;
+    table = *backend->table;
+    table.ops[OP_ATTENTION] = attend_and_tell;
+    backend->table = &table;
+    to_be_cached = fopen(path, "we");
 }
 
 static void write_logits(const struct runner *runner, struct adapter *adapter,
@@ -64,6 +88,9 @@ int main(int argc, char **argv)
         adapter = runner_open_adapter(&runner, adapter_folder, &error);
         ok = adapter && adapter_check(adapter, &error) && adapter_load(adapter, &error);
     }
+    const char *watched = json_string_value(json_object_get(json, "to_be_cached"));
+    if (ok && watched)
+        watch_attention(runner.backend, watched);
     if (ok)
         write_logits(&runner, adapter, &tokens);
     else

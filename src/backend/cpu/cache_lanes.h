@@ -3,6 +3,8 @@
 
 #include "backend/cpu/kernels/cells.h"
 
+#define UNROLL _Pragma("GCC unroll 16")
+
 typedef float four_floats __attribute__((vector_size(16)));
 typedef int32_t four_words __attribute__((vector_size(16)));
 typedef uint16_t eight_halves __attribute__((vector_size(16)));

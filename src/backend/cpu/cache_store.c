@@ -82,6 +82,11 @@ static inline four_words encode_four(four_floats x)
     return select_words(code > 0x7e, (four_words){0} + 0x7e, code) | ((four_words)x >> 24 & 0x80);
 }
 
+static inline sixteen_bytes even_bytes(sixteen_bytes a, sixteen_bytes b)
+{
+    return PICK_LANES(a, b, 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+}
+
 /* The codes of the next CELL of `count` numbers, which are padded with zeros. */
 static inline void encode_chunk(uint8_t codes[CELL], const float *x, int count, float scale)
 {
@@ -90,11 +95,13 @@ static inline void encode_chunk(uint8_t codes[CELL], const float *x, int count, 
         memset(padded, 0, sizeof padded);
         x = memcpy(padded, x, count * sizeof *x);
     }
-    for (int i = 0; i < CELL; i += 4) {
-        const four_words four = encode_four(four_floats_at(x + i) / scale);
-        for (int j = 0; j < 4; j++)
-            codes[i + j] = (uint8_t)four[j];
-    }
+    sixteen_bytes fours[4];
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        fours[i] = (sixteen_bytes)encode_four(four_floats_at(x + 4 * i) / scale);
+    const sixteen_bytes all =
+        even_bytes(even_bytes(fours[0], fours[1]), even_bytes(fours[2], fours[3]));
+    memcpy(codes, &all, sizeof all);
 }
 
 static float choose_scale(float given, float largest)
@@ -114,8 +121,10 @@ static void store_codes(struct entry entry, struct cache_scales given, size_t sc
         uint8_t codes[CELL] = {0};
         if (fits)
             encode_chunk(codes, entry.key + first, entry.size - first, key_scale);
+        char *column = entry.keys + first * CELL + entry.slot;
+        UNROLL
         for (int i = 0; i < CELL; i++)
-            entry.keys[(first + i) * CELL + entry.slot] = (char)codes[i];
+            column[i * CELL] = (char)codes[i];
     }
     if (!entry.value)
         return;

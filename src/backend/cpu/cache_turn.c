@@ -4,8 +4,6 @@
 #include "backend/cpu/cache.h"
 #include "backend/cpu/cache_lanes.h"
 
-#define UNROLL _Pragma("GCC unroll 16")
-
 /* Interleaving the two halves of a list rotates each index's bits by one place. Enough rounds of
  * that swap the row's bits with the column's. */
 static void turn_codes(char *to, const char *from)

@@ -290,6 +290,31 @@ TEST(an_fp8_cache_acts_as_a_float32_one_of_the_rounded_numbers)
     }
 }
 
+/* With a window of one token, the answer is that token's value. */
+TEST(the_cache_rounds_as_float_to_fp8_does)
+{
+    struct sequence *sequence = make_sequence(false);
+    for (int code = 0; code < 256; code++) {
+        const float low = float_from_fp8(code);
+        const float tie = code % 128 == 127 ? low * 1e35f : (low + float_from_fp8(code + 1)) / 2;
+        const float cases[] = {low, nextafterf(tie, 0), tie, nextafterf(tie, 2 * tie),
+                               low * 1e-30f};
+        for (int i = 0; i < LATENT; i++)
+            sequence->values[code][i] = cases[i % COUNT_OF(cases)];
+    }
+
+    const struct setting setting = {.fp8 = true,
+                                    .attention = {.window = 1, .cache_scales = {1, 1}}};
+    struct answer *answer = attend(&setting, sequence);
+    for (int token = 0; token < TOKENS; token++) {
+        for (int i = 0; i < LATENT; i++)
+            assert_true(answer->rows[token][0][i] ==
+                        float_from_fp8(float_to_fp8(sequence->values[token][i])));
+    }
+    free(answer);
+    free(sequence);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -298,6 +323,7 @@ int main(void)
         cmocka_unit_test(every_tier_gives_the_same_bits),
         cmocka_unit_test(a_token_that_is_not_finite_spoils_just_those_that_see_it),
         cmocka_unit_test(an_fp8_cache_acts_as_a_float32_one_of_the_rounded_numbers),
+        cmocka_unit_test(the_cache_rounds_as_float_to_fp8_does),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
