@@ -56,7 +56,7 @@ class RoundingCache(DynamicCache):
     """Passes keys and values through PyTorch's FP8.
 
     Near a tie, the last bit of a float32 decides a rounding, and all that follows would differ. So
-    this checks that samewise had the same keys and values but for their last bits, and rounds those.
+    this checks that samewise had nearly the same keys and values, and rounds those.
     """
 
     def __init__(self, path, scales):

@@ -354,9 +354,12 @@ static void attend_latent_span(const struct task *task, int span, struct partial
     }
 
     for (int chunk = 0; chunk < run->value_chunks; chunk += 2) {
-        for (int i = 0; i < 2 * all.count; i++)
-            cache_turn(run->cpu, task->turned + i * cell, task->cache.keys + all.offsets[i / 2],
-                       MIN_OF(chunk + i % 2, run->value_chunks - 1));
+        for (int i = 0; i < all.count; i++) {
+            const char *latents = task->cache.keys + all.offsets[i];
+            char *pair = task->turned + i * 2 * cell;
+            cache_turn(run->cpu, pair, latents, chunk);
+            cache_turn(run->cpu, pair + cell, latents, MIN_OF(chunk + 1, run->value_chunks - 1));
+        }
         for (int i = 0; i < count; i++) {
             run->cpu->kernels->multiply(&products[i]);
             products[i].out += PANEL;
