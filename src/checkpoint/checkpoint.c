@@ -1,13 +1,15 @@
 /* Finds a checkpoint's files, and hands out its tensors. */
 #include "checkpoint/checkpoint.h"
 
-#include <inttypes.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/random.h"
+#include "checkpoint/cache_scales.h"
+#include "checkpoint/dequantize.h"
 #include "checkpoint/modules.h"
 #include "checkpoint/overrides.h"
+#include "checkpoint/packing.h"
 #include "checkpoint/torch_file.h"
 #include "checkpoint/torch_view.h"
 
@@ -36,8 +38,11 @@ struct checkpoint {
     enum weight_source source;
     enum dtype invented_dtype;
     int_array descriptors;
-    tensor_array tensors;
-    json_t *indices; /* into `tensors`, by name */
+    struct catalog stored;
+
+    struct schemes schemes;
+    struct catalog quantized; /* the matrices that have been made of stored tensors */
+    struct stripes *stripes;
 };
 
 /* The files of weights in one folder. */
@@ -53,33 +58,28 @@ static const char *path_of(struct checkpoint *checkpoint, const char *folder, co
     return arena_format(&checkpoint->arena, "%s/%s", folder, name);
 }
 
-static struct tensor *find(const struct checkpoint *checkpoint, const char *name)
-{
-    json_t *index = json_object_get(checkpoint->indices, name);
-    return index ? checkpoint->tensors.items[json_integer_value(index)] : NULL;
-}
-
 static bool open_file(struct checkpoint *checkpoint, const struct weights_source *source,
                       const char *path, struct error *error)
 {
-    size_t first = checkpoint->tensors.count;
-    int descriptor = source->format->open(path, &checkpoint->arena, &checkpoint->tensors, error);
-    if (descriptor < 0)
-        return false;
-    array_push(&checkpoint->descriptors, descriptor);
+    tensor_array tensors = {0};
+    const int descriptor = source->format->open(path, &checkpoint->arena, &tensors, error);
+    bool ok = descriptor >= 0;
+    if (ok)
+        array_push(&checkpoint->descriptors, descriptor);
 
-    for (size_t i = first; i < checkpoint->tensors.count; i++) {
-        const char *name = checkpoint->tensors.items[i]->name;
+    for (size_t i = 0; ok && i < tensors.count; i++) {
+        struct tensor *tensor = tensors.items[i];
         if (*source->prefix)
-            name = checkpoint->tensors.items[i]->name =
-                arena_format(&checkpoint->arena, "%s%s", source->prefix, name);
-        const struct tensor *twin = find(checkpoint, name);
+            tensor->name = arena_format(&checkpoint->arena, "%s%s", source->prefix, tensor->name);
+        const struct tensor *twin = catalog_find(&checkpoint->stored, tensor->name);
         if (twin)
-            return error_fail(error, ERROR_MALFORMED, "%s: tensor %s is also in %s", path, name,
-                              twin->path);
-        json_object_set_new(checkpoint->indices, name, json_integer((json_int_t)i));
+            ok = error_fail(error, ERROR_MALFORMED, "%s: tensor %s is also in %s", path,
+                            tensor->name, twin->path);
+        else
+            catalog_add(&checkpoint->stored, tensor);
     }
-    return true;
+    array_free(&tensors);
+    return ok;
 }
 
 static bool open_shards(struct checkpoint *checkpoint, const struct weights_source *source,
@@ -157,12 +157,54 @@ static bool read_config(struct checkpoint *checkpoint, const char *folder, const
         checkpoint->config_path = path_of(checkpoint, folder, "config.json with --hf-overrides");
     struct config config = checkpoint_config(checkpoint, error);
     overrides_apply(&config, overrides);
-    if (config_has(&config, "quantization_config"))
-        config_refuse(&config, "quantized checkpoints (quantization_config) are not supported");
+    struct config quantization = schemes_section(&config);
+    schemes_read(&checkpoint->schemes, &quantization);
     const char *dtype =
         config_text_or(&config, "dtype", config_text_or(&config, "torch_dtype", "float32"));
     checkpoint->invented_dtype =
         dtype_from_name(dtype) == DTYPE_OTHER ? DTYPE_F32 : dtype_from_name(dtype);
+    return error->kind == ERROR_NONE;
+}
+
+static bool has_codes(const struct checkpoint *checkpoint, struct str suffix)
+{
+    for (size_t i = 0; i < checkpoint->stored.tensors.count; i++) {
+        const struct tensor *tensor = checkpoint->stored.tensors.items[i];
+        if (tensor->dtype == DTYPE_OTHER && str_ends_with(str_from(tensor->name), suffix))
+            return true;
+    }
+    return false;
+}
+
+/* Other tools write files of these names too, so they count only beside packed tensors. */
+static void read_legacy_schemes(struct checkpoint *checkpoint, const char *folder,
+                                struct error *error)
+{
+    static const char *const names[] = {"quantize_config.json", "quant_config.json"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const char *path = path_of(checkpoint, folder, names[i]);
+        if (!file_exists(path))
+            continue;
+        struct config file = {file_read_json(path, error), path, error};
+        if (file.json)
+            schemes_read_legacy(&checkpoint->schemes, &file);
+        json_decref(file.json);
+        return;
+    }
+}
+
+static bool settle_quantization(struct checkpoint *checkpoint, const char *folder,
+                                struct error *error)
+{
+    const bool has_qweight = has_codes(checkpoint, STR(".qweight"));
+    if (!checkpoint->schemes.method && has_qweight)
+        read_legacy_schemes(checkpoint, folder, error);
+    if (schemes_cover_weights(&checkpoint->schemes) && !has_qweight &&
+        !has_codes(checkpoint, STR(".weight_packed")) && !has_codes(checkpoint, STR(".weight")))
+        error_set(error, ERROR_MALFORMED,
+                  "%s: quantization_config names %s, but no tensor is quantized; to drop it, pass "
+                  "--hf-overrides '{\"quantization_config\": null}'",
+                  checkpoint->config_path, checkpoint->schemes.method);
     return error->kind == ERROR_NONE;
 }
 
@@ -186,14 +228,14 @@ struct checkpoint *checkpoint_open(const char *folder, struct checkpoint_options
     checkpoint->folder = arena_format(&checkpoint->arena, "%s", folder);
     checkpoint->source = options.source;
     checkpoint->max_model_len = options.max_model_len;
-    checkpoint->indices = json_object();
+    checkpoint->stripes = stripes_create();
 
     struct buffer found = {0};
     bool ok = modules_find_transformer(folder, &found, error) &&
               read_config(checkpoint, found.data, options.overrides, error);
     if (ok && options.source != WEIGHTS_INVENTED) {
         checkpoint->weights_path = open_weights(checkpoint, found.data, "", error);
-        ok = checkpoint->weights_path != NULL;
+        ok = checkpoint->weights_path && settle_quantization(checkpoint, found.data, error);
     }
     buffer_free(&found);
     if (ok)
@@ -209,8 +251,10 @@ void checkpoint_free(struct checkpoint *checkpoint)
     for (size_t i = 0; i < checkpoint->descriptors.count; i++)
         close(checkpoint->descriptors.items[i]);
     array_free(&checkpoint->descriptors);
-    array_free(&checkpoint->tensors);
-    json_decref(checkpoint->indices);
+    catalog_free(&checkpoint->stored);
+    catalog_free(&checkpoint->quantized);
+    schemes_free(&checkpoint->schemes);
+    stripes_free(checkpoint->stripes);
     json_decref(checkpoint->config);
     arena_free(&checkpoint->arena);
     free(checkpoint);
@@ -229,8 +273,7 @@ const char *checkpoint_folder(const struct checkpoint *checkpoint)
 
 const char *checkpoint_quantization(const struct checkpoint *checkpoint)
 {
-    const json_t *settings = json_object_get(checkpoint->config, "quantization_config");
-    return json_string_value(json_object_get(settings, "quant_method"));
+    return checkpoint->schemes.method;
 }
 
 void checkpoint_invent_module(struct checkpoint *checkpoint, const char *module)
@@ -240,7 +283,7 @@ void checkpoint_invent_module(struct checkpoint *checkpoint, const char *module)
 
 bool checkpoint_has(const struct checkpoint *checkpoint, const char *name)
 {
-    return find(checkpoint, name) != NULL;
+    return catalog_find(&checkpoint->stored, name) || packing_find_codes(&checkpoint->stored, name);
 }
 
 static struct tensor *invent(struct checkpoint *checkpoint, const struct tensor *wanted)
@@ -249,28 +292,36 @@ static struct tensor *invent(struct checkpoint *checkpoint, const struct tensor 
     *tensor = *wanted;
     tensor->name = arena_format(&checkpoint->arena, "%s", wanted->name);
     tensor->descriptor = -1;
-    tensor->offset = checkpoint->tensors.count;
+    tensor->offset = checkpoint->stored.tensors.count;
     tensor->dtype = checkpoint->invented_dtype;
-    json_object_set_new(checkpoint->indices, tensor->name,
-                        json_integer((json_int_t)checkpoint->tensors.count));
-    array_push(&checkpoint->tensors, tensor);
+    catalog_add(&checkpoint->stored, tensor);
     return tensor;
 }
 
-static const char *shape_text(struct checkpoint *checkpoint, const struct tensor *tensor)
+static struct tensor *take_quantized(struct checkpoint *checkpoint, const struct tensor *wanted,
+                                     struct error *error)
 {
-    const char *text = "";
-    for (int i = 0; i < tensor->rank; i++)
-        text =
-            arena_format(&checkpoint->arena, "%s%s%" PRId64, text, i ? ", " : "", tensor->shape[i]);
-    return text;
+    struct tensor *matrix = catalog_find(&checkpoint->quantized, wanted->name);
+    if (matrix)
+        return tensor_check_shape(matrix, wanted, error) ? matrix : NULL;
+
+    const struct packing_source source = {&checkpoint->stored, &checkpoint->schemes,
+                                          checkpoint_config(checkpoint, error), checkpoint->stripes,
+                                          &checkpoint->arena};
+    matrix = packing_take(&source, wanted);
+    if (matrix)
+        catalog_add(&checkpoint->quantized, matrix);
+    return matrix;
 }
 
 static const struct tensor *take(struct checkpoint *checkpoint, struct tensor wanted,
                                  struct error *error)
 {
     const char *name = wanted.name;
-    struct tensor *tensor = find(checkpoint, name);
+    if (wanted.rank == 2 && packing_find_codes(&checkpoint->stored, name))
+        return take_quantized(checkpoint, &wanted, error);
+
+    struct tensor *tensor = catalog_find(&checkpoint->stored, name);
     const char *module = checkpoint->invented_module;
     if (!tensor && (checkpoint->source == WEIGHTS_INVENTED ||
                     (module && str_starts_with(str_from(name), str_from(module)))))
@@ -283,12 +334,7 @@ static const struct tensor *take(struct checkpoint *checkpoint, struct tensor wa
         error_set(error, ERROR_UNSUPPORTED,
                   "%s: tensor %s has type %s; only F32, F16 and BF16 are supported", tensor->path,
                   name, tensor->dtype_text);
-    } else if (tensor->rank != wanted.rank ||
-               memcmp(tensor->shape, wanted.shape, sizeof wanted.shape) != 0) {
-        error_set(error, ERROR_MALFORMED,
-                  "%s: tensor %s has shape [%s], but config.json implies [%s]", tensor->path, name,
-                  shape_text(checkpoint, tensor), shape_text(checkpoint, &wanted));
-    } else {
+    } else if (tensor_check_shape(tensor, &wanted, error)) {
         tensor->used = true;
         return tensor;
     }
@@ -298,10 +344,23 @@ static const struct tensor *take(struct checkpoint *checkpoint, struct tensor wa
 const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *name, int rows,
                                      int columns, struct error *error)
 {
-    return take(checkpoint,
-                rows ? (struct tensor){name, .rank = 2, .shape = {rows, columns}}
-                     : (struct tensor){name, .rank = 1, .shape = {columns}},
-                error);
+    return take(checkpoint, tensor_of_shape(name, rows, columns), error);
+}
+
+/* GPTQ's tools turn such a matrix before they pack it. The other formats do not say. */
+const struct tensor *checkpoint_take_transposed(struct checkpoint *checkpoint, const char *name,
+                                                int inputs, int outputs, struct error *error)
+{
+    const struct tensor *codes = packing_find_codes(&checkpoint->stored, name);
+    const char *method = checkpoint->schemes.method;
+    if (!codes || !method)
+        return checkpoint_take(checkpoint, name, inputs, outputs, error);
+    if (strcmp(method, "gptq") == 0)
+        return checkpoint_take(checkpoint, name, outputs, inputs, error);
+    error_set(error, ERROR_UNSUPPORTED,
+              "%s: tensor %s belongs to a Conv1D, for which %s is not supported (only gptq)",
+              codes->path, codes->name, method);
+    return NULL;
 }
 
 const struct tensor *checkpoint_take_as_matrix(struct checkpoint *checkpoint, const char *name,
@@ -322,13 +381,13 @@ const struct tensor *checkpoint_take_as_matrix(struct checkpoint *checkpoint, co
 struct cache_scales checkpoint_take_cache_scales(struct checkpoint *checkpoint, const char *module,
                                                  struct error *error)
 {
-    return (struct cache_scales){0};
+    return cache_scales_take(&checkpoint->stored, str_from(module), error);
 }
 
 void checkpoint_ignore(struct checkpoint *checkpoint, const char *prefix, const char *suffix)
 {
-    for (size_t i = 0; i < checkpoint->tensors.count; i++) {
-        struct tensor *tensor = checkpoint->tensors.items[i];
+    for (size_t i = 0; i < checkpoint->stored.tensors.count; i++) {
+        struct tensor *tensor = checkpoint->stored.tensors.items[i];
         struct str name = str_from(tensor->name);
         tensor->used |=
             str_starts_with(name, str_from(prefix)) && str_ends_with(name, str_from(suffix));
@@ -337,8 +396,8 @@ void checkpoint_ignore(struct checkpoint *checkpoint, const char *prefix, const 
 
 bool checkpoint_check_all_used(const struct checkpoint *checkpoint, struct error *error)
 {
-    for (size_t i = 0; i < checkpoint->tensors.count; i++) {
-        const struct tensor *tensor = checkpoint->tensors.items[i];
+    for (size_t i = 0; i < checkpoint->stored.tensors.count; i++) {
+        const struct tensor *tensor = checkpoint->stored.tensors.items[i];
         if (!tensor->used)
             return error_fail(error, ERROR_UNSUPPORTED,
                               "%s: tensor %s has no place in the model that config.json describes",
@@ -365,6 +424,8 @@ bool tensor_read(const struct tensor *tensor, size_t first, size_t count, void *
 {
     for (; tensor->stored; tensor = tensor->stored)
         first += tensor->skipped;
+    if (tensor->quantized)
+        return dequantize(tensor, first, count, to, error);
     if (tensor->view)
         return torch_view_read(tensor, first, count, to, error);
     if (tensor->descriptor >= 0)
@@ -386,6 +447,20 @@ bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count,
         dtype_widen(to + done, halves, tensor->dtype, piece);
     }
     return true;
+}
+
+bool tensor_is_zero(const struct tensor *tensor, struct error *error)
+{
+    static const uint64_t zeros[PIECE];
+    uint64_t piece[PIECE];
+    const size_t size = tensor_element_size(tensor), count = tensor_elements(tensor);
+    bool zero = size > 0;
+    for (size_t done = 0; zero && done < count; done += PIECE) {
+        const size_t length = MIN_OF(count - done, PIECE);
+        zero = tensor_read(tensor, done, length, piece, error) &&
+               memcmp(piece, zeros, length * size) == 0;
+    }
+    return zero;
 }
 
 bool tensor_equal(const struct tensor *a, const struct tensor *b, struct error *error)

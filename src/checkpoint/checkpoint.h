@@ -45,9 +45,15 @@ struct config checkpoint_config(struct checkpoint *checkpoint, struct error *err
 bool checkpoint_has(const struct checkpoint *checkpoint, const char *name);
 
 /* A float tensor of shape [rows][columns], or [columns] if `rows` is 0, which is marked as used.
- * It lives as long as the checkpoint. */
+ * It lives as long as the checkpoint. The tensors of a quantized module come as its one "weight".
+ */
 const struct tensor *checkpoint_take(struct checkpoint *checkpoint, const char *name, int rows,
                                      int columns, struct error *error);
+
+/* The same for a linear's matrix that is stored as [inputs][outputs], as GPT-2's are. If it is
+ * quantized it comes as [outputs][inputs], or is refused. */
+const struct tensor *checkpoint_take_transposed(struct checkpoint *checkpoint, const char *name,
+                                                int inputs, int outputs, struct error *error);
 
 /* The same for a tensor of any shape, which ends with a 0. It comes as a matrix with that many
  * rows.
@@ -77,6 +83,9 @@ bool tensor_read(const struct tensor *tensor, size_t first, size_t count, void *
 /* The same, widened. */
 bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count, float *to,
                         struct error *error);
+
+/* Whether all its bytes are zero. False for a type that we cannot read. */
+bool tensor_is_zero(const struct tensor *tensor, struct error *error);
 
 /* Whether two matrices of one shape hold the same bytes. */
 bool tensor_equal(const struct tensor *a, const struct tensor *b, struct error *error);

@@ -80,13 +80,15 @@ static bool parse_tensor(struct reader *reader, struct tensor *tensor, json_t *e
                           tensor->name);
 
     tensor->dtype = parse_dtype(dtype);
+    tensor->code_type = code_type_from_name(dtype);
     tensor->dtype_text = arena_format(reader->arena, "%s", dtype);
     tensor->offset = reader->data_start + (uint64_t)begin;
     int64_t elements = parse_shape(tensor, shape);
+    const size_t element_size = tensor_element_size(tensor);
     int64_t size = end - begin;
-    if (elements < 0 || (tensor->dtype != DTYPE_OTHER &&
-                         (__builtin_mul_overflow(elements, dtype_size(tensor->dtype), &size) ||
-                          size != end - begin)))
+    if (elements < 0 ||
+        (element_size > 0 &&
+         (__builtin_mul_overflow(elements, element_size, &size) || size != end - begin)))
         return error_fail(reader->error, ERROR_MALFORMED,
                           "the shape of tensor %s does not match its size", tensor->name);
 
@@ -137,7 +139,7 @@ int safetensors_open(const char *path, struct arena *arena, tensor_array *tensor
 bool safetensors_read(const struct tensor *tensor, size_t first, size_t count, void *to,
                       struct error *error)
 {
-    size_t size = dtype_size(tensor->dtype);
+    size_t size = tensor_element_size(tensor);
     struct error cause = {0};
     return tensor_file_read(tensor->descriptor, to, count * size, tensor->offset + first * size,
                             &cause) ||

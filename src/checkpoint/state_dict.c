@@ -178,6 +178,7 @@ static bool read_view(struct state_entry *entry, enum callable rebuild,
 
     tensor->dtype_text = type->name + strlen("torch.");
     tensor->dtype = dtype_from_name(tensor->dtype_text);
+    tensor->code_type = code_type_from_name(tensor->dtype_text);
     tensor->offset = entry->elements > 0 ? (uint64_t)(first * type->size) : 0;
     return true;
 }

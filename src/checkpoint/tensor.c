@@ -4,8 +4,60 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+static const struct {
+    const char *name, *torch_name;
+    size_t size;
+} code_types[] = {
+    [CODE_NONE] = {"F32, F16 or BF16"},           [CODE_INT8] = {"I8", "int8", 1},
+    [CODE_INT32] = {"I32", "int32", 4},           [CODE_INT64] = {"I64", "int64", 8},
+    [CODE_FP8] = {"F8_E4M3", "float8_e4m3fn", 1},
+};
+
+enum code_type code_type_from_name(const char *name)
+{
+    for (enum code_type type = CODE_INT8; type < COUNT_OF(code_types); type++)
+        if (strcmp(name, code_types[type].name) == 0 ||
+            strcmp(name, code_types[type].torch_name) == 0)
+            return type;
+    return CODE_NONE;
+}
+
+const char *code_type_name(enum code_type type)
+{
+    return code_types[type].name;
+}
+
+size_t tensor_element_size(const struct tensor *tensor)
+{
+    return tensor->dtype == DTYPE_OTHER ? code_types[tensor->code_type].size
+                                        : dtype_size(tensor->dtype);
+}
+
+static void format_shape(struct buffer *text, const struct tensor *tensor)
+{
+    for (int i = 0; i < tensor->rank; i++)
+        buffer_format(text, "%s%" PRId64, i ? ", " : "", tensor->shape[i]);
+}
+
+bool tensor_check_shape(const struct tensor *tensor, const struct tensor *wanted,
+                        struct error *error)
+{
+    if (tensor->rank == wanted->rank &&
+        memcmp(tensor->shape, wanted->shape, sizeof wanted->shape) == 0)
+        return true;
+    struct buffer found = {0}, implied = {0};
+    format_shape(&found, tensor);
+    format_shape(&implied, wanted);
+    error_set(error, ERROR_MALFORMED, "%s: tensor %s has shape [%s], but config.json implies [%s]",
+              tensor->path, tensor->name, buffer_str(&found).data, buffer_str(&implied).data);
+    buffer_free(&found);
+    buffer_free(&implied);
+    return false;
+}
 
 static bool check_file(int descriptor, uint64_t *size, struct error *error)
 {

@@ -9,6 +9,19 @@ enum {
     MAX_TENSOR_RANK = 8
 };
 
+/* The types besides floats that quantized checkpoints use. */
+enum code_type {
+    CODE_NONE,
+    CODE_INT8,
+    CODE_INT32,
+    CODE_INT64,
+    CODE_FP8, /* E4M3 */
+};
+
+/* By the name that safetensors or PyTorch gives it. */
+enum code_type code_type_from_name(const char *name);
+const char *code_type_name(enum code_type type);
+
 struct tensor {
     const char *name;
     const char *path; /* of its file */
@@ -23,20 +36,40 @@ struct tensor {
     const struct tensor *stored;   /* if this is a part or a shape of that one; otherwise NULL */
     uint64_t skipped;              /* so many of the elements of `stored` come before ours */
     const struct quantized *quantized; /* of a matrix that is stored as codes; otherwise NULL */
+    enum code_type code_type;          /* where `dtype` is DTYPE_OTHER */
 };
 
 typedef ARRAY(struct tensor *) tensor_array;
 
+/* In bytes; 0 for a type that we cannot read. */
+size_t tensor_element_size(const struct tensor *tensor);
+
+static inline uint64_t tensor_elements(const struct tensor *tensor)
+{
+    uint64_t elements = 1;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        elements *= tensor->shape[axis];
+    return elements;
+}
+
+/* Only a name and a shape: [rows][columns], or [columns] if `rows` is 0. */
+static inline struct tensor tensor_of_shape(const char *name, int rows, int columns)
+{
+    return rows ? (struct tensor){name, .rank = 2, .shape = {rows, columns}}
+                : (struct tensor){name, .rank = 1, .shape = {columns}};
+}
+
+/* Fails unless it has the shape of `wanted`, which the config implies. */
+bool tensor_check_shape(const struct tensor *tensor, const struct tensor *wanted,
+                        struct error *error);
+
 /* The same elements as a matrix, which refers to `stored`. `rows` must divide their count. */
 static inline struct tensor tensor_as_matrix(const struct tensor *stored, int64_t rows)
 {
-    uint64_t elements = 1;
-    for (int axis = 0; axis < stored->rank; axis++)
-        elements *= stored->shape[axis];
     struct tensor matrix = {stored->name, stored->path, stored->descriptor, .dtype = stored->dtype};
     matrix.rank = 2;
     matrix.shape[0] = rows;
-    matrix.shape[1] = (int64_t)(elements / rows);
+    matrix.shape[1] = (int64_t)(tensor_elements(stored) / rows);
     matrix.stored = stored;
     return matrix;
 }

@@ -200,8 +200,8 @@ static bool place(struct reader *reader, struct state_entry *entry)
                           tensor->name, storage.size, entry->storage_size);
 
     /* With a stride of 0, a few bytes could stand for more than any memory holds. */
-    if (tensor->dtype != DTYPE_OTHER &&
-        (uint64_t)entry->elements > reader->file_size / dtype_size(tensor->dtype))
+    const size_t size = tensor_element_size(tensor);
+    if (size > 0 && (uint64_t)entry->elements > reader->file_size / size)
         return error_fail(reader->error, ERROR_TOO_LARGE,
                           "tensor %s repeats its elements to more than the file's size; save a "
                           "contiguous copy of it",

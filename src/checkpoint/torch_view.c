@@ -38,8 +38,10 @@ static void scatter(const struct gather *gather, const int64_t *extents, int axi
             scatter(gather, extents, axis + 1, from + i * stride, to + i * step);
         else if (gather->size == 4)
             memcpy(to + i * step, from + i * stride, 4);
-        else
+        else if (gather->size == 2)
             memcpy(to + i * step, from + i * stride, 2);
+        else
+            memcpy(to + i * step, from + i * stride, gather->size);
     }
 }
 
@@ -128,7 +130,7 @@ bool torch_view_read(const struct tensor *tensor, size_t first, size_t count, vo
                      struct error *error)
 {
     struct error cause = {0};
-    struct gather gather = {tensor, dtype_size(tensor->dtype), .error = &cause};
+    struct gather gather = {tensor, tensor_element_size(tensor), .error = &cause};
     if (count > 0 && !read_range(&gather, (int64_t)first, (int64_t)(first + count), to))
         return error_fail(error, cause.kind, "%s: %s", tensor->path, cause.message);
     if (tensor->view->big_endian)

@@ -101,7 +101,7 @@ def test_overrides_extend_the_context(build, qwen, overrides, context):
         ({"hidden_size": "72"}, "config.json with --hf-overrides: hidden_size must be"),
         ({"rope_scaling": {"type": "dynamic"}}, "'dynamic' is not supported"),
         ({"architectures": ["MambaForCausalLM"]}, "'MambaForCausalLM' is not supported"),
-        ({"quantization_config": {"quant_method": "awq"}}, "quantized"),
+        ({"quantization_config": {"quant_method": "hqq"}}, "'hqq' is not supported"),
     ],
 )
 def test_bad_overrides_are_refused(build, qwen, overrides, line):

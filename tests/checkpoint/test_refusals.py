@@ -129,7 +129,7 @@ def test_safetensors_do_not_stand_in_for_the_format_asked_for(build, folder):
     ("changes", "cause"),
     [
         ({"architectures": ["MambaForCausalLM"]}, "'MambaForCausalLM' is not supported"),
-        ({"quantization_config": {"quant_method": "awq"}}, "quantized"),
+        ({"quantization_config": {"quant_method": "hqq"}}, "'hqq' is not supported"),
         ({"rope_parameters": {"rope_type": "dynamic", "factor": 2}}, "dynamic"),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"hidden_act": "relu"}, "hidden_act"),

@@ -6,6 +6,8 @@
 static const struct small_file model_files[] = {
     {"config.json", .required = true},
     {"generation_config.json"},
+    {"quantize_config.json"},
+    {"quant_config.json", .unless = {"quantize_config.json"}},
     {MODULES_FILE},
     {"processor_config.json"},
     {"preprocessor_config.json"},
