@@ -60,7 +60,31 @@ BAICHUAN_SHAPE = {
     "hidden_act": "silu",
     "tie_word_embeddings": False,
 }
+DEEPSEEK_SHAPE = {
+    **LLAMA_SHAPE,
+    "num_key_value_heads": 6,
+    "q_lora_rank": 44,
+    "kv_lora_rank": 38,
+    "qk_nope_head_dim": 20,
+    "qk_rope_head_dim": 12,
+    "v_head_dim": 18,
+    "first_k_dense_replace": 1,
+    "moe_intermediate_size": 26,
+    "n_routed_experts": 20,
+    "num_experts_per_tok": 3,
+    "n_group": 5,
+    "topk_group": 2,
+}
 SHAPES = {
+    "mixtral": {**LLAMA_SHAPE, "intermediate_size": 50, "num_local_experts": 5},
+    "qwen3_moe": {
+        **LLAMA_SHAPE,
+        "moe_intermediate_size": 26,
+        "num_experts": 19,
+        "num_experts_per_tok": 4,
+    },
+    "deepseek_v2": DEEPSEEK_SHAPE,
+    "deepseek_v3": DEEPSEEK_SHAPE,
     "gpt2": GPT2_SHAPE,
     "bloom": {"vocab_size": VOCAB, "n_layer": 3, "hidden_size": 144, "n_head": 12},
     "falcon": {
@@ -147,7 +171,8 @@ def load(folder, dtype=torch.float32):
     """The reference for any decoder's folder."""
     (name,) = json.loads((Path(folder) / "config.json").read_text())["architectures"]
     kind = getattr(described, name, transformers.AutoModelForCausalLM)
-    return kind.from_pretrained(folder, dtype=dtype)
+    # The grouped product of experts takes only aligned sizes.
+    return kind.from_pretrained(folder, dtype=dtype, experts_implementation="eager")
 
 
 def save(folder, family, *, dtype=torch.float32, max_shard_size="1GB", **settings):
@@ -160,12 +185,15 @@ def save(folder, family, *, dtype=torch.float32, max_shard_size="1GB", **setting
 
     torch.manual_seed(0)
     for name, parameter in model.named_parameters():
-        if parameter.dim() == 2:
-            inputs = parameter.shape[0 if ".c_" in name else 1]  # GPT-2's are transposed
+        if parameter.dim() >= 2:
+            inputs = parameter.shape[0 if ".c_" in name else -1]  # GPT-2's are transposed
             parameter.data.normal_(std=1.5 / inputs**0.5)
         else:
             offset = name.endswith("bias") or family.startswith("gemma")  # whose gains are 1 + w
             parameter.data.normal_(mean=0 if offset else 1, std=0.3)
+    for name, buffer in model.named_buffers():
+        if name.endswith("e_score_correction_bias"):
+            buffer.normal_(std=0.2)
     model.to(dtype).save_pretrained(folder, max_shard_size=max_shard_size)
     return folder
 

@@ -22,6 +22,7 @@ struct scaling {
     double theta, factor;
     int original_positions;
     float periods[MAX_HEAD_SIZE / 2]; /* the inverses of the plain frequencies */
+    bool has_mscales;
 };
 
 static int stretched(int positions, double factor)
@@ -57,13 +58,18 @@ static void scale_llama3(struct rope *rope, struct scaling *scaling)
     }
 }
 
+static double magnitude(const struct scaling *scaling, double mscale)
+{
+    return 0.1 * numeric_log(scaling->factor) * mscale + 1;
+}
+
 static double yarn_gain(struct scaling *scaling)
 {
-    double slope = 0.1 * numeric_log(scaling->factor);
-    double mscale = config_float_or(&scaling->settings, "mscale", 0);
+    double mscale = config_float_or(&scaling->settings, "mscale", scaling->has_mscales ? 1 : 0);
     double all_dims = config_float_or(&scaling->settings, "mscale_all_dim", 0);
-    double implied =
-        mscale > 0 && all_dims > 0 ? (slope * mscale + 1) / (slope * all_dims + 1) : slope + 1;
+    double implied = scaling->has_mscales || (mscale > 0 && all_dims > 0)
+                         ? magnitude(scaling, mscale) / magnitude(scaling, all_dims)
+                         : magnitude(scaling, 1);
     return config_float_or(&scaling->settings, "attention_factor", implied);
 }
 
@@ -158,10 +164,13 @@ static void apply_scaling(struct rope *rope, struct config *config, struct scali
         bool implied = scalings[i].implies_factor && !config_has(settings, "factor");
         scaling->factor = implied ? fmax((double)rope->context / scaling->original_positions, 1)
                                   : config_float(settings, "factor");
-        if (scaling->factor < 1)
+        if (scaling->factor < 1) {
             config_refuse(config, "the RoPE factor must be at least 1");
-        else
-            scalings[i].scale(rope, scaling);
+            return;
+        }
+        scalings[i].scale(rope, scaling);
+        const double all_dims = magnitude(scaling, config_float_or(settings, "mscale_all_dim", 0));
+        rope->score_gain = (float)(all_dims * all_dims);
     }
 }
 
@@ -220,9 +229,11 @@ struct rope rope_of_patches(struct config *config, int head_size)
 struct rope config_rope(struct config *config, struct rope_shape shape)
 {
     struct layer_keys keys = shape.layers == ROPE_SLIDING_LAYERS ? sliding_keys : usual_keys;
-    struct scaling scaling = {config_section(config, keys.scaling)};
+    struct scaling scaling = {config_section(config, keys.scaling),
+                              .has_mscales = shape.has_mscales};
     scaling.theta = config_float_or(config, keys.theta, shape.theta > 0 ? shape.theta : 1e4);
-    struct rope rope = {turned_size(config, shape), .context = shape.max_positions, .gain = 1};
+    struct rope rope = {turned_size(config, shape), .context = shape.max_positions, .gain = 1,
+                        .score_gain = 1};
 
     if (shape.layers == ROPE_ALL_LAYERS && config_has(config, sliding_keys.scaling))
         config_refuse(config, "RoPE settings for each layer type are not supported");

@@ -20,6 +20,11 @@ struct rope {
 
     /* So many of the last frequencies go by a token's position in height, and then in width. */
     int spatial[2];
+
+    /* Dimensions 2i and 2i + 1 turn together instead, and come out as i and i + size / 2. */
+    bool interleaved;
+
+    float score_gain; /* what mscale_all_dim asks of the scale of attention's scores */
 };
 
 /* What a family knows of its RoPE. */
@@ -34,6 +39,7 @@ struct rope_shape {
         ROPE_SLIDING_LAYERS,
     } layers;
     bool has_sections; /* mrope_section deals the frequencies among time, height and width */
+    bool has_mscales;  /* either of YaRN's mscale and mscale_all_dim counts without the other */
 };
 
 /* Reads a config that has been through `rope_unify`. */

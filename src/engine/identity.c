@@ -53,6 +53,15 @@ static void add_op(struct record *record, const struct plan *plan, const struct 
         op->rope ? op->rope->gain : 0,
         op->rope ? op->rope->spatial[0] : 0,
         op->rope ? op->rope->spatial[1] : 0,
+        op->interleaved,
+        op->bank.kind,
+        op->routing.top_k,
+        op->routing.scoring,
+        op->routing.groups,
+        op->routing.top_groups,
+        op->routing.group_leaders,
+        op->routing.normalizes,
+        op->routing.factor,
     };
     buffer_append(&record->layout, STR_OF_ITEMS(settings, COUNT_OF(settings)));
     if (op->rope)
@@ -67,6 +76,7 @@ static void add_op(struct record *record, const struct plan *plan, const struct 
     add_tensor(record, op->norm.gain);
     add_tensor(record, op->norm.bias);
     add_tensor(record, attention->bias.table);
+    add_tensor(record, op->routing.bias);
 }
 
 static void add_towers(struct record *record, const struct plan *whole)

@@ -5,6 +5,8 @@
     X(baichuan_family)                                                                             \
     X(bert_family)                                                                                 \
     X(bloom_family)                                                                                \
+    X(deepseek_v2_family)                                                                          \
+    X(deepseek_v3_family)                                                                          \
     X(distilbert_family)                                                                           \
     X(falcon_family)                                                                               \
     X(gemma2_family)                                                                               \
@@ -16,6 +18,7 @@
     X(llama_family)                                                                                \
     X(llava_family)                                                                                \
     X(mistral_family)                                                                              \
+    X(mixtral_family)                                                                              \
     X(mpnet_family)                                                                                \
     X(mpt_family)                                                                                  \
     X(phi3_family)                                                                                 \
@@ -23,6 +26,7 @@
     X(qwen2_5_omni_family)                                                                         \
     X(qwen2_5_vl_family)                                                                           \
     X(qwen3_family)                                                                                \
+    X(qwen3_moe_family)                                                                            \
     X(roberta_family)                                                                              \
     X(xlm_roberta_family)
 

@@ -92,7 +92,7 @@ struct axis axis_split(scope s, int width, int heads)
     return axis_heads(heads, MAX_OF(width / heads, 1));
 }
 
-static int width_of(scope s, struct axis axis)
+int recorder_width(scope s, struct axis axis)
 {
     if (axis.size <= MAX_HEAD_SIZE && (int64_t)axis.count * axis.size <= MAX_CONFIG_SIZE)
         return axis.count * axis.size;
@@ -125,6 +125,7 @@ value recorder_add(scope s, struct op op, struct axis axis)
     op.name = s.path;
     op.layer = s.layer;
     op.outputs[0] = plan_add_value(plan, axis, plan->values.items[op.inputs[0]].rows);
+    array_last(&plan->values).top_k = plan->values.items[op.inputs[0]].top_k;
     array_push(&plan->ops, op);
     return (value){op.outputs[0]};
 }
@@ -176,7 +177,7 @@ value embed_types(scope s, const char *name, int types, struct axis hidden)
 
 struct weight recorder_take_linear(scope module, value x, int outputs)
 {
-    int inputs = width_of(module, recorder_axis(module, x));
+    int inputs = recorder_width(module, recorder_axis(module, x));
     struct weight weight = {.transposed = module.transposed,
                             .inputs = inputs,
                             .columns = outputs,
@@ -188,10 +189,37 @@ struct weight recorder_take_linear(scope module, value x, int outputs)
     return weight;
 }
 
-static value record_linear(scope s, value x, struct weight weight, int first, struct axis outputs)
+value recorder_add_bank(scope s, value x, const struct weight *weights, struct bank bank,
+                        struct axis outputs)
+{
+    struct plan *plan = s.recorder->plan;
+    const value y =
+        recorder_add(s,
+                     (struct op){OP_LINEAR, .inputs = {x.index}, .weights = {weights[0]},
+                                 .weight_count = 1, .bank = bank},
+                     outputs);
+    for (int i = 1; i < bank.count && !recorder_failed(s); i++) {
+        struct op member = array_last(&plan->ops);
+        member.weights[0] = weights[i];
+        member.bank.index = i;
+        array_push(&plan->ops, member);
+    }
+    return y;
+}
+
+const struct tensor *recorder_rows(scope s, const struct tensor *matrix, int first, int count)
+{
+    if (recorder_failed(s))
+        return NULL;
+    struct tensor *rows = arena_alloc(&s.recorder->plan->arena, 1, sizeof *rows);
+    *rows = tensor_rows(matrix, first, count);
+    return rows;
+}
+
+value recorder_add_linear(scope s, value x, struct weight weight, int first, struct axis outputs)
 {
     weight.first = first;
-    weight.columns = width_of(s, outputs);
+    weight.columns = recorder_width(s, outputs);
     struct op op = {OP_LINEAR, .inputs = {x.index}, .weights = {weight}, .weight_count = 1};
     return recorder_add(s, op, outputs);
 }
@@ -199,20 +227,21 @@ static value record_linear(scope s, value x, struct weight weight, int first, st
 value linear(scope s, const char *name, value x, struct axis outputs)
 {
     s = scope_in(s, name);
-    return record_linear(s, x, recorder_take_linear(s, x, width_of(s, outputs)), 0, outputs);
+    return recorder_add_linear(s, x, recorder_take_linear(s, x, recorder_width(s, outputs)), 0,
+                               outputs);
 }
 
 struct qkv linear_qkv(scope s, const char *name, value x, struct axis q, struct axis kv)
 {
     s = scope_in(s, name);
-    int q_width = width_of(s, q);
-    int kv_width = width_of(s, kv);
+    int q_width = recorder_width(s, q);
+    int kv_width = recorder_width(s, kv);
     struct weight weight = recorder_take_linear(s, x, q_width + 2 * kv_width);
 
     struct qkv result;
-    result.q = record_linear(s, x, weight, 0, q);
-    result.k = record_linear(s, x, weight, q_width, kv);
-    result.v = record_linear(s, x, weight, q_width + kv_width, kv);
+    result.q = recorder_add_linear(s, x, weight, 0, q);
+    result.k = recorder_add_linear(s, x, weight, q_width, kv);
+    result.v = recorder_add_linear(s, x, weight, q_width + kv_width, kv);
     return result;
 }
 
@@ -220,29 +249,29 @@ struct qkv linear_qkv_interleaved(scope s, const char *name, value x, struct axi
 {
     assert(!s.transposed);
     s = scope_in(s, name);
-    const int q_width = width_of(s, q);
-    struct weight weight = recorder_take_linear(s, x, q_width + 2 * width_of(s, kv));
+    const int q_width = recorder_width(s, q);
+    struct weight weight = recorder_take_linear(s, x, q_width + 2 * recorder_width(s, kv));
     const int sharing = q_width / kv.count; /* `attend` refuses heads that do not divide */
     weight.period = sharing + 2 * kv.size;
 
     struct qkv result;
     weight.run = sharing;
-    result.q = record_linear(s, x, weight, 0, q);
+    result.q = recorder_add_linear(s, x, weight, 0, q);
     weight.run = kv.size;
-    result.k = record_linear(s, x, weight, sharing, kv);
-    result.v = record_linear(s, x, weight, sharing + kv.size, kv);
+    result.k = recorder_add_linear(s, x, weight, sharing, kv);
+    result.v = recorder_add_linear(s, x, weight, sharing + kv.size, kv);
     return result;
 }
 
 struct gate_up linear_gate_up(scope s, const char *name, value x, struct axis inner)
 {
     s = scope_in(s, name);
-    int width = width_of(s, inner);
+    int width = recorder_width(s, inner);
     struct weight weight = recorder_take_linear(s, x, 2 * width);
 
     struct gate_up result;
-    result.gate = record_linear(s, x, weight, 0, inner);
-    result.up = record_linear(s, x, weight, width, inner);
+    result.gate = recorder_add_linear(s, x, weight, 0, inner);
+    result.up = recorder_add_linear(s, x, weight, width, inner);
     return result;
 }
 
@@ -278,7 +307,7 @@ value layer_norm(scope s, const char *name, value x, float eps)
 value layer_norm_across_heads(scope s, const char *name, value x, float eps)
 {
     const struct norm norm = {
-        .size = width_of(s, recorder_axis(s, x)), .eps = eps, .centered = true};
+        .size = recorder_width(s, recorder_axis(s, x)), .eps = eps, .centered = true};
     return record_norm(scope_in(s, name), x, norm);
 }
 
@@ -310,7 +339,8 @@ value rotary(scope s, value x, const struct rope *rope)
 {
     if (recorder_failed(s))
         return (value){NO_VALUE};
-    struct op op = {OP_ROTARY, .inputs = {x.index, angles_of(s, rope).index}};
+    struct op op = {OP_ROTARY, .inputs = {x.index, angles_of(s, rope).index},
+                    .interleaved = rope->interleaved};
     return recorder_add(s, op, recorder_axis(s, x));
 }
 
@@ -336,7 +366,7 @@ value attend(scope s, value q, value k, value v, struct attention settings)
         settings.cache_scales =
             checkpoint_take_cache_scales(s.recorder->checkpoint, s.path, s.recorder->config.error);
     struct op op = {OP_ATTENTION, .inputs = {q.index, k.index, v.index}, .attention = settings};
-    return recorder_add(s, op, heads);
+    return recorder_add(s, op, settings.latent ? axis_heads(heads.count, settings.latent) : heads);
 }
 
 value add(scope s, value x, value y)

@@ -1,4 +1,5 @@
-/* The pass that joins neighbouring ops. Each rule tries to absorb an op into the one before it. */
+/* The pass that joins neighbouring ops. Each rule tries to absorb an op into the one before it.
+ * A bank counts as one op, and changes as a whole. */
 #include "plan/passes.h"
 
 struct fusion {
@@ -23,11 +24,18 @@ static bool join_sibling_linears(struct fusion f)
 {
     if (f.last->kind != OP_LINEAR || f.next->kind != OP_LINEAR ||
         f.last->activation != ACTIVATION_NONE || f.last->inputs[0] != f.next->inputs[0] ||
-        f.last->weight_count == MAX_OP_VALUES ||
-        !weights_are_alike(f.last->weights, f.next->weights))
+        f.last->weight_count == MAX_OP_VALUES || f.last->bank.kind != f.next->bank.kind ||
+        f.last->bank.kind == BANK_HEADS)
         return false;
-    f.last->outputs[f.last->weight_count] = f.next->outputs[0];
-    f.last->weights[f.last->weight_count++] = f.next->weights[0];
+    for (int i = 0; i < op_span(f.last); i++) {
+        if (!weights_are_alike(f.last[i].weights, f.next[i].weights))
+            return false;
+    }
+    for (int i = 0; i < op_span(f.last); i++) {
+        struct op *op = &f.last[i];
+        op->outputs[op->weight_count] = f.next->outputs[0];
+        op->weights[op->weight_count++] = f.next[i].weights[0];
+    }
     return true;
 }
 
@@ -39,16 +47,18 @@ static bool join_gate(struct fusion f)
         if (f.next->inputs[i] != f.last->outputs[i] || f.readers[f.next->inputs[i]] != 1)
             return false;
     }
-    f.last->kind = OP_GATED_LINEAR;
-    f.last->activation = f.next->activation;
-    f.last->outputs[0] = f.next->outputs[0];
-    f.last->outputs[1] = NO_VALUE;
+    for (struct op *op = f.last; op < f.last + op_span(f.last); op++) {
+        op->kind = OP_GATED_LINEAR;
+        op->activation = f.next->activation;
+        op->outputs[0] = f.next->outputs[0];
+        op->outputs[1] = NO_VALUE;
+    }
     return true;
 }
 
 static bool join_activation(struct fusion f)
 {
-    if (f.last->kind != OP_LINEAR || f.last->weight_count != 1 ||
+    if (f.last->kind != OP_LINEAR || f.last->weight_count != 1 || f.last->bank.kind != BANK_NONE ||
         f.last->activation != ACTIVATION_NONE || f.next->kind != OP_ACTIVATE ||
         f.next->inputs[0] != f.last->outputs[0] || f.readers[f.next->inputs[0]] != 1)
         return false;
@@ -75,18 +85,21 @@ void plan_fuse(struct plan *plan)
     struct op *ops = plan->ops.items;
     int *readers = memory_alloc(plan->values.count, sizeof *readers);
     readers[plan->result]++;
-    for (size_t i = 0; i < plan->ops.count; i++) {
+    for (size_t i = 0; i < plan->ops.count; i += op_span(&ops[i])) {
         for (int j = 0; j < MAX_OP_VALUES; j++)
             readers[ops[i].inputs[j]]++;
     }
 
-    size_t kept = 1;
-    for (size_t i = 1; i < plan->ops.count; i++) {
-        struct fusion fusion = {&ops[kept - 1], &ops[i], readers};
-        if (!join_sibling_linears(fusion) && !join_gate(fusion) && !join_activation(fusion) &&
-            !join_add_and_norm(fusion))
-            ops[kept++] = ops[i];
+    struct op *last = ops;
+    for (size_t i = op_span(ops), span; i < plan->ops.count; i += span) {
+        span = op_span(&ops[i]);
+        struct fusion fusion = {last, &ops[i], readers};
+        if (join_sibling_linears(fusion) || join_gate(fusion) || join_activation(fusion) ||
+            join_add_and_norm(fusion))
+            continue;
+        last += op_span(last);
+        memmove(last, &ops[i], span * sizeof *ops);
     }
-    plan->ops.count = kept;
+    plan->ops.count = last + op_span(last) - ops;
     free(readers);
 }

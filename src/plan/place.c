@@ -5,24 +5,25 @@
 static void place_value(struct plan *plan, int_array *live, int index)
 {
     struct plan_value *value = &plan->values.items[index];
+    const size_t size = value_floats_per_token(value);
     size_t at = 0;
     value->place = 0;
     for (; at < live->count; at++) {
         const struct plan_value *other = &plan->values.items[live->items[at]];
-        if (value->place + value->stride <= other->place)
+        if (value->place + size <= other->place)
             break;
-        value->place = other->place + other->stride;
+        value->place = other->place + value_floats_per_token(other);
     }
     array_push(live, index);
     memmove(&live->items[at + 1], &live->items[at], (live->count - 1 - at) * sizeof *live->items);
     live->items[at] = index;
-    plan->floats_per_token = MAX_OF(plan->floats_per_token, value->place + value->stride);
+    plan->floats_per_token = MAX_OF(plan->floats_per_token, value->place + size);
 }
 
 static void place_values(struct plan *plan)
 {
     size_t *last_read = memory_alloc(plan->values.count, sizeof *last_read);
-    for (size_t i = 0; i < plan->ops.count; i++) {
+    for (size_t i = 0; i < plan->ops.count; i += op_span(&plan->ops.items[i])) {
         for (int j = 0; j < MAX_OP_VALUES; j++)
             last_read[plan->ops.items[i].inputs[j]] = i;
     }
@@ -30,7 +31,7 @@ static void place_values(struct plan *plan)
 
     /* An op's outputs never overlap its inputs, which die only after it. */
     int_array live = {0};
-    for (size_t i = 0; i < plan->ops.count; i++) {
+    for (size_t i = 0; i < plan->ops.count; i += op_span(&plan->ops.items[i])) {
         const struct op *op = &plan->ops.items[i];
         for (int j = 0; j < MAX_OP_VALUES && op->outputs[j]; j++)
             place_value(plan, &live, op->outputs[j]);

@@ -55,6 +55,10 @@ const char *op_kind_name(enum op_kind kind)
         [OP_UNIT_LENGTH] = "unit_length",
         [OP_SELECT] = "select",
         [OP_POOL] = "pool",
+        [OP_CONCATENATE] = "concatenate",
+        [OP_ROUTE] = "route",
+        [OP_DISPATCH] = "dispatch",
+        [OP_MIX] = "mix",
         [OP_GIVEN] = "given",
         [OP_SINUSOIDS] = "sinusoids",
         [OP_REGROUP] = "regroup",
@@ -76,14 +80,20 @@ static void print_op(const struct plan *plan, const struct op *op, FILE *out)
     fputs(" ->", out);
     for (int i = 0; i < MAX_OP_VALUES && op->outputs[i]; i++) {
         const struct plan_value *value = &plan->values.items[op->outputs[i]];
-        fprintf(out, " v%d[%s][%d]", op->outputs[i], spaces[value->rows], value->width);
+        fprintf(out, " v%d[%s", op->outputs[i], spaces[value->rows]);
+        if (value->top_k)
+            fprintf(out, " x %d", value->top_k);
+        fprintf(out, "][%d]", value->width);
     }
+    if (op->bank.kind != BANK_NONE)
+        fprintf(out, " by %d %s", op->bank.count,
+                op->bank.kind == BANK_HEADS ? "heads" : "experts");
     fputc('\n', out);
 }
 
 void plan_print(const struct plan *plan, FILE *out)
 {
-    for (size_t i = 0; i < plan->ops.count; i++)
+    for (size_t i = 0; i < plan->ops.count; i += op_span(&plan->ops.items[i]))
         print_op(plan, &plan->ops.items[i], out);
     if (plan->head.matrix)
         fprintf(out, "%-15s %-40s v%d -> logits[outputs][%d]\n", "head", plan->head.matrix->name,

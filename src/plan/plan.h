@@ -1,6 +1,6 @@
 /* A plan is a model as a flat list of coarse ops over values. A value is a float32 matrix with one
- * row for each token, and is written by exactly one op. Model files record a plan (describe.h),
- * passes rewrite it (passes.h), and a back end runs it. */
+ * row for each token, and is written by exactly one op or bank of ops. Model files record a plan
+ * (describe.h), passes rewrite it (passes.h), and a back end runs it. */
 #pragma once
 
 #include <stdio.h>
@@ -16,6 +16,7 @@ enum {
     NO_ORIGIN = -1,
     MAX_OP_VALUES = 3,    /* inputs of an op, and likewise outputs */
     MAX_CACHE_GROUPS = 4, /* kinds of attention in one model */
+    MAX_EXPERTS = 1024,   /* in one layer */
     ROW_ALIGNMENT = 32,   /* rows are padded to a multiple of this many floats */
 };
 
@@ -57,6 +58,24 @@ struct plan_value {
     /* For each rank of the stage, which columns of the whole value it has; they may overlap. The
      * fields above then describe our own. NULL if every rank has all. */
     const struct columns *shares;
+
+    /* Unless this is 0, each row of the space has so many here: one for each expert that it chose.
+     * They are sorted by expert, as the last OP_DISPATCH left them. */
+    int top_k;
+};
+
+static inline size_t value_floats_per_token(const struct plan_value *value)
+{
+    return (size_t)value->stride * MAX_OF(value->top_k, 1);
+}
+
+/* What an adapter must know of a weight whose module's name does not say it all. */
+enum weight_role {
+    WEIGHT_PLAIN,
+    WEIGHT_EXPERT_GATE,
+    WEIGHT_EXPERT_UP,
+    WEIGHT_EXPERT_DOWN,
+    WEIGHT_ABSORBED, /* `tensor_rows` of its module's matrix, which it multiplies from the left */
 };
 
 /* Some output columns of a checkpoint's matrix, from `first` on, with their bias. */
@@ -73,6 +92,7 @@ struct weight {
 
     enum coding coding; /* that it is to be quantized to as it is loaded */
     bool is_router;     /* it chooses experts, so a small error can change much */
+    enum weight_role role;
 };
 
 enum activation {
@@ -106,6 +126,12 @@ enum op_kind {
     OP_UNIT_LENGTH,     /* x -> x / |x| */
     OP_SELECT,          /* x -> its rows that the step's outputs name */
     OP_POOL,            /* x -> for each output, the pooler's modes over its sequence so far */
+    OP_CONCATENATE,     /* x, y -> each head of x, followed by that of y */
+
+    /* Around a bank of experts. */
+    OP_ROUTE,    /* a router's logits -> routes: the chosen experts' weights, then their numbers */
+    OP_DISPATCH, /* x, routes -> a copy of each row for each of its experts */
+    OP_MIX,      /* the experts' rows, routes -> each token's weighted sum, best expert first */
 
     /* In towers. */
     OP_GIVEN,     /* -> the step's given rows */
@@ -169,6 +195,35 @@ struct regrouping {
     } way;
 };
 
+/* How a token's experts are chosen from a router's logits. Of equal scores the first wins. A zero
+ * picks the default. */
+struct routing {
+    int experts, top_k;
+    enum {
+        SCORING_SOFTMAX,
+        SCORING_SIGMOID,
+    } scoring;
+    const struct tensor *bias; /* added to the scores for choosing, but not for weighing */
+
+    /* Unless `groups` is 0, the experts lie in so many equal groups, and only those in the best
+     * `top_groups` can be chosen. A group is as good as the sum of its `group_leaders` best. */
+    int groups, top_groups, group_leaders;
+
+    bool normalizes; /* the chosen scores are divided by their sum */
+    float factor;    /* and then multiplied by this; by default 1 */
+};
+
+/* A bank is a run of linear ops that differ only in their weights. They read one value and write
+ * the same ones, each its own part. The first stands for all when the plan is run. */
+struct bank {
+    enum {
+        BANK_NONE,
+        BANK_EXPERTS, /* each has the rows that were dispatched to it */
+        BANK_HEADS,   /* each has the columns of one head */
+    } kind;
+    int index, count;
+};
+
 /* How logits are made. A zero picks the default. */
 struct head {
     bool tied;      /* to the token embedding */
@@ -195,7 +250,16 @@ struct op {
     int cache_head; /* the place of the op's first KV head among its group's */
     int layer;      /* 0 also for what is in no layer */
     int origin;     /* in a rank's plan: its index in the whole one, or NO_ORIGIN */
+    struct bank bank;
+    struct routing routing;
+    bool interleaved; /* of OP_ROTARY, as in `struct rope` */
 };
+
+/* How many ops an op stands for, if it is not within a bank. */
+static inline int op_span(const struct op *op)
+{
+    return MAX_OF(op->bank.count, 1);
+}
 
 /* Layers whose keys and values live equally long, and so share blocks. */
 struct cache_group {
@@ -310,7 +374,7 @@ const struct op *plan_find_op(const struct plan *plan, enum op_kind kind);
 /* Returns the new value's index. */
 int plan_add_value(struct plan *plan, struct axis axis, enum row_space rows);
 
-/* One line for each op and cache group. */
+/* One line for each op, bank and cache group. */
 void plan_print(const struct plan *plan, FILE *out);
 
 const char *op_kind_name(enum op_kind kind);

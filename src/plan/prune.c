@@ -24,20 +24,24 @@ static void assign_row_spaces(struct plan *plan)
     }
 }
 
-/* Returns `value` in the space of outputs, and records an op for that if one is needed. */
-static int select_rows(struct plan *plan, int value, const char *name)
+/* Returns `value` in the space of outputs, and records an op for that if one is needed.
+ * `selections` holds those that were made before, for each value. */
+static int select_rows(struct plan *plan, int *selections, int value, const char *name)
 {
     if (value == NO_VALUE || plan->values.items[value].rows == ROWS_OUTPUTS)
         return value;
-    int selected = plan_add_value(plan, plan->values.items[value].axis, ROWS_OUTPUTS);
-    array_push(&plan->ops, (struct op){OP_SELECT, name, {value}, {selected}});
-    return selected;
+    if (!selections[value]) {
+        selections[value] = plan_add_value(plan, plan->values.items[value].axis, ROWS_OUTPUTS);
+        array_push(&plan->ops, (struct op){OP_SELECT, name, {value}, {selections[value]}});
+    }
+    return selections[value];
 }
 
 void plan_prune(struct plan *plan)
 {
     assign_row_spaces(plan);
 
+    int *selections = memory_alloc(plan->values.count, sizeof *selections);
     struct op *ops = plan->ops.items;
     size_t count = plan->ops.count;
     memset(&plan->ops, 0, sizeof plan->ops);
@@ -45,10 +49,11 @@ void plan_prune(struct plan *plan)
         struct op op = ops[i];
         if (plan->values.items[op.outputs[0]].rows == ROWS_OUTPUTS && op.kind != OP_POOL) {
             for (int j = 0; j < MAX_OP_VALUES; j++)
-                op.inputs[j] = select_rows(plan, op.inputs[j], op.name);
+                op.inputs[j] = select_rows(plan, selections, op.inputs[j], op.name);
         }
         array_push(&plan->ops, op);
     }
-    plan->result = select_rows(plan, plan->result, "result");
+    plan->result = select_rows(plan, selections, plan->result, "result");
+    free(selections);
     free(ops);
 }

@@ -22,6 +22,9 @@ static inline struct axis recorder_axis(scope s, value x)
     return s.recorder->plan->values.items[x.index].axis;
 }
 
+/* Refuses an axis that is too large, which then reads as 1. */
+int recorder_width(scope s, struct axis axis);
+
 /* Appends an op, which is named after the scope, and gives it an output with the rows of its
  * first input. */
 value recorder_add(scope s, struct op op, struct axis axis);
@@ -33,3 +36,13 @@ const struct tensor *recorder_take_as_matrix(scope module, const char *name, con
 
 /* The weight and the bias of a linear that reads `x`. */
 struct weight recorder_take_linear(scope module, value x, int outputs);
+
+/* A linear of the weight's columns from `first` on. */
+value recorder_add_linear(scope s, value x, struct weight weight, int first, struct axis outputs);
+
+/* A linear for each of the bank's weights, and their one output. */
+value recorder_add_bank(scope s, value x, const struct weight *weights, struct bank bank,
+                        struct axis outputs);
+
+/* `tensor_rows` that last as long as the plan. NULL after an error. */
+const struct tensor *recorder_rows(scope s, const struct tensor *matrix, int first, int count);

@@ -1,5 +1,7 @@
 /* The pass for tensor parallelism. A linear's outputs are dealt among the ranks, and stay so
  * through every op that works on columns or heads apart. */
+#include <assert.h>
+
 #include "plan/passes.h"
 
 enum {
@@ -67,6 +69,28 @@ static void deal_heads(const struct sharding *s, const struct op *op)
     s->wanted[op->inputs[1]] = s->wanted[op->inputs[2]] = keys;
 }
 
+/* The shares of value `to` that have the same heads as `shares` of value `from`. */
+static const struct columns *same_heads(const struct sharding *s, const struct columns *shares,
+                                        int from, int to)
+{
+    const int old_size = s->plan->values.items[from].axis.size;
+    const int size = s->plan->values.items[to].axis.size;
+    if (size == old_size)
+        return shares;
+    struct columns *resized = new_shares(s);
+    for (int rank = 0; rank < s->ranks; rank++)
+        resized[rank] = (struct columns){shares[rank].first / old_size * size,
+                                         shares[rank].count / old_size * size};
+    return resized;
+}
+
+static void pass_heads_back(const struct sharding *s, const struct op *op, int input)
+{
+    const int output = op->outputs[0];
+    if (s->wanted[output])
+        s->wanted[input] = same_heads(s, s->wanted[output], output, input);
+}
+
 /* Follows each attention's inputs back to the linears that make them. */
 static void find_heads(const struct sharding *s)
 {
@@ -74,8 +98,10 @@ static void find_heads(const struct sharding *s)
         const struct op *op = &s->plan->ops.items[i];
         if (op->kind == OP_ATTENTION)
             deal_heads(s, op);
-        else if (op->weight_count == 0 && s->wanted[op->outputs[0]])
-            s->wanted[op->inputs[0]] = s->wanted[op->outputs[0]];
+        else if (op->weight_count == 0 || (op->bank.kind == BANK_HEADS && op->bank.index == 0))
+            pass_heads_back(s, op, op->inputs[0]);
+        if (op->kind == OP_CONCATENATE)
+            pass_heads_back(s, op, op->inputs[1]);
     }
 }
 
@@ -98,6 +124,7 @@ static int insert(const struct sharding *s, enum op_kind kind, const struct op *
 {
     const struct plan_value shape = s->plan->whole->values.items[input];
     const int output = plan_add_value(s->plan, shape.axis, shape.rows);
+    s->plan->values.items[output].top_k = shape.top_k;
     array_push(
         &s->plan->ops,
         (struct op){
@@ -138,19 +165,39 @@ static void shard_linear(const struct sharding *s, struct op *op)
     }
 }
 
+/* Gives an op's output the heads, or else the columns, that a rank has of its first input. */
+static void follow_input(const struct sharding *s, const struct op *op)
+{
+    const int input = op->inputs[0], output = op->outputs[0];
+    narrow(s, output, same_heads(s, shares_of(s, input), input, output));
+}
+
+/* Of a bank of heads, which lies beside an attention, a rank keeps the ops of its own heads. */
+static void shard_head_bank(const struct sharding *s, const struct op *ops)
+{
+    const struct plan_value *x = &s->plan->values.items[ops->inputs[0]];
+    assert(x->shares);
+    const int first = x->shares[s->plan->share.rank].first / x->axis.size;
+    for (int head = 0; head < x->axis.count; head++) {
+        array_push(&s->plan->ops, ops[first + head]);
+        array_last(&s->plan->ops).bank = (struct bank){BANK_HEADS, head, x->axis.count};
+    }
+    follow_input(s, ops);
+}
+
 static void shard_attention(const struct sharding *s, struct op *op)
 {
     const int rank = s->plan->share.rank, size = s->plan->values.items[op->inputs[0]].axis.size;
     op->attention.first_head = s->wanted[op->inputs[0]][rank].first / size;
     op->attention.first_kv_head = s->wanted[op->inputs[1]][rank].first / size;
-    narrow(s, op->outputs[0], s->wanted[op->inputs[0]]);
-    for (int i = 0; i < MAX_OP_VALUES; i++) {
+    for (int i = 0; i < MAX_OP_VALUES && op->inputs[i]; i++) {
         const struct columns *shares = s->wanted[op->inputs[i]];
         if (shares_of(s, op->inputs[i]))
             continue;
         op->inputs[i] = insert(s, OP_SLICE, op, op->inputs[i]);
         narrow(s, op->inputs[i], shares);
     }
+    follow_input(s, op);
 }
 
 static bool works_on_shares(const struct sharding *s, const struct op *op)
@@ -161,10 +208,12 @@ static bool works_on_shares(const struct sharding *s, const struct op *op)
         return false;
     if (op->kind == OP_ADD || op->kind == OP_GATE)
         return y && memcmp(x->shares, y, s->ranks * sizeof *y) == 0;
+    if (op->kind == OP_CONCATENATE)
+        return y != NULL; /* `find_heads` gave both the same heads */
     if (op->kind == OP_NORM)
         return x->axis.kind == AXIS_HEADS && op->norm.size == x->axis.size && !op->inputs[1];
     return op->kind == OP_ROTARY || op->kind == OP_SCALE || op->kind == OP_CLAMP ||
-           op->kind == OP_ACTIVATE || op->kind == OP_SELECT;
+           op->kind == OP_ACTIVATE || op->kind == OP_SELECT || op->kind == OP_MIX;
 }
 
 static void shard_op(const struct sharding *s, struct op op)
@@ -177,7 +226,7 @@ static void shard_op(const struct sharding *s, struct op op)
     else if (op.kind == OP_ATTENTION)
         shard_attention(s, &op);
     else if (works_on_shares(s, &op))
-        narrow(s, op.outputs[0], shares_of(s, op.inputs[0]));
+        follow_input(s, &op);
     else
         gather_inputs(s, &op);
 
@@ -199,8 +248,12 @@ void plan_shard(struct plan *plan)
     struct op *ops = plan->ops.items;
     const size_t count = plan->ops.count;
     memset(&plan->ops, 0, sizeof plan->ops);
-    for (size_t i = 0; i < count; i++)
-        shard_op(&s, ops[i]);
+    for (size_t i = 0; i < count; i++) {
+        if (ops[i].bank.kind != BANK_HEADS)
+            shard_op(&s, ops[i]);
+        else if (ops[i].bank.index == 0)
+            shard_head_bank(&s, &ops[i]);
+    }
     plan->result = whole_form(&s, &ops[count - 1], plan->result);
     free(ops);
     free(s.wanted);

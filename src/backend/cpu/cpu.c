@@ -25,6 +25,8 @@ static void lay_out_buffers(struct cpu *cpu, struct region *region)
     else
         attention_lay_out(cpu, region);
     pooling_lay_out(cpu, region);
+    routing_lay_out(cpu, region);
+    banks_lay_out(cpu, region);
     cpu->values = region_take(region, plan->floats_per_token * cpu->limits.tokens, sizeof(float));
     linear_lay_out(cpu, region);
     if (plan->head.matrix)
@@ -61,7 +63,7 @@ static bool load(struct backend *backend, const struct step_limits *limits, stru
         return false;
     lay_out_buffers(cpu, &(struct region){cpu->buffer_memory.start});
     weights_lay_out(cpu, &(struct region){cpu->weight_memory.start});
-    return weights_load(cpu, error);
+    return weights_load(cpu, error) && routing_load(cpu, error);
 }
 
 static void begin(struct backend *backend, const struct step *step,
@@ -127,8 +129,8 @@ static const struct backend_table table = {
         {
             [OP_EMBED_TOKENS] = rows_op,   [OP_EMBED_POSITIONS] = rows_op,
             [OP_EMBED_TYPES] = rows_op,    [OP_ANGLES] = rows_op,
-            [OP_NORM] = rows_op,           [OP_LINEAR] = linear_op,
-            [OP_GATED_LINEAR] = linear_op, [OP_ROTARY] = rows_op,
+            [OP_NORM] = rows_op,           [OP_LINEAR] = banks_op,
+            [OP_GATED_LINEAR] = banks_op,  [OP_ROTARY] = rows_op,
             [OP_ATTENTION] = attention_op, [OP_ADD] = rows_op,
             [OP_SCALE] = rows_op,          [OP_CLAMP] = rows_op,
             [OP_ACTIVATE] = rows_op,       [OP_GATE] = rows_op,
@@ -137,7 +139,9 @@ static const struct backend_table table = {
             [OP_SLICE] = exchange_op,      [OP_COMBINE] = exchange_op,
             [OP_SEND] = exchange_op,       [OP_RECEIVE] = exchange_op,
             [OP_GIVEN] = rows_op,          [OP_SINUSOIDS] = rows_op,
-            [OP_REGROUP] = regroup_op,
+            [OP_REGROUP] = regroup_op,     [OP_CONCATENATE] = rows_op,
+            [OP_ROUTE] = routing_op,       [OP_DISPATCH] = routing_op,
+            [OP_MIX] = routing_op,
         },
     .sample = head_sample,
     .focus = focus,

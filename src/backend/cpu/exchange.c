@@ -25,9 +25,11 @@ void exchange_lay_out(struct cpu *cpu, struct region *region)
 {
     const struct plan *plan = cpu->base.plan;
     size_t floats = HEAD_ROWS * cpu->logits_stride;
-    for (size_t i = 0; i < plan->values.count; i++)
-        floats =
-            MAX_OF(floats, cpu->limits.tokens * shared_width(plan, plan->values.items[i].shares));
+    for (size_t i = 0; i < plan->values.count; i++) {
+        const struct plan_value *value = &plan->values.items[i];
+        const size_t rows = (size_t)cpu->limits.tokens * MAX_OF(value->top_k, 1);
+        floats = MAX_OF(floats, rows * shared_width(plan, value->shares));
+    }
     cpu->staged_counts = region_take(region, plan->share.ranks, sizeof(int));
     cpu->staged_at = region_take(region, plan->share.ranks, sizeof(int));
     cpu->staging = region_take(region, floats, sizeof(float));

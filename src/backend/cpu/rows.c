@@ -110,6 +110,16 @@ static void norm(const struct row_op *r, int row)
         kernels->normalize(row_at(r->out, row) + done, x + done, settings);
 }
 
+/* Puts the even dimensions first. */
+static const float *part_pairs(float *halves, const float *pairs, int size)
+{
+    for (int i = 0; i < size / 2; i++) {
+        halves[i] = pairs[2 * i];
+        halves[size / 2 + i] = pairs[2 * i + 1];
+    }
+    return halves;
+}
+
 static void rotary(const struct row_op *r, int row)
 {
     int head_size = r->cpu->base.plan->values.items[r->op->inputs[0]].axis.size;
@@ -117,8 +127,24 @@ static void rotary(const struct row_op *r, int row)
     float *out = row_at(r->out, row);
     if (r->y.width < head_size)
         memcpy(out, x, r->out.width * sizeof *out);
-    for (int done = 0; done < r->out.width; done += head_size)
-        r->cpu->kernels->rotate(out + done, x + done, row_at(r->y, row), r->y.width);
+
+    _Alignas(LINE) float halves[MAX_HEAD_SIZE];
+    for (int done = 0; done < r->out.width; done += head_size) {
+        const float *head =
+            r->op->interleaved ? part_pairs(halves, x + done, r->y.width) : x + done;
+        r->cpu->kernels->rotate(out + done, head, row_at(r->y, row), r->y.width);
+    }
+}
+
+static void concatenate(const struct row_op *r, int row)
+{
+    const struct axis heads = r->cpu->base.plan->values.items[r->op->outputs[0]].axis;
+    const size_t x_size = r->x.width / heads.count, y_size = heads.size - x_size;
+    float *out = row_at(r->out, row);
+    for (int head = 0; head < heads.count; head++, out += heads.size) {
+        memcpy(out, row_at(r->x, row) + head * x_size, x_size * sizeof *out);
+        memcpy(out + x_size, row_at(r->y, row) + head * y_size, y_size * sizeof *out);
+    }
 }
 
 static void add(const struct row_op *r, int row)
@@ -184,6 +210,7 @@ static void run_rows(void *context, int task, int thread)
         [OP_GATE] = activate,
         [OP_UNIT_LENGTH] = unit_length,
         [OP_SELECT] = select_row,
+        [OP_CONCATENATE] = concatenate,
         [OP_GIVEN] = take_given,
         [OP_SINUSOIDS] = sinusoids,
     };

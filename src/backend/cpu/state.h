@@ -16,6 +16,15 @@ struct op_weights {
 
     /* Of attention: [heads][2 * context], by the distance from -context on; or NULL. */
     float *distance_biases;
+
+    float *routing_bias; /* [experts]; or NULL */
+};
+
+/* How the last OP_DISPATCH sorted its rows. */
+struct dispatch {
+    int32_t *first_rows; /* of each expert, and then the end */
+    int32_t *places;     /* [tokens][top_k]: the row of each choice */
+    int32_t *adapters;   /* of each row */
 };
 
 struct cpu {
@@ -55,6 +64,9 @@ struct cpu {
     const struct backend_adapter *const *adapters; /* the step's, or NULL if it uses none */
     int32_t *row_adapters[ROW_SPACES];
     struct columns focus;
+
+    struct dispatch dispatch;
+    float *head_outputs; /* of one op in a bank of heads that are not whole panels */
 };
 
 static inline struct cpu *cpu_of(struct backend *backend)
@@ -79,9 +91,11 @@ static inline struct rows cpu_rows(const struct cpu *cpu, int index)
 {
     const struct plan_value *value = &cpu->base.plan->values.items[index];
     const struct step *step = cpu->step;
+    const int32_t *adapters =
+        value->top_k ? cpu->dispatch.adapters : cpu->row_adapters[value->rows];
     return (struct rows){cpu->values + value->place * MAX_OF(step->token_count, step->given_count),
-                         step_rows(step, value->rows), value->width, value->stride,
-                         cpu->adapters ? cpu->row_adapters[value->rows] : NULL};
+                         step_rows(step, value->rows) * MAX_OF(value->top_k, 1), value->width,
+                         value->stride, cpu->adapters ? adapters : NULL};
 }
 
 /* Which of its output's rows an op is to compute. */
@@ -90,7 +104,7 @@ static inline struct columns cpu_focus(const struct cpu *cpu, struct rows out)
     return (struct columns){cpu->focus.first, MIN_OF(cpu->focus.count, out.count)};
 }
 
-/* The most rows that a linear takes at once. */
+/* The most rows that a linear takes at once. No token chooses an expert twice. */
 static inline int cpu_linear_rows(const struct cpu *cpu)
 {
     return cpu->limits.focused_rows ? cpu->limits.focused_rows : cpu->limits.tokens;
@@ -141,6 +155,15 @@ void linear_lay_out(struct cpu *cpu, struct region *region);
 void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
                 const struct rows *outputs, activation_kernel *activation);
 void linear_op(struct backend *backend, const struct op *op);
+
+/* banks.c. The first reserves memory. The second runs any linear op, in a bank or not. */
+void banks_lay_out(struct cpu *cpu, struct region *region);
+void banks_op(struct backend *backend, const struct op *op);
+
+/* routing.c. Reserves memory, reads the routers' biases, and runs the ops around the experts. */
+void routing_lay_out(struct cpu *cpu, struct region *region);
+bool routing_load(struct cpu *cpu, struct error *error);
+void routing_op(struct backend *backend, const struct op *op);
 
 /* rows.c. Any op that computes a row from the same row of its inputs. */
 void rows_op(struct backend *backend, const struct op *op);
