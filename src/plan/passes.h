@@ -1,8 +1,16 @@
 /* The passes that rewrite a recorded plan, in the order in which they run. None of them knows a
- * model family, and none changes a bit of any result. */
+ * model family, and none but the first changes a bit of any result. */
 #pragma once
 
 #include "plan/plan.h"
+
+/* Marks the weights that --quantization `method` turns into codes as they are loaded. `stored` is
+ * the checkpoint's own method, and `ignored` is --quantization-ignore. Each may be NULL. */
+struct quantizing {
+    const char *method, *stored, *ignored;
+};
+
+bool plan_quantize(struct plan *plan, struct quantizing wanted, struct error *error);
 
 /* Ops that no attention depends on run only on the rows of a step's outputs. For a prompt this
  * saves most of the last layer. */

@@ -2,12 +2,30 @@
  * found once, at load, from the packed matrix and without ever forming W + sBA. */
 #include <math.h>
 
+#include "backend/cpu/coded.h"
 #include "backend/cpu/delta.h"
 
-/* Gives a row that another rank holds the values that it has there. */
+static void read_coded_row(struct dora dora, int index, float *row, void *spare)
+{
+    struct weight weight = *dora.change->weight;
+    weight.skipped = index;
+    struct matrix lone = *dora.matrix;
+    lone.cells = spare;
+    struct coded_scratch scratch = {0};
+    const struct coded_stripe stripe = {dora.kernels, &lone, 0, &weight, .columns = {0, 1}};
+    if (!dora.error->kind && coded_load(&stripe, &scratch, dora.error))
+        coded_read_column(&lone, 0, row, 1);
+    coded_free_scratch(&scratch);
+}
+
+/* Gives a row that another rank holds the values that it has there. `spare` has a panel's size. */
 static void read_row(struct dora dora, int index, float *row, void *spare)
 {
     const size_t count = dora.matrix->inputs;
+    if (dora.matrix->format.coding) {
+        read_coded_row(dora, index, row, spare);
+        return;
+    }
     if (!dora.error->kind)
         tensor_read_floats(dora.change->weight->matrix, index * count, count, row, dora.error);
     dtype_narrow(spare, row, dora.matrix->format.dtype, count);
@@ -20,7 +38,7 @@ static void measure_table(struct dora dora, double *squares)
     struct delta plain = *dora.delta;
     plain.term.gain = NULL;
     float *row = memory_alloc(dora.matrix->chunks, CELL * sizeof *row);
-    float *spare = memory_alloc(dora.matrix->inputs, sizeof *spare);
+    void *spare = memory_alloc(1, matrix_panel_bytes(dora.matrix));
     for (int index = 0; index < plain.columns; index++) {
         if (lookup_has(dora.matrix, &plain, index))
             lookup_row(dora.matrix, &plain, index, row);
@@ -93,16 +111,27 @@ static void widen_cell(float *restrict to, const char *restrict cell, enum dtype
     }
 }
 
-/* Fills [inputs][CELL] with one column of cells, as the replacements leave it. */
+/* Fills [inputs][CELL] with one column of cells. */
+static void widen_cells(const struct matrix *matrix, int index, float *to)
+{
+    if (matrix->format.coding) {
+        for (int column = 0; column < CELL; column++)
+            coded_read_column(matrix, index * CELL + column, to + column, CELL);
+        return;
+    }
+    for (int chunk = 0; chunk < matrix->chunks; chunk++)
+        widen_cell(to + chunk * CELL * CELL, matrix_cell(matrix, index, chunk),
+                   matrix->format.dtype);
+}
+
+/* The same, as the replacements leave it. */
 static void widen_weights(const struct measure *m, int cell, float *to)
 {
     const struct matrix *matrix = m->dora.matrix;
     const struct delta *delta = m->dora.delta;
     const int part = m->dora.change->part;
-    for (int chunk = 0; cell < matrix_cells(matrix, part) && chunk < matrix->chunks; chunk++)
-        widen_cell(to + chunk * CELL * CELL,
-                   matrix_cell(matrix, matrix_place(matrix, part, cell), chunk),
-                   matrix->format.dtype);
+    if (cell < matrix_cells(matrix, part))
+        widen_cells(matrix, matrix_place(matrix, part, cell), to);
     if (delta->replaced.count == 0)
         return;
 

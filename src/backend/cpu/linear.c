@@ -8,6 +8,8 @@ enum {
 
     /* Each block reads all the weights again, which takes this many rows to pay for. */
     BLOCK_ROWS = 96,
+
+    MOST_TILE_ROWS = MAX_OF((int)MAX_TILE_ROWS, (int)INTEGER_TILE_ROWS),
 };
 
 struct linear {
@@ -16,8 +18,9 @@ struct linear {
     struct rows input;
     const struct rows *outputs;
     activation_kernel *activation;
-    int tile_count, block_count;
-    int held_rows; /* of the tiles' memory, for each thread; 0 if all threads share all tiles */
+    int tile_rows, tile_count, block_count;
+    size_t row_floats; /* in a tile */
+    int held_rows;     /* of the tiles' memory, for each thread; 0 if all threads share all tiles */
     bool adapted;
     struct adapting_needs needs;
 };
@@ -35,7 +38,7 @@ static int first_tile_of(const struct linear *linear, int block)
 
 static float *tile_at(const struct linear *linear, int first_row)
 {
-    return linear->cpu->tiles + (size_t)first_row * linear->matrix->chunks * CELL;
+    return linear->cpu->tiles + first_row * linear->row_floats;
 }
 
 /* `place` is the row of the tiles' memory at which it starts. */
@@ -43,10 +46,16 @@ static void pack_tile(const struct linear *linear, int tile, int place)
 {
     int first = first_row_of(linear, tile);
     int rows = first_row_of(linear, tile + 1) - first;
-    for (int row = 0; row < rows; row++)
-        linear->cpu->kernels->pack(tile_at(linear, place), row, rows,
-                                   row_at(linear->input, first + row), linear->matrix->inputs,
-                                   linear->matrix->format);
+    const struct matrix *matrix = linear->matrix;
+    for (int row = 0; row < rows; row++) {
+        const struct packing p = {
+            tile_at(linear, place), row,           rows, row_at(linear->input, first + row),
+            matrix->order,          matrix->inputs};
+        if (matrix->integers)
+            matrix->integers->pack(&p, matrix->format);
+        else
+            linear->cpu->kernels->pack(p.tile, row, rows, p.values, p.count, matrix->format);
+    }
 }
 
 static void prepare(void *context, int task, int thread)
@@ -60,14 +69,47 @@ static void prepare(void *context, int task, int thread)
 }
 
 /* Gives tile `index` of `count` its share of the next panel to fetch. */
-static void plan_prefetch(struct product *product, int index, int count)
+static void plan_prefetch(struct product *product, const char *next, int index, int count)
 {
-    int lines = (int)(product->chunk_stride / LINE);
+    int lines = (int)DIVIDE_UP(product->chunk_stride, LINE);
     int share = ROUND_UP(DIVIDE_UP(lines, count), 2);
     int done = MIN_OF(index * share, lines);
-    product->prefetch = product->columns[0] + (size_t)(lines + done) * product->chunks * LINE;
-    product->prefetch_lines = MIN_OF(share, lines - done);
+    product->prefetch = next + (size_t)done * product->chunks * LINE;
+    product->prefetch_lines = MIN_OF(share, ROUND_UP(lines - done, 2));
     product->streams = count == 1;
+}
+
+/* Each group's sums are scaled and added to those before. */
+static void multiply_fp8(const struct linear *linear, const struct product *whole)
+{
+    const int group_chunks = 2 * whole->format.group_blocks;
+    const char *group = whole->columns[0];
+    struct product product = *whole;
+    for (int done = 0; done < whole->chunks; done += group_chunks) {
+        product.chunks = MIN_OF(whole->chunks - done, group_chunks);
+        product.scales = (const float *)group;
+        product.continues = done > 0;
+        product.columns[0] = group + PANEL * sizeof(float);
+        product.columns[1] = product.columns[0] + CELL * CELL;
+        for (int i = 0; i < 2; i++)
+            product.biases[i] = done + group_chunks < whole->chunks ? NULL : whole->biases[i];
+        linear->cpu->kernels->multiply(&product);
+
+        group = product.columns[0] + product.chunks * product.chunk_stride;
+        product.tile += (size_t)product.rows * product.chunks * CELL;
+        product.prefetch += (size_t)product.prefetch_lines * product.chunks * LINE;
+        product.scattered_count = 0;
+    }
+}
+
+static void multiply(const struct linear *linear, const struct product *product)
+{
+    if (linear->matrix->integers)
+        linear->matrix->integers->multiply(product);
+    else if (product->format.coding == CODING_FP8)
+        multiply_fp8(linear, product);
+    else
+        linear->cpu->kernels->multiply(product);
 }
 
 /* Which outputs a panel's two columns of cells are. */
@@ -91,7 +133,7 @@ static void multiply_adapted(const struct linear *linear, const struct panel *pa
                              struct product *product, int first_row)
 {
     struct output_cell cells[2];
-    struct extent reads[2 * MAX_TILE_ROWS];
+    struct extent reads[2 * MOST_TILE_ROWS];
     int count = 0;
     for (int i = 0; i < 2; i++) {
         cells[i] = (struct output_cell){panel->parts[i], panel->cells[i], first_row, product->rows};
@@ -105,7 +147,7 @@ static void multiply_adapted(const struct linear *linear, const struct panel *pa
     product->scattered_lines = DIVIDE_UP((int)(bytes / LINE), product->chunks);
 
     if (panel->index < linear->needs.base_panels) {
-        linear->cpu->kernels->multiply(product);
+        multiply(linear, product);
     } else {
         for (int row = 0; row < product->rows; row++)
             memset(product->out + row * product->out_stride, 0, PANEL * sizeof(float));
@@ -120,13 +162,13 @@ static void multiply_tile(const struct linear *linear, const struct panel *panel
 {
     const struct rows *output = &linear->outputs[panel->parts[0]];
     float *out = row_at(*output, first_row) + panel->cells[0] * CELL;
-    _Alignas(LINE) float sums[MAX_TILE_ROWS][PANEL];
+    _Alignas(LINE) float sums[MOST_TILE_ROWS][PANEL];
     product->out = linear->activation ? sums[0] : out;
     product->out_stride = linear->activation ? PANEL : output->stride;
     if (linear->adapted)
         multiply_adapted(linear, panel, product, first_row);
     else
-        linear->cpu->kernels->multiply(product);
+        multiply(linear, product);
     product->out = NULL;
 
     const bool gated = linear->matrix->gated;
@@ -160,26 +202,28 @@ static void multiply_panel(void *context, int task, int thread)
     int block = task / linear->needs.panels;
     struct panel panel = panel_at(matrix, task % linear->needs.panels);
 
+    const size_t panel_bytes = matrix_panel_bytes(matrix);
+    const char *cells = matrix->cells + MIN_OF(panel.index, matrix->panels - 1) * panel_bytes;
+    const size_t cell_size = format_cell_bytes(matrix->format);
     struct product product = {
         .format = matrix->format,
-        .chunks = matrix->chunks,
-        .chunk_stride = 2 * cell_bytes(matrix->format.dtype),
+        .chunks = matrix->integers ? matrix_blocks(matrix) : matrix->chunks,
+        .chunk_stride = matrix->integers ? panel_bytes / matrix_blocks(matrix) : 2 * cell_size,
+        .columns = {cells, cells + cell_size},
         .tile = find_block(linear, block, thread),
     };
     for (int i = 0; i < 2; i++) {
         const float *bias = linear->adapted ? NULL : matrix->biases[panel.parts[i]];
         product.biases[i] = bias ? bias + panel.cells[i] * CELL : NULL;
-        product.columns[i] =
-            matrix_cell(matrix, 2 * MIN_OF(panel.index, matrix->panels - 1) + i, 0);
     }
 
     int first_tile = first_tile_of(linear, block);
     int tiles = first_tile_of(linear, block + 1) - first_tile;
     for (int i = 0, row = first_row_of(linear, first_tile); i < tiles; i++, row += product.rows) {
         product.rows = first_row_of(linear, first_tile + i + 1) - row;
-        plan_prefetch(&product, i, tiles);
+        plan_prefetch(&product, cells + panel_bytes, i, tiles);
         multiply_tile(linear, &panel, &product, row);
-        product.tile += (size_t)product.rows * matrix->chunks * CELL;
+        product.tile += product.rows * linear->row_floats;
     }
 }
 
@@ -188,15 +232,14 @@ static void multiply_panel(void *context, int task, int thread)
 static void choose_blocks(struct linear *linear)
 {
     const int rows = linear->input.count, threads = pool_threads(linear->cpu->pool);
-    const size_t bytes = (size_t)rows * linear->matrix->inputs * sizeof(float);
+    const size_t bytes = rows * linear->row_floats * sizeof(float);
     linear->block_count =
         (int)MIN_OF(DIVIDE_UP(bytes, BLOCK_BYTES), (size_t)DIVIDE_UP(rows, BLOCK_ROWS));
     if (rows < threads * BLOCK_ROWS)
         return;
 
     linear->block_count = ROUND_UP(linear->block_count, threads);
-    linear->held_rows =
-        DIVIDE_UP(linear->tile_count, linear->block_count) * linear->cpu->kernels->tile_rows;
+    linear->held_rows = DIVIDE_UP(linear->tile_count, linear->block_count) * linear->tile_rows;
     for (int thread = 0; thread < threads; thread++)
         linear->cpu->held_blocks[thread] = -1;
 }
@@ -212,8 +255,8 @@ void linear_lay_out(struct cpu *cpu, struct region *region)
     const int threads = pool_threads(cpu->pool);
     const int sharing = MIN_OF(threads, cpu_linear_rows(cpu) / BLOCK_ROWS);
     cpu->held_blocks = region_take(region, threads, sizeof(int));
-    cpu->tiles =
-        region_take(region, cpu_linear_rows(cpu) + sharing * MAX_TILE_ROWS, widest * sizeof(float));
+    cpu->tiles = region_take(region, cpu_linear_rows(cpu) + sharing * MOST_TILE_ROWS,
+                             widest * sizeof(float));
 }
 
 void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
@@ -222,7 +265,12 @@ void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
     if (input.count == 0)
         return;
     struct linear linear = {cpu, matrix, input, outputs, activation};
-    linear.tile_count = DIVIDE_UP(input.count, cpu->kernels->tile_rows);
+    linear.tile_rows = matrix->integers ? INTEGER_TILE_ROWS : cpu->kernels->tile_rows;
+    linear.tile_count = DIVIDE_UP(input.count, linear.tile_rows);
+    linear.row_floats =
+        matrix->integers
+            ? matrix_blocks(matrix) * packed_block_bytes(matrix->format.round) / sizeof(float)
+            : (size_t)matrix->chunks * CELL;
     linear.needs = (struct adapting_needs){.panels = matrix->panels, .base_panels = matrix->panels};
     linear.adapted = adapting_begin(cpu, matrix, input, &linear.needs);
 

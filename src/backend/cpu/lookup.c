@@ -1,4 +1,5 @@
 /* Reads a row of a table, which for a tied head is packed as one column of a matrix. */
+#include "backend/cpu/coded.h"
 #include "backend/cpu/delta.h"
 
 static const char *find_replacement(const struct delta *delta, int index)
@@ -29,6 +30,11 @@ void lookup_row(const struct matrix *table, const struct delta *delta, int index
     index -= table->first_row;
     if (table->in_rows) {
         dtype_widen(out, matrix_row(table, index), table->format.dtype, table->chunks * CELL);
+        return;
+    }
+    if (table->format.coding) {
+        memset(out + table->inputs, 0, (table->chunks * CELL - table->inputs) * sizeof *out);
+        coded_read_column(table, index, out, 1);
         return;
     }
     for (int chunk = 0; chunk < table->chunks; chunk++) {

@@ -1,7 +1,7 @@
 /* How an op's weights lie in memory. */
 #pragma once
 
-#include "backend/cpu/kernels/kernels.h"
+#include "backend/cpu/kernels/integers.h"
 #include "plan/plan.h"
 
 /* An op's weights as cells: [panels][chunks][2 cells]. Sibling linears follow one another, each
@@ -16,11 +16,28 @@ struct matrix {
     int first_row, rows; /* of a table: those that this rank holds */
     char *cells;
     float *biases[MAX_OP_VALUES]; /* of each sibling, padded to its panels; or NULL */
+
+    const struct integer_kernels *integers; /* NULL unless the codes are integers */
+    const int32_t *order;                   /* in which it takes its inputs, or NULL */
 };
+
+static inline int matrix_blocks(const struct matrix *matrix)
+{
+    return DIVIDE_UP(matrix->inputs, BLOCK);
+}
+
+/* Of a matrix of codes: the bytes of a panel's first blocks, with their groups' headers. */
+static inline size_t matrix_coded_bytes(const struct matrix *matrix, int blocks)
+{
+    const struct format format = matrix->format;
+    return 2 * (DIVIDE_UP(blocks, format.group_blocks) * header_bytes_of(format.compact) +
+                blocks * block_bytes_of(format.coding));
+}
 
 static inline size_t matrix_panel_bytes(const struct matrix *matrix)
 {
-    return cell_bytes(matrix->format.dtype) * 2 * matrix->chunks;
+    return matrix->format.coding ? matrix_coded_bytes(matrix, matrix_blocks(matrix))
+                                 : cell_bytes(matrix->format.dtype) * 2 * matrix->chunks;
 }
 
 /* Cell `index` of a matrix that is seen as columns of cells. */
@@ -28,6 +45,19 @@ static inline char *matrix_cell(const struct matrix *matrix, int index, int chun
 {
     return matrix->cells + index / 2 * matrix_panel_bytes(matrix) +
            (2 * chunk + index % 2) * cell_bytes(matrix->format.dtype);
+}
+
+/* The same in a matrix of codes. */
+static inline struct block_place matrix_block(const struct matrix *matrix, int index, int block)
+{
+    const struct format format = matrix->format;
+    const size_t header = header_bytes_of(format.compact), codes = block_bytes_of(format.coding);
+    const int within = block % format.group_blocks;
+    char *group = matrix->cells + index / 2 * matrix_panel_bytes(matrix) +
+                  matrix_coded_bytes(matrix, block - within);
+    const size_t half = format.coding == CODING_FP8 ? CELL * CELL : codes;
+    return (struct block_place){group + index % 2 * header,
+                                group + 2 * (header + within * codes) + index % 2 * half};
 }
 
 static inline char *matrix_row(const struct matrix *table, size_t index)

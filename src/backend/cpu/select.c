@@ -25,3 +25,12 @@ const struct kernels *select_kernels(struct error *error)
     buffer_free(&names);
     return NULL;
 }
+
+const struct integer_kernels *select_integer_kernels(const struct kernels *kernels)
+{
+    const struct tiers tiers = tiers_available();
+    int index = 0;
+    while (tiers.items[index] != kernels)
+        index++;
+    return tiers.integers[index];
+}

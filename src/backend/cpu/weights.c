@@ -1,5 +1,6 @@
 /* Reads the checkpoint's tensors and packs them into cells, on all threads. The matrices lie in
  * the order in which a step uses them, so that decoding reads memory from start to end. */
+#include "backend/cpu/coded.h"
 #include "backend/cpu/state.h"
 #include "checkpoint/torch_view.h"
 
@@ -15,6 +16,7 @@ static struct matrix lay_out_matrix(const struct cpu *cpu, struct region *region
         .parts = count,
         .gated = gated,
     };
+    coded_choose_format(&matrix, weights, cpu->dtype, cpu->kernels);
 
     for (int i = 0; i < count; i++) {
         matrix.panels = gated ? DIVIDE_UP(weights[i].columns, CELL)
@@ -51,7 +53,8 @@ void weights_lay_out(struct cpu *cpu, struct region *region)
         weights->matrix.op = (int)i;
         weights->matrix.first_row = op->weights[0].skipped;
         weights->matrix.rows = op->weights[0].columns;
-        weights->matrix.in_rows = op_looks_up(op) && !shares_the_head(plan, op);
+        weights->matrix.in_rows =
+            op_looks_up(op) && !shares_the_head(plan, op) && !weights->matrix.format.coding;
         if (op->attention.bias.table)
             weights->distance_biases = region_take(region, op->attention.bias.table->shape[1],
                                                    2 * sizeof(float) * plan->context);
@@ -69,6 +72,7 @@ void weights_lay_out(struct cpu *cpu, struct region *region)
 
 struct loader_thread {
     ARRAY(float) stored, widened;
+    struct coded_scratch coded;
     struct error error;
 };
 
@@ -81,6 +85,7 @@ struct loader {
     struct weight weight;
     struct tensor transpose;
     int part;
+    int stripe_width; /* of codes */
 };
 
 /* A block of the checkpoint's matrix, in the cells' type. */
@@ -186,6 +191,18 @@ static void load_stripe(void *context, int stripe, int thread)
     }
 }
 
+static void load_coded_stripe(void *context, int index, int thread)
+{
+    const struct loader *loader = context;
+    struct loader_thread *own = &loader->threads[thread];
+    const int first = index * loader->stripe_width;
+    const struct coded_stripe stripe = {
+        loader->cpu->kernels, loader->matrix, loader->part, &loader->weight,
+        .columns = {first, MIN_OF(loader->weight.columns - first, loader->stripe_width)}};
+    if (!own->error.kind)
+        coded_load(&stripe, &own->coded, &own->error);
+}
+
 static void load_floats(struct loader *loader, const float *to, const struct tensor *tensor)
 {
     tensor_read_floats(tensor, 0, tensor->shape[0], (float *)to, &loader->threads[0].error);
@@ -221,23 +238,33 @@ static void load_distance_biases(struct loader *loader, float *to, const struct 
     }
 }
 
+static void load_part(struct loader *loader)
+{
+    struct weight *weight = &loader->weight;
+    struct pool *pool = loader->cpu->pool;
+    if (!loader->matrix->in_rows && weight->run == 0 &&
+        torch_view_transpose(weight->matrix, &loader->transpose)) {
+        weight->matrix = &loader->transpose;
+        weight->transposed = !weight->transposed;
+    }
+    if (loader->matrix->format.coding) {
+        loader->stripe_width = coded_stripe_width(weight, pool_threads(pool));
+        pool_run(pool, DIVIDE_UP(weight->columns, loader->stripe_width), load_coded_stripe, loader);
+    } else {
+        const int stripes = DIVIDE_UP(weight->transposed ? weight->inputs : weight->columns, CELL);
+        pool_run(pool, stripes, load_stripe, loader);
+    }
+}
+
 static void load_matrix(struct loader *loader, const struct matrix *matrix,
                         const struct weight *weights, int count)
 {
     loader->matrix = matrix;
     for (loader->part = 0; loader->part < count; loader->part++) {
-        struct weight *weight = &loader->weight;
-        *weight = weights[loader->part];
-        if (!matrix->in_rows && weight->run == 0 &&
-            torch_view_transpose(weight->matrix, &loader->transpose)) {
-            weight->matrix = &loader->transpose;
-            weight->transposed = !weight->transposed;
-        }
-        int stripes = DIVIDE_UP(weight->transposed ? weight->inputs : weight->columns, CELL);
-        pool_run(loader->cpu->pool, stripes, load_stripe, loader);
-
-        if (weight->bias)
-            load_bias(loader, matrix->biases[loader->part], weight);
+        loader->weight = weights[loader->part];
+        load_part(loader);
+        if (loader->weight.bias)
+            load_bias(loader, matrix->biases[loader->part], &loader->weight);
     }
 }
 
@@ -268,6 +295,7 @@ bool weights_load(struct cpu *cpu, struct error *error)
             error_set(error, thread->error.kind, "%s", thread->error.message);
         array_free(&thread->stored);
         array_free(&thread->widened);
+        coded_free_scratch(&thread->coded);
     }
     free(loader.threads);
     return error->kind == ERROR_NONE;

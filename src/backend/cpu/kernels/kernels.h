@@ -20,10 +20,14 @@ enum {
 /* The arithmetic of a product. */
 struct format {
     enum dtype dtype; /* of the cells */
-    bool round;       /* the left-hand side is rounded to bfloat16; only with bfloat16 cells */
+
+    /* The left-hand side is rounded: to bfloat16 for such cells, and to 8 bits for integers. */
+    bool round;
 
     /* Unless this is CODING_NONE, the cells hold such codes, whatever the type says. */
     enum coding coding;
+    int group_blocks; /* that share a header, as integers.h says */
+    bool compact;
 };
 
 /* For floats of any size. */

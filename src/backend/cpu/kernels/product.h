@@ -2,12 +2,10 @@
  * loop finds every input at a constant offset. */
 #pragma once
 
-#include "backend/cpu/kernels/kernels.h"
-#include "backend/cpu/kernels/vector.h"
+#include "backend/cpu/kernels/prefetch.h"
 #include "base/memory.h"
 
 enum {
-    STREAM_PAGES = 4,
     BURSTS = 4, /* of prefetches in a chunk; one long burst would hold up the loads behind it */
 };
 
@@ -124,41 +122,6 @@ INLINE void store_sums(const struct product *p, vector sums[][2 * CELL_VECTORS],
                 sum += vector_load(bias + v % CELL_VECTORS * LANES);
             vector_store(out + row * stride + v * LANES, sum);
         }
-    }
-}
-
-INLINE void prefetch_to_l2(uintptr_t address)
-{
-    __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
-}
-
-/* Fetches `count` lines, from the `first` on, of a chunk's share of the window after the one that
- * `position` is in. Its pages are read side by side, since a core gets a tenth more from memory
- * with several pages open at once. Asking for a whole share at once would cost Zen 4 a fifth. */
-INLINE void prefetch_stream(const char *position, int first, int count)
-{
-    const uintptr_t window = STREAM_PAGES * PAGE;
-    uintptr_t ahead = (uintptr_t)position + window + PAGE / 2;
-    ahead = ahead / window * window + ahead % window / STREAM_PAGES;
-    UNROLL
-    for (int i = first; i < first + count; i++)
-        prefetch_to_l2(ahead + i % STREAM_PAGES * PAGE + i / STREAM_PAGES * LINE);
-}
-
-/* How far a product's scattered memory has been fetched. */
-struct fetched {
-    int extents;
-    size_t bytes; /* of the next */
-};
-
-INLINE void prefetch_scattered(const struct product *p, struct fetched *done)
-{
-    for (int i = 0; done->extents < p->scattered_count && i < p->scattered_lines; i++) {
-        const struct extent *extent = &p->scattered[done->extents];
-        prefetch_to_l2((uintptr_t)extent->start + done->bytes);
-        done->bytes += LINE;
-        if (done->bytes >= (size_t)(extent->end - extent->start))
-            *done = (struct fetched){done->extents + 1};
     }
 }
 

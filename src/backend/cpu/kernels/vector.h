@@ -101,18 +101,24 @@ INLINE vector vector_even(vector pairs)
     return (vector)((bit_vector)pairs << 16);
 }
 
-/* LANES values in their order. Compilers split the generic widening in two on x86. */
-INLINE vector vector_load_bf16(const void *from)
+/* LANES values of 16 bits. Compilers split the generic widening in two on x86. */
+INLINE bit_vector vector_load_halves(const void *from)
 {
 #if !defined(EMULATED) && LANES == 16
-    return vector_even((vector)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from)));
+    return (bit_vector)_mm512_cvtepu16_epi32(_mm256_loadu_si256(from));
 #elif !defined(EMULATED) && LANES == 8
-    return vector_even((vector)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)));
+    return (bit_vector)_mm256_cvtepu16_epi32(_mm_loadu_si128(from));
 #else
     half_vector halves;
     memcpy(&halves, from, sizeof halves);
-    return vector_even((vector) __builtin_convertvector(halves, bit_vector));
+    return __builtin_convertvector(halves, bit_vector);
 #endif
+}
+
+/* LANES values in their order. */
+INLINE vector vector_load_bf16(const void *from)
+{
+    return vector_even((vector)vector_load_halves(from));
 }
 
 INLINE vector vector_round_to_bf16(vector x)
@@ -133,7 +139,7 @@ static __attribute__((noinline)) vector vector_fma(vector a, vector b, vector c)
     return c;
 }
 
-static __attribute__((noinline)) vector vector_load_f16(const void *from)
+static __attribute__((noinline, unused)) vector vector_load_f16(const void *from)
 {
     vector x;
     for (int i = 0; i < LANES; i++)

@@ -1,13 +1,8 @@
 /* Runs every kernel of every tier on the same seeded inputs. Each result is checked against plain
  * scalar code, and a digest of all the bits must equal that of portable C. It needs only libc, so
  * that it can be cross-compiled. With --list it names the tiers that this CPU runs. */
-#include <math.h>
-#include <stdio.h>
-
-#include "backend/cpu/kernels/tiers.h"
 #include "base/denormals.h"
-#include "base/memory.h"
-#include "base/random.h"
+#include "trial.h"
 
 enum {
     ROWS = 60, /* a multiple of every tier's tile */
@@ -15,38 +10,7 @@ enum {
     MAX_INPUTS = MAX_CHUNKS * CELL,
     MAX_COUNT = 160,
     MAX_RANK = 18,
-    OUT_STRIDE = PANEL + CELL,
 };
-
-static const float GUARD = -12345;
-
-struct trial {
-    const struct kernels *kernels;
-    struct random random;
-    uint64_t digest;
-    int failures;
-};
-
-/* Mostly ordinary numbers, with zeros, denormals and numbers whose products are denormal. */
-static void fill(struct trial *trial, float *values, int count, float scale)
-{
-    for (int i = 0; i < count; i++) {
-        float value = (float)(2 * random_unit(&trial->random) - 1) * scale;
-        const float rare[] = {0, -0.0f, 0x1.4p-130f, 0x1.4p-65f, -0x1.8p-64f};
-        size_t kind = random_below(&trial->random, 40);
-        values[i] = kind < COUNT_OF(rare) ? rare[kind] : value;
-    }
-}
-
-static void expect(struct trial *trial, const char *kernel, float actual, double wanted,
-                   double tolerance)
-{
-    trial->digest = random_mix(trial->digest + float_to_bits(actual));
-    if (actual == wanted || fabs(actual - wanted) <= tolerance)
-        return;
-    if (trial->failures++ < 10)
-        printf("%s %s: %.9g instead of %.9g\n", trial->kernels->name, kernel, actual, wanted);
-}
 
 struct operands {
     struct format format;
@@ -484,7 +448,8 @@ static void check_expand(struct trial *trial)
 
 static struct trial check(const struct kernels *kernels)
 {
-    struct trial trial = {kernels, {1}};
+    struct trial trial = {kernels->name, {1}, .kernels = kernels};
+    check_fp8(&trial);
     const struct format formats[] = {
         {DTYPE_F32}, {DTYPE_F16}, {DTYPE_BF16}, {DTYPE_BF16, .round = true}};
     const int inputs[] = {1, 2, 16, 17, 47, MAX_INPUTS};
@@ -524,6 +489,15 @@ static bool report(const struct kernels *kernels, uint64_t wanted)
     return trial.failures == 0 && trial.digest == wanted;
 }
 
+static bool report_integers(const struct integer_kernels *integers, uint64_t *wanted)
+{
+    struct trial trial = {integers->name, {1}, .integers = integers};
+    check_integers(&trial);
+    printf("integers:%s %016llx\n", integers->name, (unsigned long long)trial.digest);
+    *wanted = *wanted ? *wanted : trial.digest;
+    return trial.failures == 0 && trial.digest == *wanted;
+}
+
 int main(int argc, char **argv)
 {
     struct tiers tiers = tiers_available();
@@ -535,9 +509,14 @@ int main(int argc, char **argv)
 
     denormals_flush();
     uint64_t wanted = check(tiers.items[0]).digest;
+    uint64_t of_integers = 0;
     bool ok = true;
-    for (int i = 0; i < tiers.count; i++)
+    for (int i = 0; i < tiers.count; i++) {
         ok &= report(tiers.items[i], wanted);
+        ok &= report_integers(tiers.plain_integers[i], &of_integers);
+        if (tiers.integers[i] != tiers.plain_integers[i])
+            ok &= report_integers(tiers.integers[i], &of_integers);
+    }
 #ifdef WITH_EMULATED_TIERS
     extern const struct kernels kernels_emulated_avx2, kernels_emulated_avx512,
         kernels_emulated_avx512_bf16, kernels_emulated_neon;
@@ -545,6 +524,10 @@ int main(int argc, char **argv)
     ok &= report(&kernels_emulated_avx512, wanted);
     ok &= report(&kernels_emulated_avx512_bf16, wanted);
     ok &= report(&kernels_emulated_neon, wanted);
+
+    extern const struct integer_kernels integers_emulated_avx2, integers_emulated_avx512_vnni;
+    ok &= report_integers(&integers_emulated_avx2, &of_integers);
+    ok &= report_integers(&integers_emulated_avx512_vnni, &of_integers);
 #endif
     return !ok;
 }

@@ -1,0 +1,251 @@
+/* The product with integer weights, for one tier. A block's weights are unpacked into registers and
+ * stay there while the tile's rows pass, so the sums wait in memory. A tile is [blocks][rows]. */
+#pragma once
+
+#include "backend/cpu/kernels/dots.h"
+#include "backend/cpu/kernels/prefetch.h"
+#include "base/memory.h"
+
+enum {
+    PANEL_VECTORS = 2 * CELL_VECTORS,
+    HELD_VECTORS = LANES == 8 ? 1 : 2, /* whose weights fit the registers at once */
+};
+
+/* A lane for each quad, whatever the tier's width. */
+typedef float quad_floats __attribute__((vector_size(4 * BLOCK_QUADS)));
+typedef int32_t quad_ints __attribute__((vector_size(4 * BLOCK_QUADS)));
+typedef uint32_t quad_words __attribute__((vector_size(4 * BLOCK_QUADS)));
+
+/* The magnitudes are compared as bits, so that a NaN wins, and spoils the row through its scale. */
+INLINE void round_block(struct rounded_block *to, const float *values)
+{
+    int32_t magnitudes[BLOCK], largest = (int32_t)float_to_bits(0x1p-100f);
+    memcpy(magnitudes, values, sizeof magnitudes);
+#pragma GCC unroll 1
+    for (int i = 0; i < BLOCK; i++)
+        largest = MAX_OF(largest, magnitudes[i] & INT32_MAX);
+    const float inverse = 127 / float_from_bits(largest);
+
+    quad_words words = {0};
+    quad_ints sums = {0};
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        quad_floats x;
+        memcpy(&x, values + i * BLOCK_QUADS, sizeof x);
+
+        /* This sum leaves the nearest whole number in the low bits. */
+        const quad_words codes = (quad_words)(x * inverse + 0x1.8p23f) << 24;
+        words |= codes >> (24 - 8 * i);
+        sums += (quad_ints)codes >> 24;
+    }
+    int32_t sum = 0;
+#pragma GCC unroll 1
+    for (int i = 0; i < BLOCK_QUADS; i++)
+        sum += sums[i];
+
+    memcpy(to->codes, &words, sizeof words);
+    to->scale = float_from_bits(largest) * (1.0f / 127);
+    to->sum = (float)sum;
+}
+
+static void pack(const struct packing *packing, struct format format)
+{
+    const struct packing p = *packing;
+    for (int done = 0, index = p.row; done < p.count; done += BLOCK, index += p.rows) {
+        const float *values = p.values + done;
+        float gathered[BLOCK];
+        if (p.order || p.count - done < BLOCK) {
+            memset(gathered, 0, sizeof gathered);
+            for (int i = done; i < MIN_OF(done + BLOCK, p.count); i++)
+                gathered[i - done] = p.values[p.order ? p.order[i] : i];
+            values = gathered;
+        }
+        if (format.round)
+            round_block((struct rounded_block *)p.tile + index, values);
+        else
+            memcpy(p.tile + (size_t)index * BLOCK, values, sizeof gathered);
+    }
+}
+
+/* All but `rows` are constants, so each shape gets its own code. */
+struct shape {
+    enum coding coding;
+    bool compact, round;
+    int rows;
+};
+
+struct scaling {
+    vector scale, zero;
+};
+
+/* These two are for the panel's vector `v`. */
+INLINE struct scaling load_scaling(struct shape shape, const char *header, int v)
+{
+    if (!shape.compact) {
+        const bit_vector words = (bit_vector)vector_load(header + v * sizeof(vector));
+        return (struct scaling){(vector)(words & ~0xffu),
+                                __builtin_convertvector((int_vector)(words << 24) >> 24, vector)};
+    }
+    const bit_vector words = vector_load_halves(header + v * sizeof(half_vector));
+    const int_vector zero =
+        shape.coding == CODING_INT8 ? (int_vector)(words << 28) >> 25 : (int_vector)words & 15;
+    return (struct scaling){(vector)(((words & ~15u) << 13) + (COMPACT_EXPONENT_BIAS << 23)),
+                            __builtin_convertvector(zero, vector)};
+}
+
+INLINE bit_vector load_quad(struct shape shape, const char *block, int v, int quad)
+{
+    const char *first =
+        block + v / CELL_VECTORS * block_bytes_of(shape.coding) + v % CELL_VECTORS * sizeof(vector);
+    if (shape.coding == CODING_INT8)
+        return (bit_vector)vector_load(first + quad * LINE);
+    return (bit_vector)vector_load(first + quad / 2 * LINE) >> quad % 2 * 4 & 0x0f0f0f0f;
+}
+
+/* What one block's step has before it. */
+struct position {
+    const char *header, *block;
+    const void *inputs;
+};
+
+INLINE void multiply_rounded(vector sums[][PANEL_VECTORS], struct shape shape, struct position at,
+                             int first)
+{
+    const uint32_t offset = shape.coding == CODING_INT8 ? BYTE_OFFSET : 0;
+    struct scaling scalings[HELD_VECTORS];
+    bit_vector weights[HELD_VECTORS][BLOCK_QUADS];
+    UNROLL
+    for (int v = 0; v < HELD_VECTORS; v++) {
+        scalings[v] = load_scaling(shape, at.header, first + v);
+        if (offset)
+            scalings[v].zero += (float)offset;
+        UNROLL
+        for (int quad = 0; quad < BLOCK_QUADS; quad++)
+            weights[v][quad] = load_quad(shape, at.block, first + v, quad) ^ offset * 0x01010101;
+    }
+
+    const struct rounded_block *x = at.inputs;
+#pragma GCC unroll 2
+    for (int row = 0; row < shape.rows; row++, x++) {
+        UNROLL
+        for (int v = 0; v < HELD_VECTORS; v++) {
+            /* Whole numbers below 2^24, so taking off the zero's share is exact. */
+            vector dot = __builtin_convertvector(dot_block(weights[v], x, shape.coding), vector);
+            dot = vector_fma(-scalings[v].zero, vector_splat(x->sum), dot);
+            vector *sum = &sums[row][first + v];
+            *sum = vector_fma(dot, scalings[v].scale * x->scale, *sum);
+        }
+    }
+}
+
+/* Takes the inputs by pairs of quads, and in those by their places. */
+INLINE void multiply_floats(vector sums[][PANEL_VECTORS], struct shape shape, struct position at,
+                            int v)
+{
+    const struct scaling scaling = load_scaling(shape, at.header, v);
+#pragma GCC unroll 1
+    for (int quad = 0; quad < BLOCK_QUADS; quad += 2) {
+        vector weights[8];
+        UNROLL
+        for (int i = 0; i < 8; i++) {
+            const bit_vector codes = load_quad(shape, at.block, v, quad / 2 * 2 + i % 2);
+            const int_vector code = (int_vector)(codes << (24 - i / 2 * 8)) >> 24;
+            weights[i] = (__builtin_convertvector(code, vector) - scaling.zero) * scaling.scale;
+        }
+        const float *x = (const float *)at.inputs + quad;
+        for (int row = 0; row < shape.rows; row++, x += BLOCK) {
+            vector sum = sums[row][v];
+            UNROLL
+            for (int i = 0; i < 8; i++)
+                sum = vector_fma(weights[i], vector_splat(x[i / 2 * BLOCK_QUADS + i % 2]), sum);
+            sums[row][v] = sum;
+        }
+    }
+}
+
+INLINE void store_sums(const struct product *p, vector sums[][PANEL_VECTORS])
+{
+    for (int row = 0; row < p->rows; row++) {
+        UNROLL
+        for (int v = 0; v < PANEL_VECTORS; v++) {
+            const float *bias = p->biases[v / CELL_VECTORS];
+            vector sum = sums[row][v];
+            if (bias)
+                sum += vector_load(bias + v % CELL_VECTORS * LANES);
+            vector_store(p->out + row * p->out_stride + v * LANES, sum);
+        }
+    }
+}
+
+INLINE void multiply_panel(const struct product *p, struct shape shape)
+{
+    vector sums[INTEGER_TILE_ROWS][PANEL_VECTORS];
+    for (int row = 0; row < shape.rows; row++) {
+        UNROLL
+        for (int v = 0; v < PANEL_VECTORS; v++)
+            sums[row][v] = (vector){0};
+    }
+
+    const size_t input_bytes = packed_block_bytes(shape.round);
+    const size_t block_bytes = 2 * block_bytes_of(shape.coding);
+    const int held = shape.round ? HELD_VECTORS : 1;
+    struct position at = {.block = p->columns[0], .inputs = p->tile};
+    struct fetched fetched = {0};
+    const char *streamed = at.block;
+    uintptr_t ahead = (uintptr_t)p->prefetch;
+    for (int block = 0, left = 0; block < p->chunks; block++, left--) {
+        if (shape.compact || left == 0) {
+            at.header = at.block;
+            at.block += 2 * header_bytes_of(shape.compact);
+            left = p->format.group_blocks;
+        }
+        prefetch_scattered(p, &fetched);
+        for (int i = 0; !p->streams && i < p->prefetch_lines; i++, ahead += LINE)
+            prefetch_to_l2(ahead);
+
+        UNROLL
+        for (int v = 0; v < PANEL_VECTORS; v += held) {
+            const char *reached = at.block + block_bytes * (v + held) / PANEL_VECTORS;
+            for (; p->streams && streamed < reached; streamed += STREAM_PAGES * LINE)
+                prefetch_stream(streamed, 0, STREAM_PAGES);
+            if (shape.round)
+                multiply_rounded(sums, shape, at, v);
+            else
+                multiply_floats(sums, shape, at, v);
+        }
+        at.block += block_bytes;
+        at.inputs = (const char *)at.inputs + shape.rows * input_bytes;
+    }
+    store_sums(p, sums);
+}
+
+INLINE void multiply_format(const struct product *product, enum coding coding, bool compact)
+{
+    const struct product p = *product;
+    if (!p.format.round)
+        multiply_panel(&p, (struct shape){coding, compact, .round = false, .rows = p.rows});
+    else if (p.rows == 1)
+        multiply_panel(&p, (struct shape){coding, compact, .round = true, .rows = 1});
+    else
+        multiply_panel(&p, (struct shape){coding, compact, .round = true, .rows = p.rows});
+}
+
+#define DEFINE_MULTIPLY(name, coding, compact)                                                     \
+    static void name(const struct product *product)                                                \
+    {                                                                                              \
+        multiply_format(product, coding, compact);                                                 \
+    }
+
+DEFINE_MULTIPLY(multiply_int8, CODING_INT8, false)
+DEFINE_MULTIPLY(multiply_int4, CODING_INT4, false)
+DEFINE_MULTIPLY(multiply_compact_int8, CODING_INT8, true)
+DEFINE_MULTIPLY(multiply_compact_int4, CODING_INT4, true)
+
+static void multiply(const struct product *product)
+{
+    static void (*const by_format[CODINGS][2])(const struct product *) = {
+        [CODING_INT8] = {multiply_int8, multiply_compact_int8},
+        [CODING_INT4] = {multiply_int4, multiply_compact_int4},
+    };
+    by_format[product->format.coding][product->format.compact](product);
+}

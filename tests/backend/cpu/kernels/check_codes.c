@@ -1,0 +1,249 @@
+/* Checks the kernels for weights that are codes against plain scalar code. */
+#include "trial.h"
+
+enum {
+    MAX_BLOCKS = 5,
+    MAX_INPUTS = MAX_BLOCKS * BLOCK,
+    FP8_ROWS = 60, /* a multiple of every tier's tile */
+    FP8_CHUNKS = 3,
+};
+
+struct fp8_operands {
+    float left[FP8_ROWS][FP8_CHUNKS * CELL];
+    uint8_t cells[FP8_CHUNKS][2][CELL][CELL];
+    float scales[PANEL], bias[PANEL];
+};
+
+static float fp8_dot(const struct fp8_operands *operands, int row, int column)
+{
+    float sum = 0;
+    for (int i = 0; i < FP8_CHUNKS * CELL; i++) {
+        const uint8_t code = operands->cells[i / CELL][column / CELL][i % CELL][column % CELL];
+        sum = fmaf(operands->left[row][i], float_from_fp8(code) / FP8_TO_HALF, sum);
+    }
+    return sum;
+}
+
+/* Way 0 is the plain product, 1 has scales, and 2 continues as well. */
+static void check_fp8_tile(struct trial *trial, const struct fp8_operands *operands,
+                           struct product product, int first, int way)
+{
+    float tile[MAX_TILE_ROWS * FP8_CHUNKS * CELL], out[MAX_TILE_ROWS][PANEL];
+    for (int row = 0; row < product.rows; row++) {
+        trial->kernels->pack(tile, row, product.rows, operands->left[first + row],
+                             FP8_CHUNKS * CELL, product.format);
+        for (int column = 0; column < PANEL; column++)
+            out[row][column] = (float)column;
+    }
+    product.tile = tile;
+    product.out = out[0];
+    product.scales = way > 0 ? operands->scales : NULL;
+    product.continues = way == 2;
+    trial->kernels->multiply(&product);
+
+    for (int i = 0; i < product.rows * PANEL; i++) {
+        const int column = i % PANEL;
+        float sum = fp8_dot(operands, first + i / PANEL, column);
+        sum = way > 0 ? sum * operands->scales[column] : sum;
+        sum = way == 2 ? sum + (float)column : sum;
+        expect(trial, "multiply with FP8", out[i / PANEL][column], sum + operands->bias[column], 0);
+    }
+}
+
+void check_fp8(struct trial *trial)
+{
+    struct fp8_operands operands;
+    for (int row = 0; row < FP8_ROWS; row++)
+        fill(trial, operands.left[row], FP8_CHUNKS * CELL, 3);
+    fill(trial, operands.scales, PANEL, 2);
+    fill(trial, operands.bias, PANEL, 1);
+    for (size_t i = 0; i < sizeof operands.cells; i++)
+        ((uint8_t *)operands.cells)[i] = (uint8_t)(i * 37 + i / 256);
+
+    struct product product = {
+        .format = {DTYPE_F32, .coding = CODING_FP8},
+        .chunks = FP8_CHUNKS,
+        .columns = {(const char *)operands.cells[0][0], (const char *)operands.cells[0][1]},
+        .chunk_stride = sizeof operands.cells[0],
+        .biases = {operands.bias, operands.bias + CELL},
+        .out_stride = PANEL,
+    };
+    for (int wanted = 1; wanted <= MAX_TILE_ROWS; wanted++) {
+        for (int first = 0; first < FP8_ROWS; first += product.rows) {
+            product.rows = MIN_OF(MIN_OF(wanted, trial->kernels->tile_rows), FP8_ROWS - first);
+            check_fp8_tile(trial, &operands, product, first, wanted % 3);
+        }
+    }
+}
+
+struct operands {
+    struct format format;
+    int inputs, rows;
+    int32_t order[MAX_INPUTS];
+    float left[INTEGER_TILE_ROWS][MAX_INPUTS], bias[PANEL];
+    float weights[MAX_INPUTS][PANEL]; /* that the codes stand for */
+    float panel[MAX_BLOCKS * (BLOCK * PANEL / 4 + PANEL)];
+};
+
+static struct block_place place_in(struct operands *o, int block, int half)
+{
+    const size_t header = header_bytes_of(o->format.compact);
+    const size_t codes = block_bytes_of(o->format.coding);
+    const int group = block / o->format.group_blocks;
+    char *panel = (char *)o->panel;
+    return (struct block_place){panel + group * 2 * (header + o->format.group_blocks * codes) +
+                                    half * header,
+                                panel + (group + 1) * 2 * header + (2 * block + half) * codes};
+}
+
+/* Some columns have only the lowest code, or the highest, with the zero at the other end. */
+static void make_stored_block(struct trial *trial, struct operands *o, int block, int column)
+{
+    const enum coding coding = o->format.coding;
+    const int top = coding == CODING_INT4 ? 15 : 255, group = block / o->format.group_blocks;
+    const int zero = column < 2 ? column * top : (column * 7 + group * 5) % (top + 1);
+    const float scale = (float)(column - 9 + 2 * group) / 512;
+    uint8_t codes[BLOCK];
+    for (int i = 0; i < BLOCK; i++) {
+        codes[i] = column < 2 ? top - zero : random_below(&trial->random, top + 1);
+        o->weights[block * BLOCK + i][column] = (float)(codes[i] - zero) * scale;
+    }
+
+    const struct block_place place = place_in(o, block, column / CELL);
+    trial->integers->place(place.codes, coding, column % CELL, codes);
+    ((uint32_t *)place.header)[column % CELL] = header_word(coding, scale, zero);
+    for (int i = 0; i < BLOCK; i++)
+        expect(trial, "place", block_get(place, o->format, i, column % CELL),
+               o->weights[block * BLOCK + i][column], 0);
+}
+
+/* Some columns are all zero, have one sign, or are tiny. None may be further off than two steps of
+ * a grid that is even about zero, and all together must be nearer than that grid would be. */
+static void make_compact_block(struct trial *trial, struct operands *o, int block, int half)
+{
+    float wanted[BLOCK][CELL];
+    fill(trial, (float *)wanted, BLOCK * CELL, 1);
+    const float sizes[CELL] = {0, 1, 1, 1e-9f, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    for (int i = 0; i < BLOCK; i++) {
+        wanted[i][0] = 0;
+        wanted[i][1] = fabsf(wanted[i][1]);
+        wanted[i][2] = -fabsf(wanted[i][2]);
+        wanted[i][3] *= sizes[3];
+    }
+    const struct block_place place = place_in(o, block, half);
+    trial->integers->quantize(place, o->format.coding, (const float *)wanted);
+
+    const double step = o->format.coding == CODING_INT4 ? 2.0 / 15 : 2.0 / 255;
+    double squares = 0;
+    for (int i = 0; i < BLOCK * CELL; i++) {
+        const float weight = block_get(place, o->format, i / CELL, i % CELL);
+        const double miss = weight - wanted[i / CELL][i % CELL];
+        expect(trial, "quantize", weight, weight - miss, 2 * step * sizes[i % CELL]);
+        o->weights[block * BLOCK + i / CELL][half * CELL + i % CELL] = weight;
+        squares += miss * miss;
+    }
+    expect(trial, "quantize's error", (float)(squares / (BLOCK * CELL)), 0, step * step / 12);
+}
+
+/* Also gives the sum of the terms' magnitudes. */
+static double dot(const struct operands *o, int row, int column, double *size)
+{
+    double sum = 0;
+    for (int first = 0; first < o->inputs; first += BLOCK) {
+        const int end = MIN_OF(first + BLOCK, o->inputs);
+        float largest = 0x1p-100f;
+        for (int i = first; i < end; i++)
+            largest = fmaxf(largest, fabsf(o->left[row][o->order[i]]));
+        for (int i = first; i < end; i++) {
+            double x = o->left[row][o->order[i]];
+            if (o->format.round)
+                x = rintf((float)x * (127 / largest)) * (largest / 127.0);
+            sum += x * o->weights[i][column];
+            *size += fabs(x * o->weights[i][column]);
+        }
+    }
+    return sum;
+}
+
+static void multiply(const struct trial *trial, const struct operands *o, float *out)
+{
+    float tile[INTEGER_TILE_ROWS * MAX_INPUTS];
+    const bool is_ordered = o->order[0] != 0;
+    for (int row = 0; row < o->rows; row++)
+        trial->integers->pack(&(struct packing){tile, row, o->rows, o->left[row],
+                                                is_ordered ? o->order : NULL, o->inputs},
+                              o->format);
+    trial->integers->multiply(&(struct product){
+        .format = o->format,
+        .rows = o->rows,
+        .chunks = DIVIDE_UP(o->inputs, BLOCK),
+        .tile = tile,
+        .columns = {(const char *)o->panel},
+        .biases = {o->bias, o->bias + CELL},
+        .out = out,
+        .out_stride = OUT_STRIDE,
+        .streams = o->rows % 2,
+    });
+}
+
+static void check_rows(struct trial *trial, struct operands *o)
+{
+    float out[(INTEGER_TILE_ROWS + 1) * OUT_STRIDE], alone[PANEL];
+    for (size_t i = 0; i < COUNT_OF(out); i++)
+        out[i] = GUARD;
+    multiply(trial, o, out);
+    for (int i = 0; i < (int)COUNT_OF(out); i++) {
+        const int row = i / OUT_STRIDE, column = i % OUT_STRIDE;
+        double size = 1;
+        if (row < o->rows && column < PANEL) {
+            const double sum = dot(o, row, column, &size) + o->bias[column];
+            expect(trial, "integer multiply", out[i], sum, 2e-6 * size);
+        } else {
+            expect(trial, "integer multiply's guard", out[i], GUARD, 0);
+        }
+    }
+
+    o->rows = 1;
+    multiply(trial, o, alone);
+    for (int column = 0; column < PANEL; column++)
+        expect(trial, "a row alone", alone[column], out[column], 0);
+
+    o->left[0][o->inputs / 2] = NAN;
+    multiply(trial, o, alone);
+    expect(trial, "a row with NaN", isnan(alone[5]) ? 1 : 0, 1, 0);
+}
+
+/* The second and the third row have only the largest codes. */
+static void check_product(struct trial *trial, struct operands *o)
+{
+    for (int i = 0; i < o->inputs; i++)
+        o->order[i] = o->rows % 3 ? i : o->inputs - 1 - i;
+    for (int row = 0; row < o->rows; row++) {
+        fill(trial, o->left[row], MAX_INPUTS, 3);
+        for (int i = 0; (row == 1 || row == 2) && i < MAX_INPUTS; i++)
+            o->left[row][i] = row == 1 ? 5 : -5;
+    }
+    fill(trial, o->bias, PANEL, 1);
+    for (int block = 0; block < DIVIDE_UP(o->inputs, BLOCK); block++) {
+        for (int half = 0; o->format.compact && half < 2; half++)
+            make_compact_block(trial, o, block, half);
+        for (int column = 0; !o->format.compact && column < PANEL; column++)
+            make_stored_block(trial, o, block, column);
+    }
+    check_rows(trial, o);
+}
+
+void check_integers(struct trial *trial)
+{
+    const int inputs[] = {1, 32, 47, 96, MAX_INPUTS};
+    for (int kind = 0; kind < 8; kind++) {
+        for (int rows = 1; rows <= INTEGER_TILE_ROWS; rows++) {
+            const bool compact = kind & 1;
+            const struct format format = {.round = kind & 2,
+                                          .coding = kind & 4 ? CODING_INT4 : CODING_INT8,
+                                          .group_blocks = compact ? 1 : 1 + rows % 4,
+                                          .compact = compact};
+            check_product(trial, &(struct operands){format, inputs[rows % COUNT_OF(inputs)], rows});
+        }
+    }
+}
