@@ -216,7 +216,7 @@ static void quantize_to_integers(const struct coded_stripe *stripe, const float 
                 stripe->kernels->fill_cell((char *)cells[i], DTYPE_F32, &patch);
             }
             matrix->integers->quantize(place_of(stripe, first, block), matrix->format.coding,
-                                       (const float *)cells);
+                                       (float *)cells);
         }
     }
 }
@@ -247,11 +247,12 @@ bool coded_load(const struct coded_stripe *stripe, struct coded_scratch *scratch
 void coded_read_column(const struct matrix *matrix, int column, float *to, size_t stride)
 {
     for (int block = 0; block < matrix_blocks(matrix); block++) {
-        const struct block_place place = matrix_block(matrix, column / CELL, block);
+        float weights[BLOCK];
+        block_read(matrix_block(matrix, column / CELL, block), matrix->format, column % CELL,
+                   weights);
         for (int i = 0; i < MIN_OF(matrix->inputs - block * BLOCK, BLOCK); i++) {
             const int input = block * BLOCK + i;
-            to[(matrix->order ? matrix->order[input] : input) * stride] =
-                block_get(place, matrix->format, i, column % CELL);
+            to[(matrix->order ? matrix->order[input] : input) * stride] = weights[i];
         }
     }
 }

@@ -16,14 +16,35 @@ typedef float quad_floats __attribute__((vector_size(4 * BLOCK_QUADS)));
 typedef int32_t quad_ints __attribute__((vector_size(4 * BLOCK_QUADS)));
 typedef uint32_t quad_words __attribute__((vector_size(4 * BLOCK_QUADS)));
 
+/* As `block_turn`, to the bit. */
+INLINE void turn_block(float *to, const float *values)
+{
+    quad_floats x[4];
+    UNROLL
+    for (int i = 0; i < 4; i++) {
+        quad_floats a;
+        memcpy(&a, values + i * BLOCK_QUADS, sizeof a);
+        a = (quad_floats){a[1], a[0], a[3], a[2], a[5], a[4], a[7], a[6]} +
+            a * (quad_floats){1, -1, 1, -1, 1, -1, 1, -1};
+        a = (quad_floats){a[2], a[3], a[0], a[1], a[6], a[7], a[4], a[5]} +
+            a * (quad_floats){1, 1, -1, -1, 1, 1, -1, -1};
+        x[i] = (quad_floats){a[4], a[5], a[6], a[7], a[0], a[1], a[2], a[3]} +
+               a * (quad_floats){1, 1, 1, 1, -1, -1, -1, -1};
+    }
+    const quad_floats y[4] = {x[0] + x[1], x[0] - x[1], x[2] + x[3], x[2] - x[3]};
+    const quad_floats z[4] = {y[0] + y[2], y[1] + y[3], y[0] - y[2], y[1] - y[3]};
+    UNROLL
+    for (int i = 0; i < 4; i++)
+        memcpy(to + i * BLOCK_QUADS, &z[i], sizeof z[i]);
+}
+
 /* The magnitudes are compared as bits, so that a NaN wins, and spoils the row through its scale. */
 INLINE void round_block(struct rounded_block *to, const float *values)
 {
-    int32_t magnitudes[BLOCK], largest = (int32_t)float_to_bits(0x1p-100f);
-    memcpy(magnitudes, values, sizeof magnitudes);
+    int32_t largest = (int32_t)float_to_bits(0x1p-100f);
 #pragma GCC unroll 1
     for (int i = 0; i < BLOCK; i++)
-        largest = MAX_OF(largest, magnitudes[i] & INT32_MAX);
+        largest = MAX_OF(largest, (int32_t)float_to_bits(values[i]) & INT32_MAX);
     const float inverse = 127 / float_from_bits(largest);
 
     quad_words words = {0};
@@ -58,6 +79,10 @@ static void pack(const struct packing *packing, struct format format)
             memset(gathered, 0, sizeof gathered);
             for (int i = done; i < MIN_OF(done + BLOCK, p.count); i++)
                 gathered[i - done] = p.values[p.order ? p.order[i] : i];
+            values = gathered;
+        }
+        if (format.compact) {
+            turn_block(gathered, values);
             values = gathered;
         }
         if (format.round)

@@ -11,7 +11,10 @@
  *     compact    [16 columns] 16 bits: 6 of an exponent, 6 of a fraction and 4 of the zero, which
  *                for 8 bits is signed and counts in eights
  *
- * A checkpoint's 16-bit scales fit a header exactly. Compact ones are for those that we choose. */
+ * A checkpoint's 16-bit scales fit a header exactly. Compact ones are for weights that we quantize
+ * ourselves, and those are turned first: with H the Hadamard matrix of a block's size, the codes
+ * stand for Hw / 32 and meet Hx. That spreads one huge input over its block, whose other inputs
+ * would otherwise be lost in rounding. */
 #pragma once
 
 #include "backend/cpu/kernels/kernels.h"
@@ -69,8 +72,9 @@ struct integer_kernels {
     void (*pack)(const struct packing *packing, struct format format);
     void (*multiply)(const struct product *product);
 
-    /* Chooses the codes and the compact header that best stand for weights[BLOCK][CELL]. */
-    void (*quantize)(struct block_place to, enum coding coding, const float *weights);
+    /* Chooses the codes and the compact header that best stand for weights[BLOCK][CELL], which
+     * it overwrites. */
+    void (*quantize)(struct block_place to, enum coding coding, float *weights);
 
     /* Stores one column of a block, from BLOCK unsigned codes. */
     void (*place)(char *codes, enum coding coding, int column, const uint8_t *from);
@@ -88,7 +92,7 @@ static inline int block_fp8_index(int input, int column)
     return (input / CELL * PANEL + input % CELL) * CELL + column;
 }
 
-/* The weight of an input and a column. */
+/* What the code of an input and a column stands for. */
 static inline float block_get(struct block_place place, struct format format, int input, int column)
 {
     if (format.coding == CODING_FP8)
@@ -108,4 +112,27 @@ static inline float block_get(struct block_place place, struct format format, in
     const int zero = is_byte ? (int8_t)(word << 4) / 2 : (int)(word & 15);
     return (float)(code - zero) *
            float_from_bits(((word & ~15u) << 13) + (COMPACT_EXPONENT_BIAS << 23));
+}
+
+/* Multiplies each column of values[BLOCK][columns] by H, in place. */
+static inline void block_turn(float *values, int columns)
+{
+    for (int apart = columns; apart < BLOCK * columns; apart *= 2) {
+        for (float *first = values; first < values + BLOCK * columns; first += 2 * apart) {
+            for (int i = 0; i < apart; i++) {
+                const float a = first[i], b = first[i + apart];
+                first[i] = a + b;
+                first[i + apart] = a - b;
+            }
+        }
+    }
+}
+
+/* A column's BLOCK weights. */
+static inline void block_read(struct block_place place, struct format format, int column, float *to)
+{
+    for (int i = 0; i < BLOCK; i++)
+        to[i] = block_get(place, format, i, column);
+    if (format.compact)
+        block_turn(to, 1);
 }
