@@ -81,7 +81,7 @@ static void pack(const struct packing *packing, struct format format)
                 gathered[i - done] = p.values[p.order ? p.order[i] : i];
             values = gathered;
         }
-        if (format.compact) {
+        if (is_turned(format)) {
             turn_block(gathered, values);
             values = gathered;
         }

@@ -11,10 +11,7 @@
  *     compact    [16 columns] 16 bits: 6 of an exponent, 6 of a fraction and 4 of the zero, which
  *                for 8 bits is signed and counts in eights
  *
- * A checkpoint's 16-bit scales fit a header exactly. Compact ones are for weights that we quantize
- * ourselves, and those are turned first: with H the Hadamard matrix of a block's size, the codes
- * stand for Hw / 32 and meet Hx. That spreads one huge input over its block, whose other inputs
- * would otherwise be lost in rounding. */
+ * A checkpoint's 16-bit scales fit a header exactly. Compact ones are for those that we choose. */
 #pragma once
 
 #include "backend/cpu/kernels/kernels.h"
@@ -114,6 +111,14 @@ static inline float block_get(struct block_place place, struct format format, in
            float_from_bits(((word & ~15u) << 13) + (COMPACT_EXPONENT_BIAS << 23));
 }
 
+/* With H the Hadamard matrix of a block's size, turned codes stand for Hw / 32 and meet Hx. That
+ * spreads one huge input over its block, whose other inputs would be lost in rounding. It cuts the
+ * divergence of 8 bits to a third; with 4, the weights' own error is all that counts. */
+static inline bool is_turned(struct format format)
+{
+    return format.compact && format.coding == CODING_INT8;
+}
+
 /* Multiplies each column of values[BLOCK][columns] by H, in place. */
 static inline void block_turn(float *values, int columns)
 {
@@ -133,6 +138,6 @@ static inline void block_read(struct block_place place, struct format format, in
 {
     for (int i = 0; i < BLOCK; i++)
         to[i] = block_get(place, format, i, column);
-    if (format.compact)
+    if (is_turned(format))
         block_turn(to, 1);
 }

@@ -117,9 +117,11 @@ static void quantize(struct block_place to, enum coding coding, float *weights)
         0, 15, 0, 15, 1, .zeros = 2, .scales = 7, .first_factor = 0.92f, .factor_step = 0.03f};
     static const struct search for_int8 = {
         -128, 127, -64, 56, 8, .zeros = 1, .scales = 4, .first_factor = 1, .factor_step = 0.012f};
-    for (int i = 0; i < BLOCK * CELL; i++)
-        weights[i] /= BLOCK;
-    block_turn(weights, CELL);
+    if (is_turned((struct format){.coding = coding, .compact = true})) {
+        for (int i = 0; i < BLOCK * CELL; i++)
+            weights[i] /= BLOCK;
+        block_turn(weights, CELL);
+    }
     for (int column = 0; column < CELL; column += LANES) {
         const struct block_place own = {to.header + 2 * column, to.codes + 4 * column};
         if (coding == CODING_INT4)

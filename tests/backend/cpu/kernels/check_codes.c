@@ -117,13 +117,14 @@ static void make_stored_block(struct trial *trial, struct operands *o, int block
                o->weights[block * BLOCK + i][column], 0);
 }
 
-/* Some columns are all zero, have one sign, or are tiny. None may be further off than two steps of
- * a grid that is even about zero, and all together must be nearer than that grid would be. */
+/* Some columns are all zero, have one sign, or are tiny. No weight may be more than a few steps off,
+ * and all together about as near as on an even grid over their range. Turning makes that range
+ * wider, since these weights have none of the usual outliers. */
 static void make_compact_block(struct trial *trial, struct operands *o, int block, int half)
 {
-    float wanted[BLOCK][CELL];
+    float wanted[BLOCK][CELL], given[BLOCK * CELL];
     fill(trial, (float *)wanted, BLOCK * CELL, 1);
-    const float sizes[CELL] = {0, 1, 1, 1e-9f, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    const float sizes[CELL] = {0, 3, 3, 1e-9f, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
     for (int i = 0; i < BLOCK; i++) {
         wanted[i][0] = 0;
         wanted[i][1] = fabsf(wanted[i][1]);
@@ -131,16 +132,18 @@ static void make_compact_block(struct trial *trial, struct operands *o, int bloc
         wanted[i][3] *= sizes[3];
     }
     const struct block_place place = place_in(o, block, half);
-    trial->integers->quantize(place, o->format.coding, (const float *)wanted);
+    trial->integers->quantize(place, o->format.coding, memcpy(given, wanted, sizeof given));
 
-    const double step = o->format.coding == CODING_INT4 ? 2.0 / 15 : 2.0 / 255;
+    const double step = o->format.coding == CODING_INT4 ? 2.0 / 15 : 3.0 / 255;
     double squares = 0;
-    for (int i = 0; i < BLOCK * CELL; i++) {
-        const float weight = block_get(place, o->format, i / CELL, i % CELL);
-        const double miss = weight - wanted[i / CELL][i % CELL];
-        expect(trial, "quantize", weight, weight - miss, 2 * step * sizes[i % CELL]);
-        o->weights[block * BLOCK + i / CELL][half * CELL + i % CELL] = weight;
-        squares += miss * miss;
+    for (int column = 0; column < CELL; column++) {
+        float weights[BLOCK];
+        block_read(place, o->format, column, weights);
+        for (int i = 0; i < BLOCK; i++) {
+            expect(trial, "quantize", weights[i], wanted[i][column], 2 * step * sizes[column]);
+            squares += pow(weights[i] - wanted[i][column], 2);
+            o->weights[block * BLOCK + i][half * CELL + column] = block_get(place, o->format, i, column);
+        }
     }
     expect(trial, "quantize's error", (float)(squares / (BLOCK * CELL)), 0, step * step / 12);
 }
@@ -150,16 +153,17 @@ static double dot(const struct operands *o, int row, int column, double *size)
 {
     double sum = 0;
     for (int first = 0; first < o->inputs; first += BLOCK) {
-        const int end = MIN_OF(first + BLOCK, o->inputs);
-        float largest = 0x1p-100f;
-        for (int i = first; i < end; i++)
-            largest = fmaxf(largest, fabsf(o->left[row][o->order[i]]));
-        for (int i = first; i < end; i++) {
-            double x = o->left[row][o->order[i]];
-            if (o->format.round)
-                x = rintf((float)x * (127 / largest)) * (largest / 127.0);
-            sum += x * o->weights[i][column];
-            *size += fabs(x * o->weights[i][column]);
+        float inputs[BLOCK] = {0}, largest = 0x1p-100f;
+        for (int i = first; i < MIN_OF(first + BLOCK, o->inputs); i++)
+            inputs[i - first] = o->left[row][o->order[i]];
+        if (is_turned(o->format))
+            block_turn(inputs, 1);
+        for (int i = 0; i < BLOCK; i++)
+            largest = fmaxf(largest, fabsf(inputs[i]));
+        for (int i = 0; i < BLOCK; i++) {
+            const double x = o->format.round ? rintf(inputs[i] * (127 / largest)) * (largest / 127.0) : inputs[i];
+            sum += x * o->weights[first + i][column];
+            *size += fabs(x * o->weights[first + i][column]);
         }
     }
     return sum;
