@@ -228,7 +228,7 @@ void runner_run(const struct runner *runner, const struct batch *batch)
     struct backend *backend = runner->backend;
     const struct plan *plan = backend->plan;
     backend->table->begin(backend, batch->step, batch->adapters);
-    for (size_t i = 0; i < plan->ops.count; i++) {
+    for (size_t i = 0; i < plan->ops.count; i += op_span(&plan->ops.items[i])) {
         if (runner->interrupted)
             return;
         const struct op *op = &plan->ops.items[i];
