@@ -20,7 +20,8 @@ static void attend_and_tell(struct backend *backend, const struct op *op)
     for (int row = 0; row < keys.count; row++) {
         fwrite(&(float){(float)op->layer}, sizeof(float), 1, to_be_cached);
         fwrite(row_at(keys, row), sizeof(float), keys.width, to_be_cached);
-        fwrite(row_at(values, row), sizeof(float), values.width, to_be_cached);
+        if (!op->attention.latent)
+            fwrite(row_at(values, row), sizeof(float), values.width, to_be_cached);
     }
     attention_op(backend, op);
 }

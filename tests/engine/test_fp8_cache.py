@@ -23,9 +23,10 @@ FLAG = "--kv-cache-dtype=fp8"
 IDS = random.Random(1).choices(range(tiny.VOCAB), k=300)
 
 MODELS = {
-    "windows": ("qwen2", {**SLIDING_ABOVE, "head_dim": 40}),
+    "windows": ("qwen2", {**SLIDING_ABOVE, "sliding_window": 270}),
     "caps": ("gemma2", tiny.GEMMA2),
     "alibi": ("bloom", {}),
+    "latent": ("deepseek_v3", {"first_k_dense_replace": 3}),  # a changed route would hide all else
 }
 
 # Of each layer's keys and values. The first make the largest numbers saturate.
@@ -63,18 +64,25 @@ class RoundingCache(DynamicCache):
         super().__init__()
         self.numbers, self.scales = floats_of(path.read_bytes()), scales
 
-    def update(self, keys, values, layer, *args, **kwargs):
-        _, heads, tokens, size = keys.shape
-        rows = self.numbers.reshape(-1, 1 + 2 * heads * size)
-        ours = rows[rows[:, 0] == layer, 1:].reshape(tokens, 2, heads, size).permute(1, 2, 0, 3)
-        assert (ours - torch.cat([keys, values])).abs().max() < TOLERANCE
+    def round(self, theirs, layer):
+        """Takes and gives [keys, values][heads][tokens][size]."""
+        parts, heads, tokens, size = theirs.shape
+        rows = self.numbers.reshape(-1, 1 + parts * heads * size)
+        ours = rows[rows[:, 0] == layer, 1:].reshape(tokens, parts, heads, size).permute(1, 2, 0, 3)
+        assert (ours - theirs).abs().max() < TOLERANCE
 
         if self.scales:
-            scales = torch.tensor(self.scales[layer]).reshape(2, 1, 1, 1)
+            scales = torch.tensor(self.scales[layer][:parts]).reshape(parts, 1, 1, 1)
         else:
             scales = ours.abs().amax(-1, keepdim=True) / LARGEST
-        rounded = to_fp8(ours / scales).float() * scales
-        return super().update(rounded[:1], rounded[1:], layer, *args, **kwargs)
+        return to_fp8(ours / scales).float() * scales
+
+    def update(self, keys, values, layer, *args, **kwargs):
+        if keys.shape == values.shape:
+            rounded = self.round(torch.cat([keys, values]), layer).split(1)
+        else:  # the two parts of a latent
+            rounded = self.round(torch.cat([keys, values], -1), layer).split(keys.shape[-1], -1)
+        return super().update(*rounded, layer, *args, **kwargs)
 
 
 def error_against_rounding(build, folder, model, scales=None):
@@ -96,8 +104,10 @@ def test_with_each_tokens_own_scales(build, tmp_path, name):
     assert error_against_rounding(build, tmp_path, model) < TOLERANCE
 
 
-def test_with_the_checkpoints_scales(build, tmp_path):
-    model = tiny.load(tiny.save(tmp_path, "llama"))
+@pytest.mark.parametrize("name", ["windows", "latent"])
+def test_with_the_checkpoints_scales(build, tmp_path, name):
+    family, settings = MODELS[name]
+    model = tiny.load(tiny.save(tmp_path, family, **settings))
     with tiny.edit_weights(tmp_path) as weights:
         for layer, (keys, values) in enumerate(SCALES):
             weights[f"model.layers.{layer}.self_attn.k_scale"] = torch.tensor(keys)
@@ -114,7 +124,9 @@ def divergence(build, folder, ids):
     return mean
 
 
-@pytest.mark.parametrize(("name", "bound"), [("windows", 7e-3), ("caps", 7e-4), ("alibi", 1.3e-3)])
+@pytest.mark.parametrize(
+    ("name", "bound"), [("windows", 6e-3), ("caps", 7e-4), ("alibi", 1.3e-3), ("latent", 1.6e-2)]
+)
 def test_divergence_of_tiny_models(build, tmp_path, name, bound):
     family, settings = MODELS[name]
     tiny.save(tmp_path, family, dtype=torch.bfloat16, **settings)
@@ -126,11 +138,11 @@ def test_divergence_of_a_published_model(build, smollm2):
     assert divergence(build, smollm2, AutoTokenizer.from_pretrained(smollm2).encode(TEXT)) < 5e-3
 
 
-@pytest.fixture(scope="module")
-def model(build, tmp_path_factory):
+@pytest.fixture(scope="module", params=["windows", "latent"])
+def model(request, build, tmp_path_factory):
     """A folder, some requests, and their answers when they are served alone."""
-    windows = {**SLIDING_ABOVE, "sliding_window": 300}
-    folder = tiny.save(tmp_path_factory.mktemp("model"), "qwen2", dtype=torch.bfloat16, **windows)
+    family, settings = MODELS[request.param]
+    folder = tiny.save(tmp_path_factory.mktemp("model"), family, dtype=torch.bfloat16, **settings)
     requests = make_requests()[1::2]
     flags = ["--threads=1", "--no-enable-prefix-caching", "--max-num-batched-tokens=1K"]
     with Server(build, folder, "--skip-tokenizer-init", FLAG, *flags) as alone:
@@ -150,7 +162,7 @@ def test_same_bits_in_a_crowd_with_cold_and_warm_cache(build, model, chunk, bloc
 
 def test_same_bits_under_preemption(build, model):
     folder, requests, expected = model
-    flags = ["--kv-cache-memory-bytes=200K", "--max-num-batched-tokens=64", "--block-size=16"]
+    flags = ["--kv-cache-memory-bytes=220K", "--max-num-batched-tokens=64", "--block-size=16"]
     with Server(build, folder, "--skip-tokenizer-init", FLAG, *flags) as server:
         assert serve(server, requests * 2, at_once=16) == expected * 2
         assert server.metric("num_preemptions_total") > 0
@@ -183,13 +195,13 @@ def test_same_bits_across_a_pair_that_spells_the_flag_in_two_ways(build, model):
         ),
     ],
 )
-def test_a_pair_that_disagrees_is_refused(build, model, theirs, ours, difference):
-    folder, requests, _ = model
+def test_a_pair_that_disagrees_is_refused(build, tmp_path, theirs, ours, difference):
+    folder = tiny.save(tmp_path, "llama", dtype=torch.bfloat16)
     with (
         pairs.start(build, folder, "producer", *theirs) as prefill,
         pairs.start(build, folder, "consumer", *ours, kv_load_failure_policy="fail") as decode,
     ):
-        status, answer = decode.request("/v1/completions", pairs.lend(prefill, requests[-1]))
+        status, answer = decode.request("/v1/completions", pairs.lend(prefill, {"prompt": IDS}))
     assert status == 500 and re.search(difference, answer["error"]["message"])
 
 

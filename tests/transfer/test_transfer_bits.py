@@ -79,6 +79,18 @@ def test_windows_and_types_and_what_a_transfer_leaves_in_the_prefix_cache(build,
         assert serve(decode, requests, at_once=1) == expected
 
 
+def test_latents_which_every_rank_holds(build, tmp_path):
+    tiny.save(tmp_path, "deepseek_v3")
+    requests = make_requests()[4:12]
+    with start(build, tmp_path, None) as alone:
+        expected = serve(alone, requests, at_once=1)
+    with (
+        start(build, tmp_path, "producer", *flags_of((2, 1, 16))) as prefill,
+        start(build, tmp_path, "consumer", *flags_of((3, 1, 48))) as decode,
+    ):
+        check_pair(prefill, decode, requests, expected)
+
+
 @pytest.fixture(scope="module")
 def pair(build, chat_model):
     with (
