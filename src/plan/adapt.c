@@ -149,6 +149,10 @@ static void take_whole_matrix(const struct fitting *fitting, struct change *chan
 {
     const struct weight *weight = change->weight;
     const struct adapter_module module = adapter_files_find(fitting->files, weight->module);
+    if (weight->turned && (module.tensors[ROLE_OWN_WEIGHT] || module.tensors[ROLE_BASE_WEIGHT]))
+        error_set(fitting->error, ERROR_UNSUPPORTED,
+                  "%s: the weight of %s, a quantized Conv1D, cannot be replaced",
+                  weights_path(fitting), weight->module);
     const struct tensor *matrix =
         take_weight(fitting, &module, (int)weight->matrix->shape[0], (int)weight->matrix->shape[1]);
     for (int i = 0; matrix && i < weight->columns; i++)

@@ -175,15 +175,24 @@ value embed_types(scope s, const char *name, int types, struct axis hidden)
                         hidden);
 }
 
+static void take_transposed(scope module, struct weight *weight)
+{
+    if (!recorder_failed(module))
+        weight->matrix = checkpoint_take_transposed(module.recorder->checkpoint,
+                                                    stored_name(module, "weight"), weight->inputs,
+                                                    weight->columns, module.recorder->config.error);
+    weight->turned = weight->matrix && weight->matrix->quantized;
+    weight->transposed = !weight->turned;
+}
+
 struct weight recorder_take_linear(scope module, value x, int outputs)
 {
     int inputs = recorder_width(module, recorder_axis(module, x));
-    struct weight weight = {.transposed = module.transposed,
-                            .inputs = inputs,
-                            .columns = outputs,
-                            .module = module.path};
-    weight.matrix = module.transposed ? recorder_take(module, "weight", inputs, outputs)
-                                      : recorder_take(module, "weight", outputs, inputs);
+    struct weight weight = {.inputs = inputs, .columns = outputs, .module = module.path};
+    if (module.transposed)
+        take_transposed(module, &weight);
+    else
+        weight.matrix = recorder_take(module, "weight", outputs, inputs);
     if (module.biased)
         weight.bias = recorder_take(module, "bias", 0, outputs);
     return weight;

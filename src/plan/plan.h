@@ -93,6 +93,7 @@ struct weight {
     enum coding coding; /* that it is to be quantized to as it is loaded */
     bool is_router;     /* it chooses experts, so a small error can change much */
     enum weight_role role;
+    bool turned; /* it was transposed until it was quantized, and adapters still have it so */
 };
 
 enum activation {

@@ -160,6 +160,12 @@ def test_shards(hub):
     assert hub.download() == hub.needed()
 
 
+@pytest.mark.parametrize("name", ["quantize_config.json", "quant_config.json"])
+def test_an_old_config_of_quantization(hub, name):
+    hub.files[name] = b"{}"
+    assert hub.download() == hub.needed()
+
+
 def list_modules(hub, **folders):
     prefix = "sentence_transformers.models."
     listed = [{"path": path, "type": prefix + kind} for kind, path in folders.items()]

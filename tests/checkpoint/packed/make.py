@@ -119,7 +119,9 @@ def main():
                 continue
             linear.weight.data.normal_(std=1.5 / linear.in_features**0.5)
             if packed := tool(module, linear, config):
-                stored |= {f"{module}.{key}": value.contiguous() for key, value in packed[0].items()}
+                stored |= {
+                    f"{module}.{key}": value.contiguous() for key, value in packed[0].items()
+                }
                 notes[module] = quantized.digest(packed[1])
         safetensors.torch.save_file(stored, quantized.PACKED / f"{name}.safetensors", notes)
 
