@@ -41,6 +41,9 @@ class Server:
             (value,) = re.findall(rf"^{name}(?:{{.*}})? (.+)$", response.read().decode(), re.M)
         return float(value)
 
+    def log(self) -> str:
+        return Path(f"/proc/{self.pid}/fd/2").read_text()
+
     def resident_bytes(self) -> int:
         return self._memory("VmRSS")
 

@@ -21,29 +21,30 @@ LONG_PROMPT = 4000
 PREFILL_GFLOP, DECODE_GFLOP = 0.738, 0.988
 
 
-def request(inputs: int, outputs: int) -> dict[str, object]:
+def request(inputs: int, outputs: int, vocab: int = model.VOCAB) -> dict[str, object]:
     """The prompt is new each time, so that no cache helps."""
-    prompt = [random.randrange(model.FIRST_WORD, model.VOCAB) for _ in range(inputs)]
+    prompt = [random.randrange(model.FIRST_WORD, vocab) for _ in range(inputs)]
     return {"prompt": prompt, "max_tokens": outputs, "temperature": 0, "ignore_eos": True}
 
 
-def seconds_for(server: Server, streams: int, inputs: int, outputs: int) -> float:
+def seconds_for(
+    server: Server, streams: int, inputs: int, outputs: int, vocab: int = model.VOCAB
+) -> float:
     def complete(body: dict[str, object]) -> None:
         with server.open("/v1/completions", body) as response:
             usage = json.load(response)["usage"]
         assert (usage["prompt_tokens"], usage["completion_tokens"]) == (inputs, outputs), usage
 
-    bodies = [request(inputs, outputs) for _ in range(streams)]
+    bodies = [request(inputs, outputs, vocab) for _ in range(streams)]
     start = time.perf_counter()
     with ThreadPoolExecutor(streams) as clients:
         list(clients.map(complete, bodies))
     return time.perf_counter() - start
 
 
-def decode_rate(server: Server, streams: int) -> float:
-    return (
-        64 * streams / (seconds_for(server, streams, 16, 65) - seconds_for(server, streams, 16, 1))
-    )
+def decode_rate(server: Server, streams: int, vocab: int = model.VOCAB) -> float:
+    long, short = (seconds_for(server, streams, 16, outputs, vocab) for outputs in (65, 1))
+    return 64 * streams / (long - short)
 
 
 @dataclass

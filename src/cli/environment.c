@@ -36,7 +36,7 @@ bool environment_apply(struct api_options *all, struct error *error)
         return false;
     const char *calibration = getenv("QUANT_CONFIG");
     if (calibration && *calibration)
-        log_warning("QUANT_CONFIG is ignored: the model runs without FP8 quantization");
+        log_warning("QUANT_CONFIG is ignored: --quantization fp8 replaces it, with no calibration");
 
     const char *space = getenv("VLLM_CPU_KVCACHE_SPACE");
     if (!space || options->kv_cache_memory_bytes)

@@ -184,7 +184,7 @@ TEST(mistakes_in_a_file_name_their_line_and_key)
         {"rate: 1\n\tport: 1", "line 2: not valid YAML"},
         {"rate: 1\ndtype: \xff", "line 2: not valid YAML"},
         {"names: *a", "line 1, key 'names': an alias has no anchor"},
-        {"\nquantization: awq", "line 2, key 'quantization': --quantization is not supported"},
+        {"\nscheduler-cls: x", "line 2, key 'scheduler-cls': --scheduler-cls is not supported"},
         {"- port", "expected lines of `key: value`"},
         {"port: 1\n---\nport: 2", "there is a second"},
     };
@@ -201,7 +201,7 @@ TEST(vllms_other_flags_pass_if_they_change_nothing)
     static const char *const lines[] = {
         "--enforce-eager m --swap-space 4 --no-enable-chunked-prefill --gpu-memory-util=0.9",
         "m -O3 -O 2 -cc.mode=3 --compilation-config {} --cudagraph-capture-sizes 1 2 4",
-        "m -dp 1 --kv-cache-dtype auto --tokenizer-mode hf --no-enable-lora -q None",
+        "m -dp 1 --config-format auto --tokenizer-mode hf --no-enable-lora --hf-config-path None",
         "m -dp 2 --enable-lora --data-parallel-size 1 --no-enable-lora",
     };
     for (size_t i = 0; i < COUNT_OF(lines); i++)
@@ -247,7 +247,7 @@ TEST(mistakes_are_named)
         {"m --patch.a..b 1", "each after one dot"},
         {"m --patch.a \xff", "--patch is not UTF-8"},
         {"m -dp 2", "--data-parallel-size is not supported, except with the value 1"},
-        {"m -q fp8", "--quantization is not supported"},
+        {"m -dc {\"a\":1}", "--diffusion-config is not supported"},
         {"m --enable-lora", "--enable-lora is not supported"},
         {"m -sc.method ngram", "--speculative-config is not supported"},
         {"m --rope-theta 1e6", "use --hf-overrides"},
