@@ -1,4 +1,4 @@
-"""Times quantized weights beside llama.cpp's, and a mixture of experts beside the memory's limit."""
+"""Times quantized weights beside llama.cpp's, and a mixture of experts beside its limit."""
 
 import argparse
 import json

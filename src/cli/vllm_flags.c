@@ -65,7 +65,8 @@ static const struct vllm_rule {
      "preemption-mode num-lookahead-slots watermark stream-interval num-gpu-blocks-override "
      "prefix-caching-hash-algo prefix-cache-retention-interval prefix-match-unit "
      "kv-offloading-backend offload-backend offload-num-in-group offload-prefetch-step"},
-    {IGNORED, FLAG_LIST, "kv-cache-dtype-skip-layers cpu-offload-params offload-params"},
+    {IGNORED, FLAG_LIST, "cpu-offload-params offload-params"},
+    {REFUSED, FLAG_LIST, "kv-cache-dtype-skip-layers"},
     {REFUSED, FLAG_TEXT,
      "scheduler-cls max-num-queued-tokens cpu-offload-gb=0|0.0 offload-group-size=0 "
      "kv-offloading-size"},

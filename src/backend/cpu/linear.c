@@ -1,5 +1,7 @@
 /* Runs a linear on the thread pool. Its rows are cut into tiles and packed; then each task takes
  * one panel of weights through a block of tiles, while it prefetches the next panel. */
+#include "backend/cpu/linear.h"
+
 #include "backend/cpu/adapting.h"
 
 enum {
@@ -19,6 +21,7 @@ struct linear {
     const struct rows *outputs;
     activation_kernel *activation;
     int tile_rows, tile_count, block_count;
+    float *tiles;
     size_t row_floats; /* in a tile */
     int held_rows;     /* of the tiles' memory, for each thread; 0 if all threads share all tiles */
     bool adapted;
@@ -38,7 +41,7 @@ static int first_tile_of(const struct linear *linear, int block)
 
 static float *tile_at(const struct linear *linear, int first_row)
 {
-    return linear->cpu->tiles + first_row * linear->row_floats;
+    return linear->tiles + first_row * linear->row_floats;
 }
 
 /* `place` is the row of the tiles' memory at which it starts. */
@@ -259,26 +262,96 @@ void linear_lay_out(struct cpu *cpu, struct region *region)
                              widest * sizeof(float));
 }
 
+static struct linear start_linear(const struct cpu *cpu, const struct matrix *matrix, struct rows input,
+                                  const struct rows *outputs, activation_kernel *activation)
+{
+    struct linear linear = {cpu, matrix, input, outputs, activation, .tiles = cpu->tiles};
+    linear.tile_rows = cpu->kernels->tile_rows;
+    linear.row_floats = (size_t)matrix->chunks * CELL;
+    if (matrix->integers) {
+        linear.tile_rows = INTEGER_TILE_ROWS;
+        linear.row_floats = matrix_blocks(matrix) * packed_block_bytes(matrix->format.round) / sizeof(float);
+    }
+    linear.tile_count = DIVIDE_UP(input.count, linear.tile_rows);
+    linear.block_count = 1;
+    linear.needs = (struct adapting_needs){.panels = matrix->panels, .base_panels = matrix->panels};
+    return linear;
+}
+
 void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
                 const struct rows *outputs, activation_kernel *activation)
 {
     if (input.count == 0)
         return;
-    struct linear linear = {cpu, matrix, input, outputs, activation};
-    linear.tile_rows = matrix->integers ? INTEGER_TILE_ROWS : cpu->kernels->tile_rows;
-    linear.tile_count = DIVIDE_UP(input.count, linear.tile_rows);
-    linear.row_floats =
-        matrix->integers
-            ? matrix_blocks(matrix) * packed_block_bytes(matrix->format.round) / sizeof(float)
-            : (size_t)matrix->chunks * CELL;
-    linear.needs = (struct adapting_needs){.panels = matrix->panels, .base_panels = matrix->panels};
+    struct linear linear = start_linear(cpu, matrix, input, outputs, activation);
     linear.adapted = adapting_begin(cpu, matrix, input, &linear.needs);
-
     choose_blocks(&linear);
 
     pool_run(cpu->pool, linear.needs.tasks + (linear.held_rows ? 0 : linear.tile_count), prepare,
              &linear);
     pool_run(cpu->pool, linear.block_count * linear.needs.panels, multiply_panel, &linear);
+}
+
+/* Linears of one shape, each of one block. */
+struct team {
+    struct linear members[MAX_LINEAR_JOBS];
+    int count, rows;
+    float *free_tiles;
+};
+
+static void prepare_member(void *context, int task, int thread)
+{
+    struct team *team = context;
+    for (int tile = 0; tile < team->members[task].tile_count; tile++)
+        prepare(&team->members[task], tile, thread);
+}
+
+static void multiply_member(void *context, int task, int thread)
+{
+    struct team *team = context;
+    const int panels = team->members[0].needs.panels;
+    multiply_panel(&team->members[task / panels], task % panels, thread);
+}
+
+static void run_team(const struct cpu *cpu, struct team *team)
+{
+    if (team->count > 0) {
+        pool_run(cpu->pool, team->count, prepare_member, team);
+        pool_run(cpu->pool, team->count * team->members[0].needs.panels, multiply_member, team);
+    }
+    team->count = team->rows = 0;
+    team->free_tiles = cpu->tiles;
+}
+
+/* Adapters keep their state for one linear at a time, and many rows keep all threads busy anyway. */
+static bool runs_alone(const struct linear_job *job)
+{
+    return job->input.adapters || job->input.count > BLOCK_ROWS;
+}
+
+void linear_run_all(struct cpu *cpu, const struct linear_job *jobs, int count,
+                    activation_kernel *activation)
+{
+    struct team team;
+    team.count = 0;
+    run_team(cpu, &team);
+    for (const struct linear_job *job = jobs; job < jobs + count; job++) {
+        if (runs_alone(job) || job->input.count == 0)
+            continue;
+        if (team.rows + job->input.count > cpu_linear_rows(cpu))
+            run_team(cpu, &team);
+        struct linear *member = &team.members[team.count++];
+        *member = start_linear(cpu, job->matrix, job->input, job->outputs, activation);
+        member->tiles = team.free_tiles;
+        team.rows += job->input.count;
+        team.free_tiles += job->input.count * ROUND_UP(member->row_floats, CELL);
+    }
+    run_team(cpu, &team);
+
+    for (const struct linear_job *job = jobs; job < jobs + count; job++) {
+        if (runs_alone(job))
+            linear_run(cpu, job->matrix, job->input, job->outputs, activation);
+    }
 }
 
 static struct rows rows_in_focus(const struct cpu *cpu, int value)
