@@ -451,10 +451,10 @@ bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count,
 
 bool tensor_is_zero(const struct tensor *tensor, struct error *error)
 {
-    static const uint64_t zeros[PIECE];
-    uint64_t piece[PIECE];
+    static const uint32_t zeros[PIECE];
+    uint32_t piece[PIECE];
     const size_t size = tensor_element_size(tensor), count = tensor_elements(tensor);
-    bool zero = size > 0;
+    bool zero = size > 0 && tensor->code_type != CODE_INT64;
     for (size_t done = 0; zero && done < count; done += PIECE) {
         const size_t length = MIN_OF(count - done, PIECE);
         zero = tensor_read(tensor, done, length, piece, error) &&

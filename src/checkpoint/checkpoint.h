@@ -84,7 +84,7 @@ bool tensor_read(const struct tensor *tensor, size_t first, size_t count, void *
 bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count, float *to,
                         struct error *error);
 
-/* Whether all its bytes are zero. False for a type that we cannot read. */
+/* Whether all its bytes are zero. False for a type that is neither a float nor a code. */
 bool tensor_is_zero(const struct tensor *tensor, struct error *error);
 
 /* Whether two matrices of one shape hold the same bytes. */

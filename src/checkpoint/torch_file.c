@@ -199,8 +199,9 @@ static bool place(struct reader *reader, struct state_entry *entry)
                           "the storage of tensor %s has %" PRIu64 " bytes instead of %" PRId64,
                           tensor->name, storage.size, entry->storage_size);
 
-    /* With a stride of 0, a few bytes could stand for more than any memory holds. */
-    const size_t size = tensor_element_size(tensor);
+    /* With a stride of 0, a few bytes could stand for more than any memory holds. Lists of
+     * positions are saved like that, and never read. */
+    const size_t size = tensor->code_type == CODE_INT64 ? 0 : tensor_element_size(tensor);
     if (size > 0 && (uint64_t)entry->elements > reader->file_size / size)
         return error_fail(reader->error, ERROR_TOO_LARGE,
                           "tensor %s repeats its elements to more than the file's size; save a "
