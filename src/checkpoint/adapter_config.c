@@ -66,6 +66,7 @@ static void check_options(struct config *file)
                                           "bias",
                                           "lora_bias",
                                           "target_modules",
+                                          "target_parameters",
                                           "exclude_modules",
                                           "layers_to_transform",
                                           "init_lora_weights",
@@ -181,6 +182,7 @@ static void read_options(struct adapter_config *config)
     read_rules(&config->ranks, file, "rank_pattern");
     read_rules(&config->alphas, file, "alpha_pattern");
     check_names(file, "modules_to_save");
+    check_names(file, "target_parameters");
     config->targets = read_choice(file, "target_modules");
     config->exclusions = read_choice(file, "exclude_modules");
 }
@@ -280,9 +282,16 @@ static bool is_in_chosen_layer(const struct adapter_config *config, const char *
     return chosen;
 }
 
+bool adapter_config_targets_parameter(const struct adapter_config *config, const char *parameter)
+{
+    return listed(config, "target_parameters", parameter) != NULL;
+}
+
 /* The option that keeps LoRA off the module, or NULL. */
 static const char *find_objection(struct adapter_config *config, const char *module)
 {
+    if (adapter_config_targets_parameter(config, module))
+        return NULL;
     if (listed(config, "exclude_modules", module) ||
         (config->exclusions && matches(config, config->exclusions, module)))
         return "exclude_modules";
@@ -325,17 +334,23 @@ struct module_settings adapter_config_settings(struct adapter_config *config, co
                                                struct error *error)
 {
     config->file.error = config->ranks.values.error = config->alphas.values.error = error;
+    struct buffer weight = {0};
+    buffer_format(&weight, "%s.weight", module);
+    const char *target =
+        adapter_config_targets_parameter(config, weight.data) ? weight.data : module;
+
     struct module_settings settings = config->common;
-    const char *rank_key = first_match(config, &config->ranks, module);
+    const char *rank_key = first_match(config, &config->ranks, target);
     if (rank_key)
         settings.rank = config_size(&config->ranks.values, rank_key);
-    const char *alpha_key = first_match(config, &config->alphas, module);
+    const char *alpha_key = first_match(config, &config->alphas, target);
     const double alpha =
         alpha_key ? config_float(&config->alphas.values, alpha_key) : config->alpha;
 
     settings.scale = (float)(alpha / (config->rslora ? sqrt(settings.rank) : settings.rank));
-    settings.objection = find_objection(config, module);
+    settings.objection = find_objection(config, target);
     settings.tokens = tokens_of(config, module);
+    buffer_free(&weight);
     return settings;
 }
 

@@ -21,6 +21,10 @@ struct module_settings {
 struct module_settings adapter_config_settings(struct adapter_config *config, const char *module,
                                                struct error *error);
 
+/* Whether target_parameters has a parameter, such as "model.layers.0.mlp.experts.down_proj". Its
+ * settings are found like a module's. */
+bool adapter_config_targets_parameter(const struct adapter_config *config, const char *parameter);
+
 /* Whether modules_to_save gives the module a copy of its own, to which nothing is tied. */
 bool adapter_config_saves(const struct adapter_config *config, const char *module);
 

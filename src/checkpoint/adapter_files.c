@@ -28,6 +28,7 @@ static const struct spelling {
     {".base_layer.bias", ROLE_BIAS},
     {".weight", ROLE_OWN_WEIGHT},
     {".bias", ROLE_BIAS},
+    {".e_score_correction_bias", ROLE_BIAS},
 };
 
 static const char *without(const char *name, const char *prefix)
@@ -52,9 +53,25 @@ const char *adapter_short_name(const char *module)
     return module;
 }
 
+/* transformers 5 has renamed Mixtral's mixture, so a checkpoint and an adapter may each have either
+ * name. The caller frees the key. */
+static struct buffer key_of(const char *module)
+{
+    static const char old_name[] = ".block_sparse_moe.";
+    const char *name = adapter_short_name(module), *old = strstr(name, old_name);
+    struct buffer key = {0};
+    if (old)
+        buffer_format(&key, "%.*s.mlp.%s", (int)(old - name), name, old + strlen(old_name));
+    else
+        buffer_format(&key, "%s", name);
+    return key;
+}
+
 static struct adapter_module *find(const struct adapter_files *files, const char *module)
 {
-    const json_t *index = json_object_get(files->indices, adapter_short_name(module));
+    struct buffer key = key_of(module);
+    const json_t *index = json_object_get(files->indices, key.data);
+    buffer_free(&key);
     return index ? &files->modules.items[json_integer_value(index)] : NULL;
 }
 
@@ -74,8 +91,10 @@ static struct adapter_module *module_at(struct adapter_files *files, struct str 
                   files->files.items[0].path, module->path, path);
     if (module)
         return module;
-    json_object_set_new_nocheck(files->indices, adapter_short_name(path),
+    struct buffer key = key_of(path);
+    json_object_set_new_nocheck(files->indices, key.data,
                                 json_integer((json_int_t)files->modules.count));
+    buffer_free(&key);
     array_push(&files->modules,
                (struct adapter_module){path, adapter_config_settings(files->config, path, error)});
     return &array_last(&files->modules);

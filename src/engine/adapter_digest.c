@@ -4,12 +4,14 @@
 #include <openssl/evp.h>
 
 enum {
-    PIECE = 1 << 14 /* elements read at a time */
+    PIECE = 1 << 14, /* elements read at a time */
+    CHANGE_TENSORS = 6,
 };
 
 struct hasher {
     EVP_MD_CTX *sha;
     struct error *error;
+    const struct tensor *last[CHANGE_TENSORS]; /* those of the change before */
     uint32_t piece[PIECE];
 };
 
@@ -70,15 +72,19 @@ static void add_change(struct hasher *hasher, const struct change *change)
                               (int64_t)list->count};
     EVP_DigestUpdate(hasher->sha, header, sizeof header);
 
-    /* The first slice of a matrix has the whole tensors. */
-    const bool is_first = !weight || weight->first == 0;
-    const struct tensor *const tensors[] = {change->a,         change->b,    change->b_bias,
-                                            change->magnitude, change->gain, change->bias};
-    for (size_t i = 0; is_first && i < COUNT_OF(tensors); i++)
-        add_tensor(hasher, tensors[i]);
+    /* The slices of a matrix, and the ops of a bank, may each have the same whole tensors. */
+    const struct tensor *const tensors[CHANGE_TENSORS] = {
+        change->a, change->b, change->b_bias, change->magnitude, change->gain, change->bias};
+    for (int i = 0; i < CHANGE_TENSORS; i++) {
+        const bool repeats = tensors[i] == hasher->last[i];
+        EVP_DigestUpdate(hasher->sha, &repeats, sizeof repeats);
+        if (!repeats)
+            add_tensor(hasher, tensors[i]);
+        hasher->last[i] = tensors[i];
+    }
     if (!weight || list->count == 0)
         return;
-    if (weight->transposed && is_first)
+    if (weight->transposed && weight->first == 0)
         add_tensor(hasher, list->items[0].source);
     for (size_t i = 0; !weight->transposed && i < list->count; i++) {
         const struct replacement *row = &list->items[i];

@@ -67,13 +67,13 @@ static struct tensor *require(const struct fitting *fitting, const struct adapte
 }
 
 static void check_rank(const struct fitting *fitting, const struct adapter_module *module,
-                       const struct tensor *a)
+                       const struct tensor *a, int experts)
 {
     const int rank = module->settings.rank;
-    if (a->rank == 2 && a->shape[0] != rank)
+    if (a->rank == 2 && a->shape[0] % experts == 0 && a->shape[0] / experts != rank)
         error_set(fitting->error, ERROR_INVALID,
                   "%s: tensor %s has rank %" PRId64 ", but adapter_config.json gives it rank %d",
-                  a->path, a->name, a->shape[0], rank);
+                  a->path, a->name, a->shape[0] / experts, rank);
     if (rank > fitting->max_rank)
         error_set(fitting->error, ERROR_INVALID,
                   "%s: %s has rank %d, which is above --max-lora-rank %d", a->path, module->path,
@@ -89,8 +89,8 @@ static int whole_columns(const struct fitting *fitting, const struct change *cha
     return (int)weight->matrix->shape[weight->transposed ? 1 : 0];
 }
 
-static void take_factors(const struct fitting *fitting, const struct adapter_module *module,
-                         struct change *change)
+void fitting_take_factors(const struct fitting *fitting, const struct adapter_module *module,
+                          struct factor_shape shape, struct change *change)
 {
     const enum role role_a = change->is_table ? ROLE_EMBEDDING_A : ROLE_A;
     const enum role role_b = change->is_table ? ROLE_EMBEDDING_B : ROLE_B;
@@ -112,14 +112,15 @@ static void take_factors(const struct fitting *fitting, const struct adapter_mod
                   "%s: tensor %s is for a head that normalizes its weights, which only "
                   "modules_to_save can change",
                   a->path, a->name);
-    check_rank(fitting, module, a);
+    check_rank(fitting, module, a, shape.experts);
+    if (fitting->error->kind != ERROR_NONE)
+        return;
 
-    const int inputs = change->is_table ? change->columns : change->weight->inputs;
-    const int outputs = change->is_table ? change->weight->inputs : whole_columns(fitting, change);
+    const int outputs = shape.outputs;
     change->rank = settings->rank;
     change->scale = settings->scale;
-    change->a = fitting_take(fitting, a, change->rank, inputs);
-    change->b = fitting_take(fitting, b, outputs, change->rank);
+    change->a = fitting_take(fitting, a, change->rank * shape.experts, shape.inputs);
+    change->b = fitting_take(fitting, b, outputs, change->rank * shape.experts);
     if (settings->lora_bias)
         change->b_bias =
             fitting_take(fitting, require(fitting, module, ROLE_B_BIAS, "lora_B.bias"), 0, outputs);
@@ -161,20 +162,29 @@ static void take_whole_matrix(const struct fitting *fitting, struct change *chan
 }
 
 /* The change's columns and replacements are settled. */
-static void add_change(struct adaptation *adaptation, const struct fitting *fitting,
-                       struct change change)
+static void take_terms(const struct fitting *fitting, struct change *change)
 {
-    const struct weight *weight = change.weight;
+    const struct weight *weight = change->weight;
     const struct adapter_module module = adapter_files_find(fitting->files, weight->module);
     check_saved(fitting, &module);
-    take_factors(fitting, &module, &change);
-    if (weight->bias && (change.columns != weight->columns || weight->bias->descriptor < 0) &&
-        change.replacements.count > 0)
+    const struct factor_shape table = {change->columns, weight->inputs, 1};
+    const struct factor_shape linear = {weight->inputs, whole_columns(fitting, change), 1};
+    fitting_take_factors(fitting, &module, change->is_table ? table : linear, change);
+    if (weight->bias && (change->columns != weight->columns || weight->bias->descriptor < 0) &&
+        change->replacements.count > 0)
         require(fitting, &module, ROLE_BIAS, "bias");
     if (weight->bias)
-        change.bias =
-            fitting_take(fitting, module.tensors[ROLE_BIAS], 0, whole_columns(fitting, &change));
+        change->bias = fitting_take(fitting, module.tensors[ROLE_BIAS], 0, linear.outputs);
+}
 
+void fitting_take_linear(const struct fitting *fitting, struct change *change)
+{
+    take_whole_matrix(fitting, change);
+    take_terms(fitting, change);
+}
+
+static void add_change(struct adaptation *adaptation, struct change change)
+{
     if (change.rank > 0 || change.bias || change.replacements.count > 0)
         array_push(&adaptation->changes, change);
     else
@@ -190,6 +200,17 @@ static void add_norm(struct adaptation *adaptation, const struct fitting *fittin
     if (op->norm.bias)
         change.bias = fitting_take(fitting, module.tensors[ROLE_BIAS], 0, op->norm.size);
     if (change.gain || change.bias)
+        array_push(&adaptation->changes, change);
+}
+
+/* A router that is saved whole brings the bias of its scores. */
+static void add_routing(struct adaptation *adaptation, const struct fitting *fitting, int index)
+{
+    const struct op *op = &fitting->plan->ops.items[index];
+    const struct adapter_module module = adapter_files_find(fitting->files, op->name);
+    const struct change change = {
+        index, .bias = fitting_take(fitting, module.tensors[ROLE_BIAS], 0, op->routing.experts)};
+    if (change.bias)
         array_push(&adaptation->changes, change);
 }
 
@@ -210,19 +231,28 @@ static void add_changes(struct adaptation *adaptation, const struct fitting *fit
         const struct op *op = &plan->ops.items[i];
         if (op->kind == OP_NORM)
             add_norm(adaptation, fitting, i);
+        if (op->routing.bias)
+            add_routing(adaptation, fitting, i);
         for (int part = 0; part < op->weight_count; part++) {
             struct change change = no_change(plan, i, part);
             if (op->kind == OP_EMBED_TOKENS) {
                 fitting_take_vocabulary(fitting, &change, plan->head.matrix ? &head : NULL);
                 adaptation->vocab_size = change.columns;
+                take_terms(fitting, &change);
+            } else if (op->bank.kind == BANK_EXPERTS) {
+                fitting_take_expert(fitting, &change);
+            } else if (change.weight->role == WEIGHT_ABSORBED) {
+                fitting_take_absorbed(fitting, &change);
             } else {
-                take_whole_matrix(fitting, &change);
+                fitting_take_linear(fitting, &change);
             }
-            add_change(adaptation, fitting, change);
+            add_change(adaptation, change);
         }
     }
-    if (plan->head.matrix)
-        add_change(adaptation, fitting, head);
+    if (plan->head.matrix) {
+        take_terms(fitting, &head);
+        add_change(adaptation, head);
+    }
 }
 
 /* The module may be one of the wrappers itself. */

@@ -19,6 +19,11 @@ struct replacement {
 
 typedef ARRAY(struct replacement) replacement_array;
 
+/* Where a matrix lies among the elements of a larger tensor. All zero if it is the tensor. */
+struct cut {
+    size_t first, row_step, column_step;
+};
+
 /* What becomes of one weight. With W as the replacements leave it, a linear gives
  *
  *     g * (W x + scale * B A x) + bias + scale * b_bias
@@ -29,7 +34,7 @@ typedef ARRAY(struct replacement) replacement_array;
 struct change {
     int op; /* the plan's count of ops stands for the head */
     int part;
-    const struct weight *weight; /* NULL for a norm, which has only a gain and a bias */
+    const struct weight *weight; /* NULL for a norm or a routing, with only a gain or a bias */
     bool is_table;
     int columns; /* in place of the weight's; only a vocabulary may differ */
 
@@ -37,6 +42,7 @@ struct change {
     int rank;                       /* 0 if there is no A and B */
     float scale;
     const struct tensor *a, *b, *b_bias, *magnitude, *gain, *bias; /* each may be NULL */
+    struct cut a_cut, b_cut;
 };
 
 struct adaptation {

@@ -15,6 +15,11 @@ static int outputs_of(const struct change *change)
     return change->is_table ? change->weight->inputs : change->columns;
 }
 
+static bool is_of_routing(const struct cpu *cpu, const struct change *change)
+{
+    return !change->weight && cpu->base.plan->ops.items[change->op].kind == OP_ROUTE;
+}
+
 static struct weight_rows take_rows(struct region *region, enum dtype dtype, int count, int stride)
 {
     return (struct weight_rows){dtype, count, stride,
@@ -104,6 +109,8 @@ static struct op_deltas **lay_out_ops(const struct cpu *cpu, const struct adapta
         for (const struct change *change = first; change != next; change++) {
             if (change->weight)
                 lay_out_term(cpu, region, change, &deltas.parts[change->part]);
+            else if (is_of_routing(cpu, change))
+                deltas.routing_bias = region_take(region, change->bias->shape[0], sizeof(float));
             else
                 lay_out_norm(cpu, region, change, &deltas.norm);
         }
@@ -134,10 +141,17 @@ static struct backend_adapter lay_out(const struct cpu *cpu, const struct adapta
     return adapter;
 }
 
+/* A whole tensor, which is read once for all the ops of a bank that have a cut of it. */
+struct held_tensor {
+    const struct tensor *tensor;
+    ARRAY(float) floats;
+};
+
 struct packer {
     const struct cpu *cpu;
     ARRAY(float) floats, stored;
     struct error *error;
+    struct held_tensor a, b;
 };
 
 /* Valid until the next call. After an error the values mean nothing. */
@@ -236,8 +250,51 @@ static void fill_up(struct packer *packer, const struct change *change, const st
     }
 }
 
+static const float *hold(struct held_tensor *held, const struct tensor *tensor, struct error *error)
+{
+    const size_t count = (size_t)(tensor->shape[0] * tensor->shape[1]);
+    if (held->tensor != tensor && !error->kind)
+        tensor_read_floats(tensor, 0, count, array_reserve(&held->floats, count), error);
+    held->tensor = tensor;
+    return held->floats.items;
+}
+
+static float element_of(const float *tensor, struct cut cut, int row, int column)
+{
+    return tensor[cut.first + row * cut.row_step + column * cut.column_step];
+}
+
+static void fill_cut_factors(struct packer *packer, const struct change *change,
+                             const struct delta *delta)
+{
+    const float *a = hold(&packer->a, change->a, packer->error);
+    const float *b = hold(&packer->b, change->b, packer->error);
+    if (packer->error->kind)
+        return;
+
+    const int inputs = change->weight->inputs;
+    float *row = array_reserve(&packer->floats, inputs);
+    for (int i = 0; delta->down.count > 0 && i < change->rank; i++) {
+        for (int input = 0; input < inputs; input++)
+            row[input] = element_of(a, change->a_cut, i, input);
+        dtype_narrow(weight_row(&delta->down, i), row, delta->down.dtype, inputs);
+    }
+
+    const struct term *term = &delta->term;
+    for (int column = 0; column < change->columns; column++) {
+        char *cell = (char *)term->up + column / CELL * term_cell_bytes(term);
+        const int output = weight_output(change->weight, column);
+        for (int i = 0; i < change->rank; i++)
+            cell_set(cell, term->dtype, i, column % CELL, element_of(b, change->b_cut, output, i));
+    }
+}
+
 static void fill_factors(struct packer *packer, const struct change *change, struct delta *delta)
 {
+    if (change->a_cut.row_step != 0) {
+        fill_cut_factors(packer, change, delta);
+        return;
+    }
     if (change->is_table)
         fill_transposed(packer, &delta->down, change->a, 0);
     for (int i = 0; !change->is_table && delta->down.count > 0 && i < change->rank; i++)
@@ -290,6 +347,11 @@ static void fill_norm(struct packer *packer, const struct change *change,
 static void fill(struct packer *packer, const struct change *change, struct op_deltas *deltas)
 {
     struct delta *delta = &deltas->parts[change->part];
+    if (is_of_routing(packer->cpu, change)) {
+        tensor_read_floats(change->bias, 0, change->bias->shape[0], deltas->routing_bias,
+                           packer->error);
+        return;
+    }
     if (!change->weight) {
         fill_norm(packer, change, &deltas->norm);
         return;
@@ -333,6 +395,8 @@ struct backend_adapter *adapter_pack(const struct backend *backend,
     denormals_restore(mode);
     array_free(&packer.floats);
     array_free(&packer.stored);
+    array_free(&packer.a.floats);
+    array_free(&packer.b.floats);
 
     if (error->kind == ERROR_NONE)
         return adapter;

@@ -36,6 +36,7 @@ struct op_deltas {
     struct delta parts[MAX_OP_VALUES];
     int thin_width;
     struct normalization norm;
+    float *routing_bias;
 };
 
 struct backend_adapter {

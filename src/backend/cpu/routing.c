@@ -2,7 +2,7 @@
  * token's choice and the order of its sum depend on its own logits alone. */
 #include <math.h>
 
-#include "backend/cpu/state.h"
+#include "backend/cpu/delta.h"
 #include "checkpoint/checkpoint.h"
 
 enum {
@@ -96,10 +96,17 @@ static void limit_to_groups(const struct routing *routing, const float *merits, 
                size);
 }
 
+static const float *bias_of(const struct token_op *t, int token)
+{
+    const int op = (int)(t->op - t->cpu->base.plan->ops.items);
+    const struct op_deltas *deltas = deltas_of(t->cpu, t->x, token, op);
+    return deltas ? deltas->routing_bias : t->cpu->weights[op].routing_bias;
+}
+
 static void choose(const struct token_op *t, int token)
 {
     const struct routing *routing = &t->op->routing;
-    const float *bias = cpu_weights(t->cpu, t->op)->routing_bias;
+    const float *bias = bias_of(t, token);
     _Alignas(LINE) float scores[MAX_EXPERTS];
     float merits[MAX_EXPERTS];
     bool is_open[MAX_EXPERTS];
