@@ -198,6 +198,43 @@ def save(folder, family, *, dtype=torch.float32, max_shard_size="1GB", **setting
     return folder
 
 
+def save_r1_layout(folder):
+    """A DeepSeek-V3 with the config keys and the last layer of R1, but not quantized yet.
+
+    Most sizes are over a block of 128, and none is a multiple of it.
+    """
+    sizes = {
+        "num_hidden_layers": 2,
+        "hidden_size": 144,
+        "num_attention_heads": 8,
+        "num_key_value_heads": 8,
+        "q_lora_rank": 136,
+        "kv_lora_rank": 160,
+        "moe_intermediate_size": 132,
+        "n_routed_experts": 8,
+        "n_group": 4,
+    }
+    yarn = {"factor": 4, "original_max_position_embeddings": 256, "mscale": 1, "mscale_all_dim": 1}
+    rope = {"rope_type": "yarn", "rope_theta": 1e4, **yarn}
+    save(folder, "deepseek_v3", dtype=torch.bfloat16, rope_parameters=rope, **sizes)
+    rewrite_config_as_version_4(folder)
+    edit_json(
+        folder / "config.json", scoring_func="sigmoid", topk_method="noaux_tc", moe_layer_freq=1
+    )
+
+    with edit_weights(folder) as weights:
+        for name in [name for name in weights if name.endswith("correction_bias")]:
+            weights[name] = weights[name].float()
+        extra = {k.split(".", 3)[3]: v for k, v in weights.items() if ".layers.1." in k}
+        extra["eh_proj.weight"] = torch.ones(144, 288, dtype=torch.bfloat16)
+        for name in "enorm", "hnorm", "shared_head.norm":
+            extra[f"{name}.weight"] = weights["model.norm.weight"]
+        for name in "embed_tokens", "shared_head.head":
+            extra[f"{name}.weight"] = weights["lm_head.weight"]
+        weights |= {f"model.layers.2.{name}": value.clone() for name, value in extra.items()}
+    return folder
+
+
 def save_chat_model(folder, **settings):
     """A tiny Llama with a tokenizer of bytes, whose answers are seldom whole UTF-8."""
     tokenizer = tokenizers.ByteLevelBPETokenizer()

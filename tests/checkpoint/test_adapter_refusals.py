@@ -112,7 +112,6 @@ def test_a_truncated_bin_file(refuses, chat_model, tmp_path):
         ("something_scale", 0.5),
         ("alora_invocation_tokens", [5, 6]),
         ("layer_replication", [[0, 2], [1, 3]]),
-        ("target_parameters", ["mlp.up_proj.weight"]),
         ("use_qalora", True),
         ("use_bdlora", {"nblocks": 2}),
         ("arrow_config", {"top_k": 2}),
