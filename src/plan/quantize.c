@@ -81,14 +81,30 @@ static bool is_ignored(struct choosing *choosing, const struct weight *weight)
     return ignored || weight->is_router;
 }
 
-/* A head's errors go straight into the answer, so it keeps eight bits, and a classifier all. Tables
- * cost no time, and stay as they are unless the head is tied to them. */
+/* Towers stay as they are, so naming their modules is needless but no mistake. */
+static void match_towers(struct choosing *choosing, const struct plan *plan)
+{
+    for (int kind = 0; kind < TOWER_KINDS; kind++) {
+        const struct plan *tower = plan->towers[kind];
+        for (size_t i = 0; tower && i < tower->ops.count; i++) {
+            if (tower->ops.items[i].weight_count > 0)
+                is_ignored(choosing, tower->ops.items[i].weights);
+        }
+    }
+}
+
+/* A head's errors go straight into the answer, so it keeps eight bits. A classifier, which is what
+ * follows the last norm, keeps all. Tables cost no time, and stay unless the head is tied to them. */
 static void mark_weights(struct choosing *choosing, struct plan *plan, enum coding coding)
 {
+    size_t last_norm = plan->ops.count - 1;
+    while (last_norm > 0 && plan->ops.items[last_norm].kind != OP_NORM)
+        last_norm--;
+
     struct weight *tied = NULL;
     for (size_t i = 0; i < plan->ops.count; i++) {
         struct op *op = &plan->ops.items[i];
-        const bool stays = op_looks_up(op) || op->outputs[0] == plan->result;
+        const bool stays = op_looks_up(op) || i > last_norm;
         for (int part = 0; part < op->weight_count; part++) {
             if (!is_ignored(choosing, &op->weights[part]) && !stays)
                 op->weights[part].coding = coding;
@@ -110,6 +126,7 @@ bool plan_quantize(struct plan *plan, struct quantizing wanted, struct error *er
     const enum coding coding = choose_coding(wanted, error);
     struct choosing choosing = {0};
     read_patterns(&choosing, wanted.ignored);
+    match_towers(&choosing, plan);
     if (coding != CODING_NONE)
         mark_weights(&choosing, plan, coding);
     else if (choosing.patterns.count > 0)

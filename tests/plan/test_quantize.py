@@ -94,6 +94,21 @@ def test_routers_are_left_alone(build, tmp_path):
     assert torch.equal(logits_of(build, tmp_path, IDS, **options), logits_of(build, tmp_path, IDS))
 
 
+def test_classifiers_are_left_alone(build, tmp_path):
+    encoders.save(tmp_path, "roberta", "sequences")
+    scores = []
+    for flags in [], ["-q", "int4", "--quantization-ignore=layer"]:
+        with Server(build, tmp_path, *flags) as server:
+            scores.append(server.post("/classify", {"input": IDS[:20]})["data"])
+    assert scores[0] == scores[1]
+
+
+def test_the_cache_is_float16_whichever_layers_are_quantized(build, folders):
+    flags = ["--skip-tokenizer-init", "-q", "int8", "--quantization-ignore=layers.0"]
+    with Server(build, folders["qwen2"], *flags) as server:
+        assert "(float16, " in server.log
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -5,13 +5,23 @@ enum {
     CONFLICT_STRIDE = 16 * PAGE, /* addresses this far apart compete for the same L2 sets */
 };
 
+static bool has_codes(const struct plan *plan)
+{
+    for (size_t i = 0; i < plan->ops.count; i++) {
+        const struct op *op = &plan->ops.items[i];
+        if (op->weight_count > 0 && (op->weights->coding || op->weights->matrix->quantized))
+            return true;
+    }
+    return false;
+}
+
 static enum dtype cache_dtype(const struct plan *plan, enum dtype requested)
 {
     /* The first linear makes keys and values; the head and the embedding may have another type. */
     const struct weight *first = plan_find_op(plan_whole(plan), OP_LINEAR)->weights;
 
     /* Rounding to bfloat16 would cost a quantized model more accuracy than 8-bit weights do. */
-    const bool runs_in_bf16 = first->matrix->dtype == DTYPE_BF16 && first->coding == CODING_NONE;
+    const bool runs_in_bf16 = first->matrix->dtype == DTYPE_BF16 && !has_codes(plan_whole(plan));
     if (requested == DTYPE_BF16 || (requested == DTYPE_OTHER && runs_in_bf16))
         return DTYPE_BF16;
 
