@@ -199,7 +199,7 @@ static bool settle_quantization(struct checkpoint *checkpoint, const char *folde
     const bool has_qweight = has_codes(checkpoint, STR(".qweight"));
     if (!checkpoint->schemes.method && has_qweight)
         read_legacy_schemes(checkpoint, folder, error);
-    if (schemes_cover_weights(&checkpoint->schemes) && !has_qweight &&
+    if (schemes_first_coding(&checkpoint->schemes) && !has_qweight &&
         !has_codes(checkpoint, STR(".weight_packed")) && !has_codes(checkpoint, STR(".weight")))
         error_set(error, ERROR_MALFORMED,
                   "%s: quantization_config names %s, but no tensor is quantized; to drop it, pass "
@@ -271,9 +271,12 @@ const char *checkpoint_folder(const struct checkpoint *checkpoint)
     return checkpoint->folder;
 }
 
-const char *checkpoint_quantization(const struct checkpoint *checkpoint)
+struct stored_quantization checkpoint_quantization(const struct checkpoint *checkpoint)
 {
-    return checkpoint->schemes.method;
+    const enum coding coding = schemes_first_coding(&checkpoint->schemes);
+    return (struct stored_quantization){checkpoint->schemes.method, coding,
+                                        .has_codes =
+                                            coding && checkpoint->source != WEIGHTS_INVENTED};
 }
 
 void checkpoint_invent_module(struct checkpoint *checkpoint, const char *module)

@@ -1,6 +1,7 @@
 /* A model's folder: its config, and its tensors by name. */
 #pragma once
 
+#include "base/coding.h"
 #include "checkpoint/config.h"
 #include "checkpoint/safetensors.h"
 
@@ -29,8 +30,14 @@ void checkpoint_free(struct checkpoint *checkpoint);
 
 const char *checkpoint_folder(const struct checkpoint *checkpoint);
 
-/* The config's method as vLLM spells it: "gptq", "awq", "fp8" or "compressed-tensors"; or NULL. */
-const char *checkpoint_quantization(const struct checkpoint *checkpoint);
+struct stored_quantization {
+    const char
+        *method; /* as vLLM spells it: "gptq", "awq", "fp8" or "compressed-tensors"; or NULL */
+    enum coding coding; /* the config's first; none if it is only about the cache */
+    bool has_codes;     /* invented weights have none */
+};
+
+struct stored_quantization checkpoint_quantization(const struct checkpoint *checkpoint);
 
 /* Adds the weights in a folder within the checkpoint's, as "NAME.tensor". */
 bool checkpoint_add_folder(struct checkpoint *checkpoint, const char *name, struct error *error);

@@ -99,14 +99,14 @@ struct scheme schemes_find(const struct schemes *schemes, const char *module, st
     return found ? *found : schemes->fallback;
 }
 
-bool schemes_cover_weights(const struct schemes *schemes)
+enum coding schemes_first_coding(const struct schemes *schemes)
 {
-    bool found = schemes->fallback.layout != LAYOUT_NONE;
-    for (size_t i = 0; i < schemes->list.count; i++)
-        found |= schemes->list.items[i].layout != LAYOUT_NONE;
-    for (size_t i = 0; i < schemes->rules.count; i++)
-        found |= schemes->rules.items[i]->scheme.layout != LAYOUT_NONE;
-    return found;
+    struct scheme found = schemes->fallback;
+    for (size_t i = 0; found.layout == LAYOUT_NONE && i < schemes->list.count; i++)
+        found = schemes->list.items[i];
+    for (size_t i = 0; found.layout == LAYOUT_NONE && i < schemes->rules.count; i++)
+        found = schemes->rules.items[i]->scheme;
+    return found.layout == LAYOUT_NONE ? CODING_NONE : found.coding;
 }
 
 void schemes_free(struct schemes *schemes)

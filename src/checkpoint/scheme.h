@@ -47,8 +47,8 @@ void schemes_read(struct schemes *schemes, struct config *section);
 /* The same from the file that AutoGPTQ or AutoAWQ once wrote, which need not name its method. */
 void schemes_read_legacy(struct schemes *schemes, struct config *file);
 
-/* False if the config is only about the cache. */
-bool schemes_cover_weights(const struct schemes *schemes);
+/* CODING_NONE if the config is only about the cache. */
+enum coding schemes_first_coding(const struct schemes *schemes);
 
 /* Its own name counts first, then the first pattern that matches, and then its class. */
 struct scheme schemes_find(const struct schemes *schemes, const char *module, struct error *error);

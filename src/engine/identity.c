@@ -4,7 +4,8 @@
 #include <xxhash.h>
 
 enum {
-    PIECE_ELEMENTS = 1 << 16
+    PIECE_ELEMENTS = 1 << 16,
+    PIECE_OUTPUTS = 256,
 };
 
 struct record {
@@ -16,18 +17,53 @@ struct record {
     struct error *error;
 };
 
+static void add_digest(struct record *record, const void *bytes, size_t size)
+{
+    const XXH128_hash_t digest = XXH3_128bits(bytes, size);
+    buffer_append(&record->weights, STR_OF_ITEMS(&digest, 1));
+}
+
+/* Codes have another arithmetic than the floats that they stand for. */
+static void add_codes(struct record *record, const struct tensor *matrix)
+{
+    const struct quantized *quantized = matrix->quantized;
+    const size_t inputs = matrix->shape[1], groups = DIVIDE_UP(inputs, quantized->group);
+    const int format[] = {quantized->coding, quantized->group};
+    add_digest(record, format, sizeof format);
+    if (quantized->order)
+        add_digest(record, quantized->order, inputs * sizeof *quantized->order);
+
+    struct codes piece = {.codes = memory_alloc(PIECE_OUTPUTS, inputs),
+                          .zeros = memory_alloc(PIECE_OUTPUTS, groups),
+                          .scales = memory_alloc(PIECE_OUTPUTS * groups, sizeof(float))};
+    for (; piece.first < matrix->shape[0]; piece.first += PIECE_OUTPUTS) {
+        piece.count = (int)MIN_OF(matrix->shape[0] - piece.first, PIECE_OUTPUTS);
+        if (record->error->kind || !quantized_read(matrix, &piece, record->error))
+            break;
+        add_digest(record, piece.codes, piece.count * inputs);
+        add_digest(record, piece.zeros, piece.count * groups);
+        add_digest(record, piece.scales, piece.count * groups * sizeof(float));
+    }
+    free(piece.codes);
+    free(piece.zeros);
+    free(piece.scales);
+}
+
 static void add_tensor(struct record *record, const struct tensor *tensor)
 {
     if (!tensor || !record->reads || tensor == record->last)
         return;
     record->last = tensor;
+    if (tensor->quantized) {
+        add_codes(record, tensor);
+        return;
+    }
     const size_t size = tensor->shape[0] * (tensor->rank == 2 ? tensor->shape[1] : 1);
     for (size_t done = 0; done < size; done += PIECE_ELEMENTS) {
         const size_t count = MIN_OF(size - done, PIECE_ELEMENTS);
         if (record->error->kind || !tensor_read(tensor, done, count, record->piece, record->error))
             return;
-        const XXH128_hash_t digest = XXH3_128bits(record->piece, count * dtype_size(tensor->dtype));
-        buffer_append(&record->weights, STR_OF_ITEMS(&digest, 1));
+        add_digest(record, record->piece, count * dtype_size(tensor->dtype));
     }
 }
 

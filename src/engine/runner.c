@@ -48,8 +48,8 @@ bool runner_plan(struct runner *runner, const struct engine_options *options, st
         !pooler_load(&runner->plan.pooler, runner->checkpoint, &options->pooler, error) ||
         !plan_describe(&runner->plan, family, runner->checkpoint, error))
         return false;
-    const struct quantizing quantizing = {
-        options->quantization, checkpoint_quantization(runner->checkpoint), options->unquantized};
+    const struct quantizing quantizing = {options->quantization, options->unquantized,
+                                          checkpoint_quantization(runner->checkpoint)};
     if (!plan_quantize(&runner->plan, quantizing, error))
         return false;
     plan_prune(&runner->plan);

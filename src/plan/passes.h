@@ -4,10 +4,10 @@
 
 #include "plan/plan.h"
 
-/* Marks the weights that --quantization `method` turns into codes as they are loaded. `stored` is
- * the checkpoint's own method, and `ignored` is --quantization-ignore. Each may be NULL. */
+/* Marks the weights that are turned into codes as they are loaded. */
 struct quantizing {
-    const char *method, *stored, *ignored;
+    const char *method, *ignored; /* --quantization and --quantization-ignore; each may be NULL */
+    struct stored_quantization stored;
 };
 
 bool plan_quantize(struct plan *plan, struct quantizing wanted, struct error *error);

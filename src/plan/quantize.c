@@ -21,8 +21,11 @@ static const struct method {
 
 static enum coding choose_coding(struct quantizing wanted, struct error *error)
 {
+    /* Invented weights get the coding that the config names, so that they run at its speed. */
+    const struct stored_quantization stored = wanted.stored;
+    const enum coding usual = stored.has_codes ? CODING_NONE : stored.coding;
     if (!wanted.method || str_is_among(str_from(wanted.method), STR("None|none")))
-        return CODING_NONE;
+        return usual;
     const struct method *method = methods, *end = methods + COUNT_OF(methods);
     while (method < end && !str_is_among(str_from(wanted.method), str_from(method->names)))
         method++;
@@ -32,16 +35,18 @@ static enum coding choose_coding(struct quantizing wanted, struct error *error)
                   "--quantization %.100s is not supported; int8, int4 and fp8 are, and a quantized "
                   "checkpoint needs no flag",
                   wanted.method);
-    else if (wanted.stored && !str_is_among(str_from(wanted.stored), str_from(method->stored)))
+    else if (stored.method && str_is_among(str_from(stored.method), str_from(method->stored)))
+        return usual;
+    else if (stored.has_codes)
         error_set(error, ERROR_INVALID,
                   "--quantization is %s, but the checkpoint is already quantized with %s",
-                  wanted.method, wanted.stored);
-    else if (!wanted.stored && method->coding == CODING_NONE)
+                  wanted.method, stored.method);
+    else if (method->coding == CODING_NONE)
         error_set(error, ERROR_INVALID,
                   "--quantization is %s, but the checkpoint is not quantized; int8, int4 and fp8 "
                   "quantize it while loading",
                   wanted.method);
-    return error->kind || wanted.stored ? CODING_NONE : method->coding;
+    return error->kind ? CODING_NONE : method->coding;
 }
 
 struct pattern {
@@ -94,7 +99,8 @@ static void match_towers(struct choosing *choosing, const struct plan *plan)
 }
 
 /* A head's errors go straight into the answer, so it keeps eight bits. A classifier, which is what
- * follows the last norm, keeps all. Tables cost no time, and stay unless the head is tied to them. */
+ * follows the last norm, keeps all. Tables cost no time, and stay unless the head is tied to them.
+ */
 static void mark_weights(struct choosing *choosing, struct plan *plan, enum coding coding)
 {
     size_t last_norm = plan->ops.count - 1;

@@ -19,6 +19,7 @@ from engine.test_pooled_bits import check_mixed, make_inputs, vectors_of
 from engine.test_same_bits import serve
 from serving import Server
 from text.tokenizer.corpus import SENTENCES
+from transfer import pairs
 
 IDS = random.Random(2).choices(range(tiny.VOCAB), k=90)
 
@@ -128,6 +129,26 @@ def test_the_flag_may_repeat_a_checkpoints_method(build, tmp_path):
     assert torch.equal(logits_of(build, folder, IDS, quantization="awq_marlin"), plain)
     refusal = probe(build, folder, IDS, quantization="int8").stderr.decode()
     assert "already quantized with awq" in refusal
+
+
+def test_invented_weights_take_the_coding_of_their_config(build, tmp_path):
+    folder, twin = quantized.save(tmp_path, "awq-random")
+    found = []
+    for model, flags in (folder, []), (twin, ["-q", "int4"]), (twin, []):
+        with Server(build, model, "--skip-tokenizer-init", "--load-format=dummy", *flags) as server:
+            body = {"prompt": IDS, "temperature": 0, "logprobs": 1, "max_tokens": 1}
+            found.append(server.post("/v1/completions", body)["choices"])
+    assert found[0] == found[1] != found[2]
+
+
+def test_codes_do_not_pair_with_the_floats_that_they_stand_for(build, tmp_path):
+    folder, twin = quantized.save(tmp_path, "awq-random")
+    with (
+        pairs.start(build, twin, "producer") as prefill,
+        pairs.start(build, folder, "consumer", kv_load_failure_policy="fail") as decode,
+    ):
+        status, answer = decode.request("/v1/completions", pairs.lend(prefill, {"prompt": IDS}))
+    assert status == 500 and "another set of weights" in answer["error"]["message"]
 
 
 def test_a_weight_that_is_nan(build, tmp_path):
