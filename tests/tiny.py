@@ -80,7 +80,7 @@ SHAPES = {
     "qwen3_moe": {
         **LLAMA_SHAPE,
         "moe_intermediate_size": 26,
-        "num_experts": 19,
+        "num_experts": 37,
         "num_experts_per_tok": 4,
     },
     "deepseek_v2": DEEPSEEK_SHAPE,

@@ -82,7 +82,7 @@ static void limit_to_groups(const struct routing *routing, const float *merits, 
 {
     const int size = routing->experts / routing->groups;
     float group_merits[MAX_EXPERTS];
-    bool group_is_open[MAX_EXPERTS];
+    bool group_is_open[MAX_EXPERTS] = {0};
     for (int group = 0, first = 0; group < routing->groups; group++, first += size) {
         group_is_open[group] = true;
         group_merits[group] = 0;
@@ -109,7 +109,7 @@ static void choose(const struct token_op *t, int token)
     const float *bias = bias_of(t, token);
     _Alignas(LINE) float scores[MAX_EXPERTS];
     float merits[MAX_EXPERTS];
-    bool is_open[MAX_EXPERTS];
+    bool is_open[MAX_EXPERTS] = {0};
     score(t, token, scores);
     for (int i = 0; i < routing->experts; i++) {
         merits[i] = bias ? scores[i] + bias[i] : scores[i];

@@ -156,7 +156,7 @@ void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
                 const struct rows *outputs, activation_kernel *activation);
 void linear_op(struct backend *backend, const struct op *op);
 
-/* banks.c. The first reserves memory. The second runs any linear op, in a bank or not. */
+/* banks.c. The first reserves memory. The second runs a linear op, or the bank that it starts. */
 void banks_lay_out(struct cpu *cpu, struct region *region);
 void banks_op(struct backend *backend, const struct op *op);
 
