@@ -213,12 +213,13 @@ INLINE void multiply_panel(const struct product *p, struct shape shape)
 
     const size_t input_bytes = packed_block_bytes(shape.round);
     const size_t block_bytes = 2 * block_bytes_of(shape.coding);
+    const int block_lines = (int)(block_bytes / LINE) + STREAM_PAGES; /* with a header */
     const int held = shape.round ? HELD_VECTORS : 1;
     struct position at = {.block = p->columns[0], .inputs = p->tile};
     struct fetched fetched = {0};
-    const char *streamed = at.block;
     uintptr_t ahead = (uintptr_t)p->prefetch;
     for (int block = 0, left = 0; block < p->chunks; block++, left--) {
+        const char *start = at.block;
         if (shape.compact || left == 0) {
             at.header = at.block;
             at.block += 2 * header_bytes_of(shape.compact);
@@ -230,9 +231,9 @@ INLINE void multiply_panel(const struct product *p, struct shape shape)
 
         UNROLL
         for (int v = 0; v < PANEL_VECTORS; v += held) {
-            const char *reached = at.block + block_bytes * (v + held) / PANEL_VECTORS;
-            for (; p->streams && streamed < reached; streamed += STREAM_PAGES * LINE)
-                prefetch_stream(streamed, 0, STREAM_PAGES);
+            const int line = block_lines * v / PANEL_VECTORS;
+            if (p->streams)
+                prefetch_stream(start, line, block_lines * (v + held) / PANEL_VECTORS - line);
             if (shape.round)
                 multiply_rounded(sums, shape, at, v);
             else
