@@ -21,6 +21,7 @@ struct linear {
     const struct rows *outputs;
     activation_kernel *activation;
     int tile_rows, tile_count, block_count;
+    size_t panel_bytes;
     float *tiles;
     size_t row_floats; /* in a tile */
     int held_rows;     /* of the tiles' memory, for each thread; 0 if all threads share all tiles */
@@ -205,7 +206,7 @@ static void multiply_panel(void *context, int task, int thread)
     int block = task / linear->needs.panels;
     struct panel panel = panel_at(matrix, task % linear->needs.panels);
 
-    const size_t panel_bytes = matrix_panel_bytes(matrix);
+    const size_t panel_bytes = linear->panel_bytes;
     const char *cells = matrix->cells + MIN_OF(panel.index, matrix->panels - 1) * panel_bytes;
     const size_t cell_size = format_cell_bytes(matrix->format);
     struct product product = {
@@ -262,18 +263,21 @@ void linear_lay_out(struct cpu *cpu, struct region *region)
                              widest * sizeof(float));
 }
 
-static struct linear start_linear(const struct cpu *cpu, const struct matrix *matrix, struct rows input,
-                                  const struct rows *outputs, activation_kernel *activation)
+static struct linear start_linear(const struct cpu *cpu, const struct matrix *matrix,
+                                  struct rows input, const struct rows *outputs,
+                                  activation_kernel *activation)
 {
     struct linear linear = {cpu, matrix, input, outputs, activation, .tiles = cpu->tiles};
     linear.tile_rows = cpu->kernels->tile_rows;
     linear.row_floats = (size_t)matrix->chunks * CELL;
     if (matrix->integers) {
         linear.tile_rows = INTEGER_TILE_ROWS;
-        linear.row_floats = matrix_blocks(matrix) * packed_block_bytes(matrix->format.round) / sizeof(float);
+        linear.row_floats =
+            matrix_blocks(matrix) * packed_block_bytes(matrix->format.round) / sizeof(float);
     }
     linear.tile_count = DIVIDE_UP(input.count, linear.tile_rows);
     linear.block_count = 1;
+    linear.panel_bytes = matrix_panel_bytes(matrix);
     linear.needs = (struct adapting_needs){.panels = matrix->panels, .base_panels = matrix->panels};
     return linear;
 }
@@ -323,7 +327,8 @@ static void run_team(const struct cpu *cpu, struct team *team)
     team->free_tiles = cpu->tiles;
 }
 
-/* Adapters keep their state for one linear at a time, and many rows keep all threads busy anyway. */
+/* Adapters keep their state for one linear at a time, and many rows keep all threads busy anyway.
+ */
 static bool runs_alone(const struct linear_job *job)
 {
     return job->input.adapters || job->input.count > BLOCK_ROWS;

@@ -111,38 +111,42 @@ INLINE int_vector dot_block(const bit_vector *weights, const struct rounded_bloc
 
 #else
 
-/* Sums neighbouring products of signed bytes. The instruction wants one side unsigned, so the
- * weight's sign moves to the input; it then never saturates. */
-INLINE native_vector multiply_signed(native_vector weights, native_vector inputs)
-{
-#if LANES == 16
-    inputs = _mm512_mask_sub_epi8(inputs, _mm512_movepi8_mask(weights), (__m512i){0}, inputs);
-#else
-    inputs = _mm256_sign_epi8(inputs, weights);
-#endif
-    return X86(maddubs_epi16)(X86(abs_epi8)(weights), inputs);
-}
+#define HAS_DOT_QUAD
 
-/* With 4-bit weights, sixteen bits hold half a block's sum: 16 * 15 * 127 is 30,480. */
+/* Only for 4 bits, with which sixteen hold half a block's sum: 16 * 15 * 127 is 30,480. */
 INLINE int_vector dot_block(const bit_vector *weights, const struct rounded_block *x,
                             enum coding coding)
 {
-    const native_vector ones = X86(set1_epi16)(1);
-    native_vector sums = {0};
+    native_vector sums = X86(maddubs_epi16)((native_vector)weights[0], broadcast_quad(x->codes[0]));
     UNROLL
-    for (int quad = 0; quad < BLOCK_QUADS; quad++) {
-        const native_vector w = (native_vector)weights[quad];
+    for (int quad = 1; quad < BLOCK_QUADS; quad++) {
         const native_vector inputs = broadcast_quad(x->codes[quad]);
-        if (coding == CODING_INT4)
-            sums = X86(add_epi16)(sums, X86(maddubs_epi16)(w, inputs));
-        else
-            sums = X86(add_epi32)(sums, X86(madd_epi16)(multiply_signed(w, inputs), ones));
+        sums = X86(add_epi16)(sums, X86(maddubs_epi16)((native_vector)weights[quad], inputs));
 
         /* Stops the compiler from putting off the additions: no register is free. */
-        if (quad > 0)
-            __asm__("" : "+v"(sums));
+        __asm__("" : "+v"(sums));
     }
-    return (int_vector)(coding == CODING_INT4 ? X86(madd_epi16)(sums, ones) : sums);
+    return (int_vector)X86(madd_epi16)(sums, X86(set1_epi16)(1));
+}
+
+/* Adds one quad of 8-bit weights, in all of a panel's columns. The instruction wants one side
+ * unsigned, so an input's sign moves to the weight, as an inversion of its bits. That gives -w - 1,
+ * which fits even for -128, and nothing saturates. The sums must start with the block's
+ * `negatives`, which is what the -1 takes from them. */
+INLINE void dot_quad(int_vector *sums, const char *block, const struct rounded_block *x, int quad)
+{
+    typedef int8_t byte_vector __attribute__((vector_size(4 * LANES)));
+    const native_vector inputs = broadcast_quad(x->codes[quad]);
+    const native_vector sizes = X86(abs_epi8)(inputs);
+    const native_vector signs = (native_vector)((byte_vector)inputs < 0);
+    UNROLL
+    for (int v = 0; v < 2 * CELL_VECTORS; v++) {
+        const char *half = block + v / CELL_VECTORS * block_bytes_of(CODING_INT8);
+        const vector w = vector_load(half + quad * LINE + v % CELL_VECTORS * sizeof(vector));
+        const native_vector pairs = X86(maddubs_epi16)(sizes, (native_vector)w ^ signs);
+        sums[v] += (int_vector)X86(madd_epi16)(pairs, X86(set1_epi16)(1));
+        __asm__("" : "+v"(sums[v]));
+    }
 }
 
 #endif

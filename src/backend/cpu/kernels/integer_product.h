@@ -48,7 +48,7 @@ INLINE void round_block(struct rounded_block *to, const float *values)
     const float inverse = 127 / float_from_bits(largest);
 
     quad_words words = {0};
-    quad_ints sums = {0};
+    quad_ints sums = {0}, negatives = {0};
     UNROLL
     for (int i = 0; i < 4; i++) {
         quad_floats x;
@@ -58,15 +58,19 @@ INLINE void round_block(struct rounded_block *to, const float *values)
         const quad_words codes = (quad_words)(x * inverse + 0x1.8p23f) << 24;
         words |= codes >> (24 - 8 * i);
         sums += (quad_ints)codes >> 24;
+        negatives -= (quad_ints)codes >> 24 & (quad_ints)codes >> 31;
     }
-    int32_t sum = 0;
+    int32_t sum = 0, negative = 0;
 #pragma GCC unroll 1
-    for (int i = 0; i < BLOCK_QUADS; i++)
+    for (int i = 0; i < BLOCK_QUADS; i++) {
         sum += sums[i];
+        negative += negatives[i];
+    }
 
     memcpy(to->codes, &words, sizeof words);
     to->scale = float_from_bits(largest) * (1.0f / 127);
     to->sum = (float)sum;
+    to->negatives = negative;
 }
 
 static void pack(const struct packing *packing, struct format format)
@@ -131,7 +135,27 @@ INLINE bit_vector load_quad(struct shape shape, const char *block, int v, int qu
 struct position {
     const char *header, *block;
     const void *inputs;
+    const char
+        *stream; /* where the block starts, with any header, if what follows is to be fetched */
 };
+
+/* The fetching is spread over a block's work, in `parts`. */
+INLINE void fetch_ahead(struct shape shape, struct position at, int part, int parts)
+{
+    const int lines = (int)(2 * block_bytes_of(shape.coding) / LINE) + STREAM_PAGES;
+    const int first = lines * part / parts;
+    if (at.stream)
+        prefetch_stream(at.stream, first, lines * (part + 1) / parts - first);
+}
+
+/* These are whole numbers below 2^24, so taking off the zero's share is exact. */
+INLINE void add_dot(vector *sum, int_vector dot, struct scaling scaling,
+                    const struct rounded_block *x)
+{
+    const vector exact =
+        vector_fma(-scaling.zero, vector_splat(x->sum), __builtin_convertvector(dot, vector));
+    *sum = vector_fma(exact, scaling.scale * x->scale, *sum);
+}
 
 INLINE void multiply_rounded(vector sums[][PANEL_VECTORS], struct shape shape, struct position at,
                              int first)
@@ -153,15 +177,48 @@ INLINE void multiply_rounded(vector sums[][PANEL_VECTORS], struct shape shape, s
 #pragma GCC unroll 2
     for (int row = 0; row < shape.rows; row++, x++) {
         UNROLL
-        for (int v = 0; v < HELD_VECTORS; v++) {
-            /* Whole numbers below 2^24, so taking off the zero's share is exact. */
-            vector dot = __builtin_convertvector(dot_block(weights[v], x, shape.coding), vector);
-            dot = vector_fma(-scalings[v].zero, vector_splat(x->sum), dot);
-            vector *sum = &sums[row][first + v];
-            *sum = vector_fma(dot, scalings[v].scale * x->scale, *sum);
-        }
+        for (int v = 0; v < HELD_VECTORS; v++)
+            add_dot(&sums[row][first + v], dot_block(weights[v], x, shape.coding), scalings[v], x);
     }
 }
+
+#if defined(HAS_DOT_QUAD)
+INLINE void multiply_row_by_bytes(vector *sums, struct shape shape, struct position at,
+                                  const struct scaling *scalings)
+{
+    /* The weights would not fit the registers, so they are to be read again for each row. */
+    __asm__ volatile("" : "+r"(at.block));
+    const struct rounded_block *x = at.inputs;
+    int_vector dots[PANEL_VECTORS];
+    UNROLL
+    for (int v = 0; v < PANEL_VECTORS; v++)
+        dots[v] = (int_vector){0} + x->negatives;
+    UNROLL
+    for (int quad = 0; quad < BLOCK_QUADS; quad++) {
+        fetch_ahead(shape, at, quad, BLOCK_QUADS);
+        dot_quad(dots, at.block, x, quad);
+    }
+    UNROLL
+    for (int v = 0; v < PANEL_VECTORS; v++)
+        add_dot(&sums[v], dots[v], scalings[v], x);
+}
+
+INLINE void multiply_bytes(vector sums[][PANEL_VECTORS], struct shape shape, struct position at)
+{
+    struct scaling scalings[PANEL_VECTORS];
+    UNROLL
+    for (int v = 0; v < PANEL_VECTORS; v++)
+        scalings[v] = load_scaling(shape, at.header, v);
+
+    multiply_row_by_bytes(sums[0], shape, at, scalings);
+    at.stream = NULL;
+#pragma GCC unroll 1
+    for (int row = 1; row < shape.rows; row++) {
+        at.inputs = (const struct rounded_block *)at.inputs + 1;
+        multiply_row_by_bytes(sums[row], shape, at, scalings);
+    }
+}
+#endif
 
 /* Takes the inputs by pairs of quads, and in those by their places. */
 INLINE void multiply_floats(vector sums[][PANEL_VECTORS], struct shape shape, struct position at,
@@ -185,6 +242,25 @@ INLINE void multiply_floats(vector sums[][PANEL_VECTORS], struct shape shape, st
                 sum = vector_fma(weights[i], vector_splat(x[i / 2 * BLOCK_QUADS + i % 2]), sum);
             sums[row][v] = sum;
         }
+    }
+}
+
+INLINE void multiply_block(vector sums[][PANEL_VECTORS], struct shape shape, struct position at)
+{
+#if defined(HAS_DOT_QUAD)
+    if (shape.round && shape.coding == CODING_INT8) {
+        multiply_bytes(sums, shape, at);
+        return;
+    }
+#endif
+    const int held = shape.round ? HELD_VECTORS : 1;
+    UNROLL
+    for (int v = 0; v < PANEL_VECTORS; v += held) {
+        fetch_ahead(shape, at, v / held, PANEL_VECTORS / held);
+        if (shape.round)
+            multiply_rounded(sums, shape, at, v);
+        else
+            multiply_floats(sums, shape, at, v);
     }
 }
 
@@ -213,13 +289,11 @@ INLINE void multiply_panel(const struct product *p, struct shape shape)
 
     const size_t input_bytes = packed_block_bytes(shape.round);
     const size_t block_bytes = 2 * block_bytes_of(shape.coding);
-    const int block_lines = (int)(block_bytes / LINE) + STREAM_PAGES; /* with a header */
-    const int held = shape.round ? HELD_VECTORS : 1;
     struct position at = {.block = p->columns[0], .inputs = p->tile};
     struct fetched fetched = {0};
     uintptr_t ahead = (uintptr_t)p->prefetch;
     for (int block = 0, left = 0; block < p->chunks; block++, left--) {
-        const char *start = at.block;
+        at.stream = p->streams ? at.block : NULL;
         if (shape.compact || left == 0) {
             at.header = at.block;
             at.block += 2 * header_bytes_of(shape.compact);
@@ -229,16 +303,7 @@ INLINE void multiply_panel(const struct product *p, struct shape shape)
         for (int i = 0; !p->streams && i < p->prefetch_lines; i++, ahead += LINE)
             prefetch_to_l2(ahead);
 
-        UNROLL
-        for (int v = 0; v < PANEL_VECTORS; v += held) {
-            const int line = block_lines * v / PANEL_VECTORS;
-            if (p->streams)
-                prefetch_stream(start, line, block_lines * (v + held) / PANEL_VECTORS - line);
-            if (shape.round)
-                multiply_rounded(sums, shape, at, v);
-            else
-                multiply_floats(sums, shape, at, v);
-        }
+        multiply_block(sums, shape, at);
         at.block += block_bytes;
         at.inputs = (const char *)at.inputs + shape.rows * input_bytes;
     }
