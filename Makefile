@@ -73,15 +73,15 @@ sanitize: test-tools
 
 lint: test-build
 	@scripts/install-packages $(LINT_PACKAGES)
-	clang-format --dry-run --Werror $(C_FILES)
+	@clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy bench
-	printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 8 clang-tidy -p build --quiet
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 8 clang-tidy -p build --quiet
 
 format: test-tools
 	@scripts/install-packages $(LINT_PACKAGES)
-	clang-format -i $(C_FILES)
+	@clang-format -i $(C_FILES)
 	$(VENV)/bin/ruff check --select I --fix
 	$(VENV)/bin/ruff format
 

@@ -108,7 +108,8 @@ TEST(a_model_that_is_quantized_while_loading_gets_float16)
     };
     const struct tensor matrix = {.dtype = DTYPE_BF16};
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
-        struct op linear = {OP_LINEAR, .weights = {{&matrix, .coding = cases[i].coding}}};
+        struct op linear = {OP_LINEAR, .weights = {{&matrix, .coding = cases[i].coding}},
+                            .weight_count = 1};
         const struct plan plan = {.ops = {.items = &linear, .count = 1}};
         struct backend backend = {.plan = &plan};
         cache_choose_type(&backend, &(struct backend_options){cases[i].requested});

@@ -117,8 +117,8 @@ static void make_stored_block(struct trial *trial, struct operands *o, int block
                o->weights[block * BLOCK + i][column], 0);
 }
 
-/* Some columns are all zero, have one sign, or are tiny. No weight may be more than a few steps off,
- * and all together about as near as on an even grid over their range. Turning makes that range
+/* Some columns are all zero, have one sign, or are tiny. No weight may be more than a few steps
+ * off, and all together about as near as on an even grid over their range. Turning makes that range
  * wider, since these weights have none of the usual outliers. */
 static void make_compact_block(struct trial *trial, struct operands *o, int block, int half)
 {
@@ -142,7 +142,8 @@ static void make_compact_block(struct trial *trial, struct operands *o, int bloc
         for (int i = 0; i < BLOCK; i++) {
             expect(trial, "quantize", weights[i], wanted[i][column], 2 * step * sizes[column]);
             squares += pow(weights[i] - wanted[i][column], 2);
-            o->weights[block * BLOCK + i][half * CELL + column] = block_get(place, o->format, i, column);
+            o->weights[block * BLOCK + i][half * CELL + column] =
+                block_get(place, o->format, i, column);
         }
     }
     expect(trial, "quantize's error", (float)(squares / (BLOCK * CELL)), 0, step * step / 12);
@@ -161,7 +162,9 @@ static double dot(const struct operands *o, int row, int column, double *size)
         for (int i = 0; i < BLOCK; i++)
             largest = fmaxf(largest, fabsf(inputs[i]));
         for (int i = 0; i < BLOCK; i++) {
-            const double x = o->format.round ? rintf(inputs[i] * (127 / largest)) * (largest / 127.0) : inputs[i];
+            const double x = o->format.round
+                                 ? rintf(inputs[i] * (127 / largest)) * (largest / 127.0)
+                                 : inputs[i];
             sum += x * o->weights[first + i][column];
             *size += fabs(x * o->weights[first + i][column]);
         }
