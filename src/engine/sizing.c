@@ -96,6 +96,19 @@ static bool size_cache(const struct backend *backend, const struct engine_option
     return true;
 }
 
+/* A message stays under 2 GiB. */
+static int most_tokens_between_ranks(const struct plan *plan)
+{
+    size_t widest = 1;
+    for (size_t i = 0; i < plan->ops.count; i++) {
+        const struct op *op = &plan->ops.items[i];
+        const int value = op->kind == OP_SEND ? op->inputs[0] : op->outputs[0];
+        if (op->kind == OP_SEND || op->kind == OP_GATHER || op->kind == OP_COMBINE)
+            widest = MAX_OF(widest, value_floats_per_token(&plan->values.items[value]));
+    }
+    return (int)(INT_MAX / sizeof(float) / widest);
+}
+
 bool sizing_choose(const struct backend *backend, const struct engine_options *options,
                    size_t free_memory, struct step_limits *limits, struct error *error)
 {
@@ -125,9 +138,10 @@ bool sizing_choose(const struct backend *backend, const struct engine_options *o
     if (options->max_model_len > MAX_CONFIG_SIZE)
         return error_fail(error, ERROR_INVALID, "--max-model-len must be at most %d, not %d",
                           MAX_CONFIG_SIZE, options->max_model_len);
-    if (backend->plan->whole && tokens * backend->plan->floats_per_token > INT_MAX / 4)
+    if (tokens > most_tokens_between_ranks(backend->plan))
         return error_fail(error, ERROR_INVALID,
-                          "--max-num-batched-tokens %d is too large to pass between ranks", tokens);
+                          "--max-num-batched-tokens is %d, but at most %d can pass between ranks",
+                          tokens, most_tokens_between_ranks(backend->plan));
     if (backend->weight_bytes > free_memory)
         return error_fail(error, ERROR_TOO_LARGE,
                           "the weights take %.0f MiB, but only %.0f MiB of memory are free",

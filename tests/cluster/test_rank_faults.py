@@ -145,6 +145,9 @@ def test_ranks_divide_the_cores_that_the_server_may_use(build, folder):
         assert [os.sched_getaffinity(rank) for rank in ranks_of(server)] == [{allowed[-1]}] * 2
 
 
+WIDE = ["--load-format=dummy", "--hf-overrides", '{"intermediate_size": 4096}']
+
+
 @pytest.mark.parametrize(
     ("flags", "launcher", "cause"),
     [
@@ -153,6 +156,7 @@ def test_ranks_divide_the_cores_that_the_server_may_use(build, folder):
         (["-tp", 2, "--kv-cache-memory-bytes=1"], [], "rank 0: a sequence of 1024 tokens needs"),
         (["-tp", 2], ["env", "PATH=/nowhere"], "install openmpi-bin"),
         (["-tp", 2], ["env", "OMPI_MCA_pml=none"], "the ranks could not start"),
+        (["-tp", 2, *WIDE, "--max-num-batched-tokens", 2**17], [], "at most 131071 can pass"),
         (["-tp", 2], [*MPIRUN, "-n", 3], "mpirun started 3 processes, but"),
     ],
 )
