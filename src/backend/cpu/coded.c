@@ -12,15 +12,19 @@ enum {
     WIDEST_STRIPE = 256,
 };
 
-/* A part of a quantized matrix comes as floats. Eight bits hold those with next to no loss. */
+/* A part of a quantized matrix, which is used turned, comes as floats. */
+static enum coding source_coding_of(const struct tensor *part)
+{
+    return part->stored && part->stored->quantized ? part->stored->quantized->coding : CODING_NONE;
+}
+
+/* Eight bits hold a part of integers with next to no loss, since its inputs are rounded anyway. */
 static enum coding coding_of(const struct weight *weight, enum dtype dtype)
 {
-    const struct tensor *matrix = weight->matrix;
-    if (matrix->quantized)
-        return matrix->quantized->coding;
-    if (matrix->stored && matrix->stored->quantized && dtype != DTYPE_F32)
-        return CODING_INT8;
-    return weight->coding;
+    if (weight->matrix->quantized)
+        return weight->matrix->quantized->coding;
+    const enum coding source = source_coding_of(weight->matrix);
+    return source && source != CODING_FP8 && dtype != DTYPE_F32 ? CODING_INT8 : weight->coding;
 }
 
 void coded_choose_format(struct matrix *matrix, const struct weight *weight, enum dtype dtype,
@@ -29,6 +33,8 @@ void coded_choose_format(struct matrix *matrix, const struct weight *weight, enu
     _Static_assert((int)GROUP_UNIT == BLOCK, "a checkpoint's groups are whole blocks");
     const struct quantized *stored = weight->matrix->quantized;
     const enum coding coding = coding_of(weight, dtype);
+    if (source_coding_of(weight->matrix) == CODING_FP8 && dtype != DTYPE_F32)
+        matrix->format = (struct format){DTYPE_F16};
     if (coding == CODING_NONE)
         return;
 

@@ -160,7 +160,7 @@ INLINE void add_dot(vector *sum, int_vector dot, struct scaling scaling,
 INLINE void multiply_rounded(vector sums[][PANEL_VECTORS], struct shape shape, struct position at,
                              int first)
 {
-    const uint32_t offset = shape.coding == CODING_INT8 ? BYTE_OFFSET : 0;
+    const uint32_t offset = BYTE_OFFSET * (shape.coding == CODING_INT8);
     struct scaling scalings[HELD_VECTORS];
     bit_vector weights[HELD_VECTORS][BLOCK_QUADS];
     UNROLL
