@@ -54,10 +54,12 @@ const char *adapter_short_name(const char *module)
 }
 
 /* transformers 5 has renamed Mixtral's mixture, so a checkpoint and an adapter may each have either
- * name. The caller frees the key. */
+ * name. */
+static const char old_name[] = ".block_sparse_moe.";
+
+/* The caller frees the key. */
 static struct buffer key_of(const char *module)
 {
-    static const char old_name[] = ".block_sparse_moe.";
     const char *name = adapter_short_name(module), *old = strstr(name, old_name);
     struct buffer key = {0};
     if (old)
@@ -75,10 +77,16 @@ static struct adapter_module *find(const struct adapter_files *files, const char
     return index ? &files->modules.items[json_integer_value(index)] : NULL;
 }
 
-struct adapter_module adapter_files_find(const struct adapter_files *files, const char *module)
+struct adapter_module adapter_files_find(struct adapter_files *files, const char *module)
 {
     const struct adapter_module *found = find(files, module);
-    return found ? *found : (struct adapter_module){module};
+    if (found)
+        return *found;
+    const char *old = strstr(module, old_name);
+    if (old && !files->has_old_names)
+        module = arena_format(&files->arena, "%.*s.mlp.%s", (int)(old - module), module,
+                              old + strlen(old_name));
+    return (struct adapter_module){module};
 }
 
 static struct adapter_module *module_at(struct adapter_files *files, struct str name,
@@ -91,6 +99,7 @@ static struct adapter_module *module_at(struct adapter_files *files, struct str 
                   files->files.items[0].path, module->path, path);
     if (module)
         return module;
+    files->has_old_names |= strstr(path, old_name) != NULL;
     struct buffer key = key_of(path);
     json_object_set_new_nocheck(files->indices, key.data,
                                 json_integer((json_int_t)files->modules.count));

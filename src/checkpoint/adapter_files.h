@@ -40,6 +40,7 @@ struct adapter_files {
     tensor_array tensors;             /* those that nothing else supersedes are not `used` yet */
     ARRAY(struct adapter_module) modules;
     json_t *indices;                         /* into `modules`, by short name */
+    bool has_old_names;                      /* for Mixtral's mixture */
     struct tensor *new_inputs, *new_outputs; /* of vLLM's new_embeddings; or NULL */
 };
 
@@ -51,8 +52,9 @@ void adapter_files_free(struct adapter_files *files);
  * checkpoint and the class that an adapter was trained on. */
 const char *adapter_short_name(const char *module);
 
-/* By any of its names. A module that the adapter does not have comes back with no tensors. */
-struct adapter_module adapter_files_find(const struct adapter_files *files, const char *module);
+/* By any of its names. A module that the adapter does not have comes back with no tensors, and
+ * named as the adapter would name it. */
+struct adapter_module adapter_files_find(struct adapter_files *files, const char *module);
 
 /* Fails if a file has been written to since it was opened. */
 bool adapter_files_check_unchanged(const struct adapter_files *files, struct error *error);

@@ -29,10 +29,15 @@ struct version {
     struct routing routing;
 };
 
-/* A null turns the feature off. */
+/* For these two, a null turns the feature off. */
 static int read_optional(struct config *json, const char *key, int fallback)
 {
     return config_is_null(json, key) ? 0 : config_count_or(json, key, fallback);
+}
+
+static bool read_switch(struct config *json, const char *key, bool fallback)
+{
+    return !config_is_null(json, key) && config_bool_or(json, key, fallback);
 }
 
 static void read_attention(struct deepseek *c, struct config *json, const struct version *version)
@@ -48,7 +53,7 @@ static void read_attention(struct deepseek *c, struct config *json, const struct
     const int positions = config_size_or(json, "max_position_embeddings", version->max_positions);
     c->dense.rope =
         config_rope(json, (struct rope_shape){c->rope_size, positions, .has_mscales = true});
-    c->dense.rope.interleaved = config_bool_or(json, "rope_interleave", true);
+    c->dense.rope.interleaved = true;
 }
 
 static void read_groups(struct routing *routing, struct config *json, int leaders)
@@ -74,7 +79,7 @@ static void read_routing(struct deepseek *c, struct config *json, const struct v
 {
     struct routing *routing = &c->routing;
     *routing = config_routing(json, "n_routed_experts", version->routing);
-    routing->normalizes = config_bool_or(json, "norm_topk_prob", routing->normalizes);
+    routing->normalizes = read_switch(json, "norm_topk_prob", routing->normalizes);
     routing->factor = config_factor_or(json, "routed_scaling_factor", routing->factor);
 
     config_require(json, "scoring_func", "softmax|sigmoid");
@@ -206,7 +211,8 @@ static void describe_v2(scope root, struct config *json)
         .method = "greedy",
         .routing = {.experts = 64, .factor = 1},
     };
-    const struct deepseek c = read_config(json, &v2);
+    struct deepseek c = read_config(json, &v2);
+    c.routing.normalizes &= c.routing.top_k > 1;
 
     /* The authors' code would then only normalize, transformers only scale, and vLLM do both. */
     if (c.routing.normalizes && c.routing.factor != 1)
@@ -230,7 +236,8 @@ static void describe_v3(scope root, struct config *json)
                     .normalizes = true,
                     .factor = 2.5f},
     };
-    const struct deepseek c = read_config(json, &v3);
+    struct deepseek c = read_config(json, &v3);
+    c.dense.rope.interleaved = read_switch(json, "rope_interleave", true);
     describe(root, json, &c);
 }
 

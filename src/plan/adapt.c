@@ -336,7 +336,7 @@ static void check_all_targets(const struct fitting *fitting)
     for (size_t i = 0; i < fitting->plan->ops.count; i++) {
         const struct op *op = &fitting->plan->ops.items[i];
         for (int part = 0; part < op->weight_count; part++) {
-            const char *name = op->weights[part].module;
+            const char *name = adapter_files_find(files, op->weights[part].module).path;
             const json_t *twin = json_object_get(adapted, kind_of(&files->arena, name));
             if (twin)
                 check_target(fitting, name, json_string_value(twin));

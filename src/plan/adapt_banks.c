@@ -35,6 +35,9 @@ void fitting_take_expert(const struct fitting *fitting, struct change *change)
 {
     const struct op *op = &fitting->plan->ops.items[change->op];
     const struct weight *weight = change->weight;
+    if (adapter_config_saves(fitting->files->config, op->name))
+        error_set(fitting->error, ERROR_UNSUPPORTED,
+                  "modules_to_save has %s, but stacked experts cannot be replaced", op->name);
     fitting_take_linear(fitting, change);
     if (change->rank > 0)
         return;

@@ -131,9 +131,8 @@ static void take_rows(const struct fitting *fitting, struct change *change,
 }
 
 /* Where the head's rows come from; may add to `inputs`, if the two are tied. */
-static struct sources find_head_sources(const struct adapter_files *files,
-                                        const struct change *embedding, const struct change *head,
-                                        struct sources *inputs)
+static struct sources find_head_sources(struct adapter_files *files, const struct change *embedding,
+                                        const struct change *head, struct sources *inputs)
 {
     const bool tied = embedding->weight->matrix == head->weight->matrix;
     const struct adapter_module input = adapter_files_find(files, embedding->weight->module);
@@ -154,7 +153,7 @@ static struct sources find_head_sources(const struct adapter_files *files,
 void fitting_take_vocabulary(const struct fitting *fitting, struct change *embedding,
                              struct change *head)
 {
-    const struct adapter_files *files = fitting->files;
+    struct adapter_files *files = fitting->files;
     const struct adapter_module input = adapter_files_find(files, embedding->weight->module);
     struct sources inputs = find_sources(&input, NULL);
     inputs.new_rows = files->new_inputs;

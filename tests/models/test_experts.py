@@ -102,6 +102,19 @@ def test_omitted_keys_take_the_defaults_of_transformers(build, bases, tmp_path, 
 
 
 @pytest.mark.parametrize(
+    ("family", "changes"),
+    [
+        ("deepseek_v3", {"norm_topk_prob": None, "rope_interleave": None}),
+        ("deepseek_v2", {"rope_interleave": False}),
+        ("deepseek_v2", {"norm_topk_prob": True, "num_experts_per_tok": 1}),
+    ],
+)
+def test_odd_settings_mean_what_they_do_in_transformers(build, bases, tmp_path, family, changes):
+    folder = copy_of(bases[family], tmp_path, **changes)
+    assert_same_logprobs(build, folder, tiny.load(folder))
+
+
+@pytest.mark.parametrize(
     ("key", "gain"), [("mscale", 1 + 0.05 * 1.3862944), ("mscale_all_dim", 1.1386294 / 1.0693147)]
 )
 def test_one_mscale_counts_without_the_other(build, bases, tmp_path, key, gain):
@@ -167,7 +180,7 @@ def test_r1_layout_in_block_fp8(build, tmp_path):
     model = tiny.load(twin)
     with Server(build, folder, "--dtype", "float32", "--skip-tokenizer-init") as server:
         assert_follows(server, model, random_ids(100), steps=12)
-    assert divergence(build, folder, model) < 1e-3
+    assert divergence(build, folder, model) < 1e-5
     assert divergence(build, folder, model, kv_cache_dtype="fp8") < 4e-2
     assert 0 < divergence(build, source, tiny.load(source), quantization="int8") < 1e-2
 
@@ -297,3 +310,14 @@ def test_adapters_that_do_not_fit(build, bases, tmp_path):
     assert "has rank 4, but adapter_config.json gives it rank 2" in refusal(base)
     tiny.edit_json(tmp_path / adapters.CONFIG, target_parameters=None)
     assert "matches nothing in this model" in refusal(base)
+
+    adapters.save(tmp_path, base, target_modules=["o_proj"], modules_to_save=["experts"])
+    assert "layers.1.mlp.experts, but stacked experts cannot be replaced" in refusal(base)
+
+
+@pytest.mark.parametrize("parameter", ["mlp.experts.down_proj", "mlp.gate.weight"])
+def test_an_adapter_for_a_mixtral_of_fewer_layers(build, bases, tmp_path, parameter):
+    adapters.save(tmp_path / "adapter", bases["mixtral"], **on_parameters(parameter))
+    deeper = tiny.save(tmp_path / "deeper", "mixtral", num_hidden_layers=3)
+    done = probe(build, deeper, [1], adapter=str(tmp_path / "adapter"))
+    assert f"layers.2.{parameter.removesuffix('.weight')} are missing" in done.stderr.decode()
