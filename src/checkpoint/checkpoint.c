@@ -36,7 +36,7 @@ struct checkpoint {
     json_t *config;
     int max_model_len;
     enum weight_source source;
-    enum dtype invented_dtype;
+    enum dtype declared_dtype;
     int_array descriptors;
     struct catalog stored;
 
@@ -161,7 +161,7 @@ static bool read_config(struct checkpoint *checkpoint, const char *folder, const
     schemes_read(&checkpoint->schemes, &quantization);
     const char *dtype =
         config_text_or(&config, "dtype", config_text_or(&config, "torch_dtype", "float32"));
-    checkpoint->invented_dtype =
+    checkpoint->declared_dtype =
         dtype_from_name(dtype) == DTYPE_OTHER ? DTYPE_F32 : dtype_from_name(dtype);
     return error->kind == ERROR_NONE;
 }
@@ -296,7 +296,7 @@ static struct tensor *invent(struct checkpoint *checkpoint, const struct tensor 
     tensor->name = arena_format(&checkpoint->arena, "%s", wanted->name);
     tensor->descriptor = -1;
     tensor->offset = checkpoint->stored.tensors.count;
-    tensor->dtype = checkpoint->invented_dtype;
+    tensor->dtype = checkpoint->declared_dtype;
     catalog_add(&checkpoint->stored, tensor);
     return tensor;
 }
@@ -308,9 +308,9 @@ static struct tensor *take_quantized(struct checkpoint *checkpoint, const struct
     if (matrix)
         return tensor_check_shape(matrix, wanted, error) ? matrix : NULL;
 
-    const struct packing_source source = {&checkpoint->stored, &checkpoint->schemes,
-                                          checkpoint_config(checkpoint, error), checkpoint->stripes,
-                                          &checkpoint->arena};
+    const struct packing_source source = {
+        &checkpoint->stored, &checkpoint->schemes, checkpoint_config(checkpoint, error),
+        checkpoint->stripes, &checkpoint->arena,   checkpoint->declared_dtype};
     matrix = packing_take(&source, wanted);
     if (matrix)
         catalog_add(&checkpoint->quantized, matrix);

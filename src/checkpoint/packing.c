@@ -306,6 +306,7 @@ struct tensor *packing_take(const struct packing_source *source, const struct te
     packing->inputs = (int)wanted->shape[1];
     packing->quantized.coding = packing->scheme.coding;
     packing->quantized.group = MIN_OF(packing->scheme.group, ROUND_UP(packing->inputs, GROUP_UNIT));
+    packing->quantized.dtype = source->dtype;
     packing->groups = DIVIDE_UP(packing->inputs, packing->quantized.group);
     packing->stripes = source->stripes;
     if (packing_is_by_input(packing))

@@ -43,6 +43,7 @@ struct packing_source {
     struct config model;
     struct stripes *stripes;
     struct arena *arena;
+    enum dtype dtype;
 };
 
 /* The tensor that holds the codes for "MODULE.weight", or NULL if that is not a quantized one. */

@@ -15,6 +15,7 @@ struct quantized {
     enum coding coding;
     int group;            /* a multiple of GROUP_UNIT */
     const int32_t *order; /* [inputs]: the input at each place; NULL if that is its own */
+    enum dtype dtype;     /* of the model, as its config says */
 };
 
 /* Some outputs of such a matrix. Integer codes and zeros are unsigned, each in a byte. */

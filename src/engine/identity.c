@@ -28,7 +28,7 @@ static void add_codes(struct record *record, const struct tensor *matrix)
 {
     const struct quantized *quantized = matrix->quantized;
     const size_t inputs = matrix->shape[1], groups = DIVIDE_UP(inputs, quantized->group);
-    const int format[] = {quantized->coding, quantized->group};
+    const int format[] = {quantized->coding, quantized->group, quantized->dtype};
     add_digest(record, format, sizeof format);
     if (quantized->order)
         add_digest(record, quantized->order, inputs * sizeof *quantized->order);

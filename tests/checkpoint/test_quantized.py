@@ -32,6 +32,13 @@ def assert_matches(build, folder, expected, **options):
     assert (logits - expected).abs().max() < TOLERANCE
 
 
+def divergence(logits, expected):
+    ours, theirs = logits.double().log_softmax(-1), expected.double().log_softmax(-1)
+    mean = (theirs.exp() * (theirs - ours)).sum(-1).mean().item()
+    print(f"mean KL divergence: {mean:.1e}")
+    return mean
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     """From a format's name to its folder, its twin and the twin's logits. Copy it to change it."""
@@ -55,9 +62,7 @@ def test_divergence_in_the_default_mode_whether_fused_or_not(build, saved, name)
     """Integer weights meet activations of 8 bits. Rounding them so in torch gives 1.4e-3."""
     folder, _, expected = saved(name)
     logits = logits_of(build, folder, IDS)
-    ours, theirs = logits.double().log_softmax(-1), expected.double().log_softmax(-1)
-    bound = 1e-5 if "fp8" in name else 3e-3
-    assert (theirs.exp() * (theirs - ours)).sum(-1).mean() < bound
+    assert divergence(logits, expected) < (1e-5 if "fp8" in name else 3e-3)
     assert torch.equal(logits, logits_of(build, folder, IDS, disable_fusion=True))
 
 
@@ -76,6 +81,17 @@ def test_same_bits_across_batches_threads_and_ranks(build, saved, name):
     assert answers(build, folder, 6, "--threads=3", "--max-num-batched-tokens=19") == alone
     ranks = 2 + list(quantized.FORMATS).index(name) % 2
     assert answers(build, folder, 6, "-tp", ranks) == alone
+
+
+def test_fp8_in_a_bfloat16_model_meets_rounded_inputs(build, saved, tmp_path):
+    """The prompts' weights are widened for their many rows, and a single token's are not."""
+    plain, _, expected = saved("fp8-block")
+    folder = shutil.copytree(plain, tmp_path / "copy")
+    tiny.edit_json(folder / "config.json", dtype="bfloat16")
+    assert 1e-5 < divergence(logits_of(build, folder, IDS), expected) < 3e-4
+    assert_matches(build, folder, expected)
+    one_by_one = answers(build, folder, 1, "--max-num-batched-tokens=1", "--max-num-seqs=1")
+    assert answers(build, folder, 6, "--threads=3") == one_by_one
 
 
 @pytest.mark.parametrize("dora", [False, True], ids=["lora", "dora"])

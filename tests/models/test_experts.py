@@ -180,7 +180,8 @@ def test_r1_layout_in_block_fp8(build, tmp_path):
     model = tiny.load(twin)
     with Server(build, folder, "--dtype", "float32", "--skip-tokenizer-init") as server:
         assert_follows(server, model, random_ids(100), steps=12)
-    assert divergence(build, folder, model) < 1e-5
+    assert divergence(build, folder, model) < 1e-3
+    assert divergence(build, folder, model, hf_overrides={"torch_dtype": "float16"}) < 1e-5
     assert divergence(build, folder, model, kv_cache_dtype="fp8") < 4e-2
     assert 0 < divergence(build, source, tiny.load(source), quantization="int8") < 1e-2
 

@@ -40,9 +40,11 @@ void coded_choose_format(struct matrix *matrix, const struct weight *weight, enu
 
     const bool is_integer = coding != CODING_FP8;
     const int own_group = is_integer ? 1 : matrix_blocks(matrix);
+    const enum dtype own_dtype = stored ? stored->dtype : weight->matrix->dtype;
+    const bool is_bf16 = (dtype == DTYPE_OTHER ? own_dtype : dtype) == DTYPE_BF16;
     matrix->format = (struct format){
         DTYPE_F32,
-        .round = is_integer && dtype != DTYPE_F32,
+        .round = is_integer ? dtype != DTYPE_F32 : is_bf16,
         .coding = coding,
         .group_blocks = stored ? stored->group / BLOCK : own_group,
         .compact = is_integer && !stored,

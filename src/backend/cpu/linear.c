@@ -11,6 +11,7 @@ enum {
     /* Each block reads all the weights again, which takes this many rows to pay for. */
     BLOCK_ROWS = 96,
 
+    FP8_HEADER_BYTES = PANEL * sizeof(float),
     MOST_TILE_ROWS = MAX_OF((int)MAX_TILE_ROWS, (int)INTEGER_TILE_ROWS),
 };
 
@@ -27,6 +28,10 @@ struct linear {
     int held_rows;     /* of the tiles' memory, for each thread; 0 if all threads share all tiles */
     bool adapted;
     struct adapting_needs needs;
+
+    /* FP8 that serves several tiles is widened to bfloat16 once, a panel at a time. */
+    bool widens;
+    struct format format; /* of the products */
 };
 
 /* Rows are spread evenly, since a tile of few rows cannot keep the multipliers busy. */
@@ -58,7 +63,7 @@ static void pack_tile(const struct linear *linear, int tile, int place)
         if (matrix->integers)
             matrix->integers->pack(&p, matrix->format);
         else
-            linear->cpu->kernels->pack(p.tile, row, rows, p.values, p.count, matrix->format);
+            linear->cpu->kernels->pack(p.tile, row, rows, p.values, p.count, linear->format);
     }
 }
 
@@ -83,44 +88,62 @@ static void plan_prefetch(struct product *product, const char *next, int index, 
     product->streams = count == 1;
 }
 
-/* Each group's sums are scaled and added to those before. */
-static void multiply_fp8(const struct linear *linear, const struct product *whole)
+/* Which outputs a panel's two columns of cells are. */
+struct panel {
+    int index;
+    int parts[2], cells[2];
+    const char *widened; /* its cells, if the linear `widens` */
+};
+
+static const char *widen_panel(const struct linear *linear, const char *group, int thread)
 {
-    const int group_chunks = 2 * whole->format.group_blocks;
+    const struct matrix *matrix = linear->matrix;
+    const int group_cells = 4 * matrix->format.group_blocks, cells = 2 * matrix->chunks;
+    char *to = linear->cpu->widened + thread * linear->cpu->widened_bytes;
+    for (int done = 0; done < cells; done += group_cells) {
+        linear->cpu->kernels->widen(to + done * cell_bytes(DTYPE_BF16), group + FP8_HEADER_BYTES,
+                                    MIN_OF(cells - done, group_cells));
+        group += FP8_HEADER_BYTES + group_cells * format_cell_bytes(matrix->format);
+    }
+    return to;
+}
+
+/* Each group's sums are scaled and added to those before. */
+static void multiply_fp8(const struct linear *linear, const struct panel *panel,
+                         const struct product *whole)
+{
+    const int group_chunks = 2 * linear->matrix->format.group_blocks;
+    const size_t cell_size = format_cell_bytes(linear->format);
     const char *group = whole->columns[0];
     struct product product = *whole;
+    product.chunk_stride = 2 * cell_size;
     for (int done = 0; done < whole->chunks; done += group_chunks) {
+        product.first_chunk = done;
         product.chunks = MIN_OF(whole->chunks - done, group_chunks);
         product.scales = (const float *)group;
-        product.continues = done > 0;
-        product.columns[0] = group + PANEL * sizeof(float);
-        product.columns[1] = product.columns[0] + CELL * CELL;
+        product.columns[0] = panel->widened ? panel->widened + done * product.chunk_stride
+                                            : group + FP8_HEADER_BYTES;
+        product.columns[1] = product.columns[0] + cell_size;
         for (int i = 0; i < 2; i++)
             product.biases[i] = done + group_chunks < whole->chunks ? NULL : whole->biases[i];
         linear->cpu->kernels->multiply(&product);
 
-        group = product.columns[0] + product.chunks * product.chunk_stride;
-        product.tile += (size_t)product.rows * product.chunks * CELL;
+        group += FP8_HEADER_BYTES + product.chunks * whole->chunk_stride;
         product.prefetch += (size_t)product.prefetch_lines * product.chunks * LINE;
         product.scattered_count = 0;
     }
 }
 
-static void multiply(const struct linear *linear, const struct product *product)
+static void multiply(const struct linear *linear, const struct panel *panel,
+                     const struct product *product)
 {
     if (linear->matrix->integers)
         linear->matrix->integers->multiply(product);
-    else if (product->format.coding == CODING_FP8)
-        multiply_fp8(linear, product);
+    else if (linear->matrix->format.coding == CODING_FP8)
+        multiply_fp8(linear, panel, product);
     else
         linear->cpu->kernels->multiply(product);
 }
-
-/* Which outputs a panel's two columns of cells are. */
-struct panel {
-    int index;
-    int parts[2], cells[2];
-};
 
 static struct panel panel_at(const struct matrix *matrix, int index)
 {
@@ -151,7 +174,7 @@ static void multiply_adapted(const struct linear *linear, const struct panel *pa
     product->scattered_lines = DIVIDE_UP((int)(bytes / LINE), product->chunks);
 
     if (panel->index < linear->needs.base_panels) {
-        multiply(linear, product);
+        multiply(linear, panel, product);
     } else {
         for (int row = 0; row < product->rows; row++)
             memset(product->out + row * product->out_stride, 0, PANEL * sizeof(float));
@@ -172,7 +195,7 @@ static void multiply_tile(const struct linear *linear, const struct panel *panel
     if (linear->adapted)
         multiply_adapted(linear, panel, product, first_row);
     else
-        multiply(linear, product);
+        multiply(linear, panel, product);
     product->out = NULL;
 
     const bool gated = linear->matrix->gated;
@@ -210,12 +233,14 @@ static void multiply_panel(void *context, int task, int thread)
     const char *cells = matrix->cells + MIN_OF(panel.index, matrix->panels - 1) * panel_bytes;
     const size_t cell_size = format_cell_bytes(matrix->format);
     struct product product = {
-        .format = matrix->format,
+        .format = linear->format,
         .chunks = matrix->integers ? matrix_blocks(matrix) : matrix->chunks,
         .chunk_stride = matrix->integers ? panel_bytes / matrix_blocks(matrix) : 2 * cell_size,
         .columns = {cells, cells + cell_size},
         .tile = find_block(linear, block, thread),
     };
+    if (linear->widens)
+        panel.widened = widen_panel(linear, cells, thread);
     for (int i = 0; i < 2; i++) {
         const float *bias = linear->adapted ? NULL : matrix->biases[panel.parts[i]];
         product.biases[i] = bias ? bias + panel.cells[i] * CELL : NULL;
@@ -248,6 +273,11 @@ static void choose_blocks(struct linear *linear)
         linear->cpu->held_blocks[thread] = -1;
 }
 
+static size_t widened_bytes_of(const struct matrix *matrix)
+{
+    return matrix->format.coding == CODING_FP8 ? cell_bytes(DTYPE_BF16) * 2 * matrix->chunks : 0;
+}
+
 void linear_lay_out(struct cpu *cpu, struct region *region)
 {
     const struct plan *plan = cpu->base.plan;
@@ -259,6 +289,10 @@ void linear_lay_out(struct cpu *cpu, struct region *region)
     const int threads = pool_threads(cpu->pool);
     const int sharing = MIN_OF(threads, cpu_linear_rows(cpu) / BLOCK_ROWS);
     cpu->held_blocks = region_take(region, threads, sizeof(int));
+    cpu->widened_bytes = widened_bytes_of(&cpu->head);
+    for (size_t i = 0; i < plan->ops.count; i++)
+        cpu->widened_bytes = MAX_OF(cpu->widened_bytes, widened_bytes_of(&cpu->weights[i].matrix));
+    cpu->widened = region_take(region, threads, cpu->widened_bytes);
     cpu->tiles = region_take(region, cpu_linear_rows(cpu) + sharing * MOST_TILE_ROWS,
                              widest * sizeof(float));
 }
@@ -276,6 +310,9 @@ static struct linear start_linear(const struct cpu *cpu, const struct matrix *ma
             matrix_blocks(matrix) * packed_block_bytes(matrix->format.round) / sizeof(float);
     }
     linear.tile_count = DIVIDE_UP(input.count, linear.tile_rows);
+    linear.widens = matrix->format.coding == CODING_FP8 && linear.tile_count > 1;
+    linear.format =
+        linear.widens ? (struct format){DTYPE_BF16, matrix->format.round} : matrix->format;
     linear.block_count = 1;
     linear.panel_bytes = matrix_panel_bytes(matrix);
     linear.needs = (struct adapting_needs){.panels = matrix->panels, .base_panels = matrix->panels};

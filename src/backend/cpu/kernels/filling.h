@@ -1,4 +1,4 @@
-/* Turns a patch of a value into a cell, for one tier. */
+/* Makes cells, from a patch of a value or from other cells, for one tier. */
 #pragma once
 
 #include "backend/cpu/kernels/kernels.h"
@@ -57,6 +57,18 @@ static void fill_cell(char *cell, enum dtype dtype, const struct patch *patch)
                 vector_round_to_bf16(vector_load(square + (2 * pair + 1) * CELL + i));
             vector_store((float *)cell + pair * CELL + i,
                          (vector)((bit_vector)odd | (bit_vector)even >> 16));
+        }
+    }
+}
+
+static void widen(char *to, const char *cells, int count)
+{
+    for (int pair = 0; pair < count * CELL / 2; pair++, cells += 2 * CELL) {
+        UNROLL
+        for (int i = 0; i < CELL; i += LANES) {
+            const bit_vector even = (bit_vector)vector_load_fp8(cells, i);
+            const bit_vector odd = (bit_vector)vector_load_fp8(cells + CELL, i);
+            vector_store((float *)to + pair * CELL + i, (vector)(odd | even >> 16));
         }
     }
 }

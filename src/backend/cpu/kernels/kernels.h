@@ -21,7 +21,7 @@ enum {
 struct format {
     enum dtype dtype; /* of the cells */
 
-    /* The left-hand side is rounded: to bfloat16 for such cells, and to 8 bits for integers. */
+    /* The left-hand side is rounded: to 8 bits for integers, and otherwise to bfloat16. */
     bool round;
 
     /* Unless this is CODING_NONE, the cells hold such codes, whatever the type says. */
@@ -41,8 +41,8 @@ struct extent {
 };
 
 /* out[rows][PANEL] = tile[rows][chunks * CELL] x cells + bias. Sums start from zero and take the
- * inputs in order, except that the odd one of a bfloat16 pair comes first. An FP8 code counts as
- * its value over FP8_TO_HALF. */
+ * inputs in order, except that with bfloat16 and FP8 the odd one of each pair comes first. An FP8
+ * code counts as its value over FP8_TO_HALF. */
 struct product {
     struct format format;
     int rows; /* at most `tile_rows` */
@@ -71,10 +71,12 @@ struct product {
      * lies ahead of it instead. */
     bool streams;
 
-    /* With FP8 cells, unless this is NULL, each sum is multiplied by its column's of these [PANEL]
-     * and, if the product `continues`, added to what `out` holds. The bias comes last. */
+    /* With FP8 or bfloat16, unless this is NULL, each sum is multiplied by its column's of these
+     * [PANEL]. The bias comes last. */
     const float *scales;
-    bool continues;
+
+    /* With scales, the product may start so far into the tile. It then adds to what `out` holds. */
+    int first_chunk;
 };
 
 /* Up to CELL rows of up to CELL floats. */
@@ -137,6 +139,9 @@ struct kernels {
 
     /* Stores a patch, padded with zeros, as float32 or bfloat16. */
     void (*fill_cell)(char *cell, enum dtype dtype, const struct patch *patch);
+
+    /* Turns FP8 cells into bfloat16 ones that give the same products. */
+    void (*widen)(char *to, const char *cells, int count);
 
     /* An adapter's A and B. The second works in place on out[rows][CELL], which holds the sums of
      * one cell, with a term for each row. */

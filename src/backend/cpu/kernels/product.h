@@ -67,7 +67,7 @@ struct shape {
 INLINE vector load_weights(enum arithmetic arithmetic, const char *cell, int turn, int column)
 {
     if (arithmetic == FMA_FP8)
-        return vector_load_fp8(cell + turn * CELL, column);
+        return vector_load_fp8(cell + (turn ^ 1) * CELL, column);
     if (arithmetic == FMA_F16)
         return vector_load_f16(cell + (turn * CELL + column) * sizeof(uint16_t));
     if (arithmetic != FMA_BF16)
@@ -87,7 +87,7 @@ INLINE void multiply_turn(vector sums[][2 * CELL_VECTORS], struct shape shape, c
         weights[v] =
             load_weights(shape.arithmetic, cells[v / CELL_VECTORS], turn, v % CELL_VECTORS * LANES);
 
-    inputs += shape.arithmetic == FMA_BF16 ? turn ^ 1 : turn;
+    inputs += shape.arithmetic == FMA_BF16 || shape.arithmetic == FMA_FP8 ? turn ^ 1 : turn;
     UNROLL
     for (int row = 0; row < shape.rows; row++) {
         const float *input = inputs + row * (pairs ? CELL / 2 : CELL);
@@ -101,6 +101,20 @@ INLINE void multiply_turn(vector sums[][2 * CELL_VECTORS], struct shape shape, c
     __asm__ volatile("" ::: "memory");
 }
 
+INLINE void scale_sums(const struct product *p, vector sums[][2 * CELL_VECTORS], struct shape shape)
+{
+    UNROLL
+    for (int row = 0; row < shape.rows; row++) {
+        UNROLL
+        for (int v = 0; v < shape.cells * CELL_VECTORS; v++) {
+            const int column = shape.first_cell * CELL + v * LANES;
+            sums[row][v] *= vector_load(p->scales + column);
+            if (p->first_chunk > 0)
+                sums[row][v] += vector_load(p->out + row * p->out_stride + column);
+        }
+    }
+}
+
 INLINE void store_sums(const struct product *p, vector sums[][2 * CELL_VECTORS], struct shape shape)
 {
     const float *biases[2] = {p->biases[shape.first_cell], p->biases[1]};
@@ -112,12 +126,6 @@ INLINE void store_sums(const struct product *p, vector sums[][2 * CELL_VECTORS],
         for (int v = 0; v < shape.cells * CELL_VECTORS; v++) {
             const float *bias = biases[v / CELL_VECTORS];
             vector sum = sums[row][v];
-            if (shape.arithmetic == FMA_FP8 && p->scales) {
-                const float *before = out + row * stride + v * LANES;
-                sum *= vector_load(p->scales + shape.first_cell * CELL + v * LANES);
-                if (p->continues)
-                    sum += vector_load(before);
-            }
             if (bias)
                 sum += vector_load(bias + v % CELL_VECTORS * LANES);
             vector_store(out + row * stride + v * LANES, sum);
@@ -134,7 +142,7 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
     const bool streams = p.streams && shape.cells == 2;
     const int lines = streams ? 0 : p.prefetch_lines * shape.cells / 2;
     const char *first_column = product->columns[shape.first_cell];
-    const float *inputs = p.tile;
+    const float *inputs = p.tile + (size_t)p.first_chunk * shape.rows * turns;
     uintptr_t ahead = (uintptr_t)p.prefetch + (size_t)shape.first_cell * lines * p.chunks * LINE;
 
     /* A wide tile leaves the processor too little room to look ahead by itself. */
@@ -172,6 +180,8 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
             multiply_turn(sums, shape, inputs, cells, turn);
         }
     }
+    if (shape.arithmetic != FMA_F32 && shape.arithmetic != FMA_F16 && product->scales)
+        scale_sums(product, sums, shape);
     store_sums(product, sums, shape);
 }
 

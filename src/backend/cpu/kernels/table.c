@@ -13,6 +13,7 @@ const struct kernels KERNELS = {
     .pack = pack,
     .multiply = multiply,
     .fill_cell = fill_cell,
+    .widen = widen,
     .shrink = shrink,
     .expand = expand,
     .add = add,

@@ -14,17 +14,21 @@ struct fp8_operands {
     float scales[PANEL], bias[PANEL];
 };
 
-static float fp8_dot(const struct fp8_operands *operands, int row, int column)
+static float fp8_dot(const struct fp8_operands *operands, const struct product *product, int row,
+                     int column)
 {
     float sum = 0;
-    for (int i = 0; i < FP8_CHUNKS * CELL; i++) {
+    for (int turn = product->first_chunk * CELL; turn < FP8_CHUNKS * CELL; turn++) {
+        const int i = turn ^ 1;
+        const float x = operands->left[row][i];
         const uint8_t code = operands->cells[i / CELL][column / CELL][i % CELL][column % CELL];
-        sum = fmaf(operands->left[row][i], float_from_fp8(code) / FP8_TO_HALF, sum);
+        sum = fmaf(product->format.round ? float_from_bf16(float_to_bf16(x)) : x,
+                   float_from_fp8(code) / FP8_TO_HALF, sum);
     }
     return sum;
 }
 
-/* Way 0 is the plain product, 1 has scales, and 2 continues as well. */
+/* Way 0 is the plain product, 1 has scales, and 2 also starts at the second chunk. */
 static void check_fp8_tile(struct trial *trial, const struct fp8_operands *operands,
                            struct product product, int first, int way)
 {
@@ -38,15 +42,36 @@ static void check_fp8_tile(struct trial *trial, const struct fp8_operands *opera
     product.tile = tile;
     product.out = out[0];
     product.scales = way > 0 ? operands->scales : NULL;
-    product.continues = way == 2;
+    product.first_chunk = way == 2;
+    product.chunks = FP8_CHUNKS - product.first_chunk;
+    for (int i = 0; i < 2; i++)
+        product.columns[i] += product.first_chunk * product.chunk_stride;
     trial->kernels->multiply(&product);
 
     for (int i = 0; i < product.rows * PANEL; i++) {
         const int column = i % PANEL;
-        float sum = fp8_dot(operands, first + i / PANEL, column);
+        float sum = fp8_dot(operands, &product, first + i / PANEL, column);
         sum = way > 0 ? sum * operands->scales[column] : sum;
         sum = way == 2 ? sum + (float)column : sum;
         expect(trial, "multiply with FP8", out[i / PANEL][column], sum + operands->bias[column], 0);
+    }
+}
+
+static void check_fp8_cells(struct trial *trial, const struct fp8_operands *operands,
+                            struct format format, const char *cells)
+{
+    struct product product = {
+        .format = format,
+        .columns = {cells, cells + format_cell_bytes(format)},
+        .chunk_stride = 2 * format_cell_bytes(format),
+        .biases = {operands->bias, operands->bias + CELL},
+        .out_stride = PANEL,
+    };
+    for (int wanted = 1; wanted <= MAX_TILE_ROWS; wanted++) {
+        for (int first = 0; first < FP8_ROWS; first += product.rows) {
+            product.rows = MIN_OF(MIN_OF(wanted, trial->kernels->tile_rows), FP8_ROWS - first);
+            check_fp8_tile(trial, operands, product, first, wanted % 3);
+        }
     }
 }
 
@@ -60,19 +85,14 @@ void check_fp8(struct trial *trial)
     for (size_t i = 0; i < sizeof operands.cells; i++)
         ((uint8_t *)operands.cells)[i] = (uint8_t)(i * 37 + i / 256);
 
-    struct product product = {
-        .format = {DTYPE_F32, .coding = CODING_FP8},
-        .chunks = FP8_CHUNKS,
-        .columns = {(const char *)operands.cells[0][0], (const char *)operands.cells[0][1]},
-        .chunk_stride = sizeof operands.cells[0],
-        .biases = {operands.bias, operands.bias + CELL},
-        .out_stride = PANEL,
-    };
-    for (int wanted = 1; wanted <= MAX_TILE_ROWS; wanted++) {
-        for (int first = 0; first < FP8_ROWS; first += product.rows) {
-            product.rows = MIN_OF(MIN_OF(wanted, trial->kernels->tile_rows), FP8_ROWS - first);
-            check_fp8_tile(trial, &operands, product, first, wanted % 3);
-        }
+    float widened[sizeof operands.cells / 2];
+    trial->kernels->widen((char *)widened, (const char *)operands.cells, 2 * FP8_CHUNKS);
+
+    for (int round = 0; round < 2; round++) {
+        check_fp8_cells(trial, &operands, (struct format){DTYPE_F32, round, CODING_FP8},
+                        (const char *)operands.cells);
+        check_fp8_cells(trial, &operands, (struct format){DTYPE_BF16, round},
+                        (const char *)widened);
     }
 }
 
