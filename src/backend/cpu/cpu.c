@@ -63,7 +63,10 @@ static bool load(struct backend *backend, const struct step_limits *limits, stru
         return false;
     lay_out_buffers(cpu, &(struct region){cpu->buffer_memory.start});
     weights_lay_out(cpu, &(struct region){cpu->weight_memory.start});
-    return weights_load(cpu, error) && routing_load(cpu, error);
+    if (!weights_load(cpu, error) || !routing_load(cpu, error))
+        return false;
+    streaming_choose(cpu);
+    return true;
 }
 
 static void begin(struct backend *backend, const struct step *step,

@@ -77,15 +77,18 @@ static void prepare(void *context, int task, int thread)
         adapting_shrink(linear->cpu, task - tiles);
 }
 
-/* Gives tile `index` of `count` its share of the next panel to fetch. */
-static void plan_prefetch(struct product *product, const char *next, int index, int count)
+/* Gives tile `index` of `count` its share of the next panel to fetch. A tile that is alone reads
+ * the weights as fast as they come, and fetches just ahead of itself. */
+static void plan_prefetch(const struct linear *linear, struct product *product, int index,
+                          int count)
 {
     int lines = (int)DIVIDE_UP(product->chunk_stride, LINE);
     int share = ROUND_UP(DIVIDE_UP(lines, count), 2);
     int done = MIN_OF(index * share, lines);
+    const char *next = product->columns[0] + (count == 1 ? PAGE : linear->panel_bytes);
     product->prefetch = next + (size_t)done * product->chunks * LINE;
     product->prefetch_lines = MIN_OF(share, ROUND_UP(lines - done, 2));
-    product->streams = count == 1;
+    product->streams = count == 1 && linear->cpu->fetches_across_pages;
 }
 
 /* Which outputs a panel's two columns of cells are. */
@@ -250,7 +253,7 @@ static void multiply_panel(void *context, int task, int thread)
     int tiles = first_tile_of(linear, block + 1) - first_tile;
     for (int i = 0, row = first_row_of(linear, first_tile); i < tiles; i++, row += product.rows) {
         product.rows = first_row_of(linear, first_tile + i + 1) - row;
-        plan_prefetch(&product, cells + panel_bytes, i, tiles);
+        plan_prefetch(linear, &product, i, tiles);
         multiply_tile(linear, &panel, &product, row);
         product.tile += product.rows * linear->row_floats;
     }

@@ -38,7 +38,8 @@ struct cpu {
     struct region weight_memory;
     struct op_weights *weights; /* for each of the plan's ops */
     struct matrix head;
-    float *head_gains; /* of each logit, if the head has unit rows; otherwise NULL */
+    float *head_gains;         /* of each logit, if the head has unit rows; otherwise NULL */
+    bool fetches_across_pages; /* and not in order, as streaming.c chose */
     struct cache caches[MAX_CACHE_GROUPS];
 
     struct region buffer_memory;
@@ -157,6 +158,9 @@ void linear_lay_out(struct cpu *cpu, struct region *region);
 void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
                 const struct rows *outputs, activation_kernel *activation);
 void linear_op(struct backend *backend, const struct op *op);
+
+/* streaming.c. Once the weights are loaded, finds the faster way to read them. */
+void streaming_choose(struct cpu *cpu);
 
 /* banks.c. The first reserves memory. The second runs a linear op, or the bank that it starts. */
 void banks_lay_out(struct cpu *cpu, struct region *region);

@@ -14,7 +14,7 @@ INLINE void prefetch_to_l2(uintptr_t address)
 }
 
 /* Fetches `count` lines, from the `first` on, of a chunk's share of the window after the one that
- * `position` is in. Its pages are read side by side, since a core gets a tenth more from memory
+ * `position` is in. Its pages are read side by side, since some cores get more from memory
  * with several pages open at once. Asking for a whole share at once would cost Zen 4 a fifth. */
 INLINE void prefetch_stream(const char *position, int first, int count)
 {
