@@ -11,16 +11,10 @@
 #include "base/memory.h"
 #include "media/ffmpeg.h"
 #include "media/mixer.h"
+#include "media/sound_framing.h"
 
 enum {
-    PIECE_SAMPLES = 16 * MIXER_MAX_CHANNELS,
-    RIFF_HEADER = 12,
-    CHUNK_HEADER = 8,
-    OGG_HEADER = 27, /* of a page, up to the sizes of its segments */
-    OGG_SERIAL = 14,
-    ID3_TAIL = 128,
-    STREAMED_SIZE = 1 << 28, /* a WAV header that claims as much is taken not to know */
-    MISCOUNTED_BYTES = 64,   /* some writers count their header too */
+    PIECE_SAMPLES = 16 * MIXER_MAX_CHANNELS
 };
 
 /* A file in memory, as libsndfile reads it. */
@@ -64,78 +58,6 @@ static sf_count_t source_read(void *bytes, sf_count_t wanted, void *context)
         ((uint8_t *)bytes)[at - start] = 0xff;
     source->position += count;
     return count;
-}
-
-static bool has_at(struct str file, size_t offset, struct str text)
-{
-    return offset <= file.size && str_starts_with(str_slice(file, offset, file.size), text);
-}
-
-static uint32_t little_endian_at(struct str file, size_t offset)
-{
-    uint32_t value;
-    memcpy(&value, file.data + offset, sizeof value);
-    return le32toh(value);
-}
-
-/* The offset of a WAV file's first chunk of this name, or 0. */
-static size_t find_chunk(struct str file, struct str name)
-{
-    for (size_t at = RIFF_HEADER; at + CHUNK_HEADER <= file.size;) {
-        if (has_at(file, at, name))
-            return at;
-        at += CHUNK_HEADER + ROUND_UP((size_t)little_endian_at(file, at + 4), 2);
-    }
-    return 0;
-}
-
-static bool is_plain_wav(struct str file)
-{
-    /* PCM, Microsoft's ADPCM, float, A-law, mu-law, IMA ADPCM, GSM, extensible. */
-    static const uint16_t encodings[] = {1, 2, 3, 6, 7, 0x11, 0x31, 0xfffe};
-    if (!(has_at(file, 0, STR("RIFF")) || has_at(file, 0, STR("RF64"))) ||
-        !has_at(file, 8, STR("WAVE")))
-        return false;
-    const size_t format = find_chunk(file, STR("fmt "));
-    if (!format || format + CHUNK_HEADER + 4 > file.size)
-        return false;
-    for (size_t i = 0; i < COUNT_OF(encodings); i++)
-        if (encodings[i] == (uint16_t)little_endian_at(file, format + CHUNK_HEADER))
-            return true;
-    return false;
-}
-
-/* A writer that cannot seek leaves the size of the samples huge, which libsndfile understands, or
- * zero, which it does not. Returns the offset of such a zero, or 0. */
-static size_t find_unknown_size(struct str wav)
-{
-    const size_t data = find_chunk(wav, STR("data"));
-    const bool is_complete = little_endian_at(wav, 4) == wav.size - CHUNK_HEADER;
-    return data && !is_complete && little_endian_at(wav, data + 4) == 0 ? data + 4 : 0;
-}
-
-static bool is_cut_short(struct str wav)
-{
-    const size_t data = find_chunk(wav, STR("data"));
-    const size_t size = data ? little_endian_at(wav, data + 4) : 0;
-    return size < STREAMED_SIZE && data + CHUNK_HEADER + size > wav.size + MISCOUNTED_BYTES;
-}
-
-/* libsndfile silently skips a gap between pages, and stops where a second stream begins. */
-static bool is_plain_opus(struct str file)
-{
-    if (!has_at(file, OGG_HEADER + 1, STR("OpusHead")))
-        return false;
-    for (size_t at = 0; at + OGG_HEADER <= file.size;) {
-        if (!has_at(file, at, STR("OggS")) ||
-            little_endian_at(file, at + OGG_SERIAL) != little_endian_at(file, OGG_SERIAL))
-            return false;
-        const size_t sizes = at + OGG_HEADER, end = sizes + (uint8_t)file.data[sizes - 1];
-        at = end;
-        for (size_t i = sizes; i < MIN_OF(end, file.size); i++)
-            at += (uint8_t)file.data[i];
-    }
-    return true;
 }
 
 static bool mix_from_library(SNDFILE *decoder, const SF_INFO *info, struct mixer *mixer,
@@ -267,19 +189,12 @@ bool sound_decode(struct str file, struct sound_options options, struct sound *s
     if (file.size == 0)
         return error_fail(error, ERROR_INVALID, "the file is empty");
 
-    struct source source = {file};
-    if (is_plain_wav(file)) {
-        if (is_cut_short(file))
-            return error_fail(error, ERROR_INVALID, "the file is cut short");
-        source.unknown_size_at = find_unknown_size(file);
-        return decode_with_library(source, "WAV", options, sound, error);
-    }
-    if (has_at(file, 0, STR("fLaC"))) {
-        if (file.size > ID3_TAIL && has_at(file, file.size - ID3_TAIL, STR("TAG")))
-            source.file.size -= ID3_TAIL;
-        return decode_with_library(source, "FLAC", options, sound, error);
-    }
-    if (is_plain_opus(file))
-        return decode_with_library(source, "Opus", options, sound, error);
-    return decode_with_child(file, options, sound, error);
+    const struct sound_framing framing = sound_framing_read(file);
+    if (framing.is_cut_short)
+        return error_fail(error, ERROR_INVALID, "the file is cut short");
+    if (!framing.plain_format)
+        return decode_with_child(file, options, sound, error);
+    const struct source source = {str_slice(file, 0, file.size - framing.tag_size),
+                                  .unknown_size_at = framing.unknown_size_at};
+    return decode_with_library(source, framing.plain_format, options, sound, error);
 }

@@ -143,6 +143,20 @@ def test_a_file_that_lacks_a_part_is_refused(decode, tmp_path):
         assert result.startswith("invalid: the file is damaged")
 
 
+@pytest.mark.parametrize("rate", [8000, 22050, 44100, 48000])
+def test_mp3_and_ogg_are_refused_when_cut_and_only_then(decode, tmp_path, rate):
+    files = []
+    for channels in (1, 2):
+        samples = noise(rate, channels)
+        files += [saved(samples, rate, "MP3", "MPEG_LAYER_III")]
+        files += [ffmpeg(tmp_path, "-i - -metadata title=a a.mp3", saved(samples, rate))]
+    files += [ffmpeg(tmp_path, f"-i - a.{name}", saved(samples, rate)) for name in ("ogg", "opus")]
+    for whole in decode(*files):
+        assert not isinstance(whole, str), whole
+    cut = [data[:end] for data in files for end in (len(data) // 2, -9)]
+    assert [str(result) for result in decode(*cut)] == ["invalid: the file is cut short"] * len(cut)
+
+
 def test_joined_and_tagged_files_are_read_whole(decode, tmp_path):
     wav = saved(voice(RATE), encoding="PCM_16")
     flac = ffmpeg(tmp_path, "-i - a.flac", wav)
