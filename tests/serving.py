@@ -112,6 +112,14 @@ class Server:
         text = self.fetch("/metrics").data.decode()
         return float(re.search(rf"^{prefix}:{name}{{.*{label}}} (.+)$", text, re.M)[1])
 
+    def rounds_until_preemption(self):
+        """Whether requests crowd each other out of the cache depends on when they arrive."""
+        for _ in range(20):
+            yield
+            if self.metric("num_preemptions_total") > 0:
+                return
+        raise AssertionError("nothing was preempted")
+
     def _read_log(self, settled):
         for line in self.process.stdout:
             self.lines.append(line)

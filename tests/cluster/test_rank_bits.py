@@ -61,8 +61,8 @@ def test_under_preemption_and_eviction(build, adapted):
     small = ["--kv-cache-memory-bytes=60K", "--max-model-len=400", "--block-size=16"]
     small += ["--max-num-batched-tokens=64", "--max-cpu-loras=3"]
     with start(build, base, (2, 2), *small, *flags) as server:
-        assert serve(server, adapter_requests(), at_once=24) == expected
-        assert server.metric("num_preemptions_total") > 0
+        for _ in server.rounds_until_preemption():
+            assert serve(server, adapter_requests(), at_once=24) == expected
         eventually(lambda: server.metric("kv_cache_usage_perc") == 0)
 
 

@@ -151,8 +151,8 @@ def test_under_preemption(served):
     start_with_all, expected = served
     flags = ["--kv-cache-memory-bytes=320K", "--max-model-len=400", "--block-size=16"]
     with start_with_all(*flags, "--max-num-batched-tokens=64") as server:
-        assert serve(server, make_requests() * 2, at_once=48) == expected * 2
-        assert server.metric("num_preemptions_total") > 0
+        for _ in server.rounds_until_preemption():
+            assert serve(server, make_requests() * 2, at_once=48) == expected * 2
         assert server.metric("kv_cache_usage_perc") == 0
 
 

@@ -164,8 +164,8 @@ def test_same_bits_under_preemption(build, model):
     folder, requests, expected = model
     flags = ["--kv-cache-memory-bytes=220K", "--max-num-batched-tokens=64", "--block-size=16"]
     with Server(build, folder, "--skip-tokenizer-init", FLAG, *flags) as server:
-        assert serve(server, requests * 2, at_once=16) == expected * 2
-        assert server.metric("num_preemptions_total") > 0
+        for _ in server.rounds_until_preemption():
+            assert serve(server, requests * 2, at_once=16) == expected * 2
 
 
 def test_same_bits_over_ranks(build, model):

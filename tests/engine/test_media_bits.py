@@ -109,11 +109,8 @@ def test_under_preemption(build, alone):
     with Server(build, base, *small, "--no-enable-prefix-caching", *flags) as server:
         expected = serve(server, long, at_once=1)
         assert server.metric("num_preemptions_total") == 0
-        for _ in range(20):
+        for _ in server.rounds_until_preemption():
             assert serve(server, long, at_once=4) == expected
-            if server.metric("num_preemptions_total") > 0:
-                return
-    pytest.fail("nothing was preempted")
 
 
 def test_across_a_pair(build, alone):

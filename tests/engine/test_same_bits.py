@@ -122,8 +122,8 @@ def test_under_preemption(model, caching):
     name, start, expected = model
     flags = ["--kv-cache-memory-bytes", SMALL_CACHES[name], "--max-num-batched-tokens=64"]
     with start(*flags, "--block-size=16", "--max-model-len", tiny.CONTEXT, caching) as server:
-        assert serve(server, make_requests() * 2, at_once=32) == expected * 2
-        assert server.metric("num_preemptions_total") > 0
+        for _ in server.rounds_until_preemption():
+            assert serve(server, make_requests() * 2, at_once=32) == expected * 2
         assert server.metric("kv_cache_usage_perc") == 0
 
 
