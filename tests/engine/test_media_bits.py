@@ -102,15 +102,20 @@ def test_with_the_portable_kernels(build, alone):
 
 
 def test_under_preemption(build, alone):
-    """Each answer needs most of the cache, so its media pass the towers again."""
+    """Each sample needs most of the cache, so its media pass the towers again. The samples of one
+    request run together; other requests might still be waiting for the towers."""
     base, flags, requests, _ = alone
-    long = [{**request, "max_tokens": 250} for request in requests[18:28:3]]
-    small = ["--max-model-len=500", "--kv-cache-memory-bytes=320K", "--mm-processor-cache-gb=0"]
-    with Server(build, base, *small, "--no-enable-prefix-caching", *flags) as server:
-        expected = serve(server, long, at_once=1)
-        assert server.metric("num_preemptions_total") == 0
-        for _ in server.rounds_until_preemption():
-            assert serve(server, long, at_once=4) == expected
+    long = [{**request, "max_tokens": 250, "n": 3} for request in requests[18:28:3]]
+    flags = [*flags, "--max-model-len=500", "--mm-processor-cache-gb=0"]
+    flags += ["--no-enable-prefix-caching"]
+    with Server(build, base, *flags) as roomy:
+        expected = serve(roomy, long, at_once=1)
+        assert roomy.metric("num_preemptions_total") == 0
+        items = tower_items(roomy)
+    with Server(build, base, "--kv-cache-memory-bytes=320K", *flags) as cramped:
+        assert serve(cramped, long, at_once=4) == expected
+        assert cramped.metric("num_preemptions_total") > 0
+        assert tower_items(cramped) > items
 
 
 def test_across_a_pair(build, alone):
