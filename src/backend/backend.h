@@ -15,6 +15,11 @@ struct backend_options {
     enum dtype adapter_dtype; /* DTYPE_OTHER treats adapters' weights like the model's */
     struct peers *peers;      /* for a rank's plan */
     bool fp8_cache;
+
+    /* For a GPU. */
+    int index_on_host;         /* of the rank, which picks its GPU */
+    double memory_utilization; /* the share of its memory that we may take; 0 for the default */
+    bool is_eager;             /* no graphs */
 };
 
 struct backend {
@@ -25,10 +30,12 @@ struct backend {
     bool cache_is_fp8; /* in place of that */
     size_t weight_bytes;
     size_t buffer_bytes; /* known after `load` */
+    size_t own_memory;   /* that it may take, if it does not use the host's; otherwise 0 */
 };
 
 enum {
-    TILE_TOKENS = 16
+    TILE_TOKENS = 16,
+    MAX_QUEUED_STEPS = 2,
 };
 
 /* The keys and values of TILE_TOKENS tokens in one KV head. Outside the cache, its bytes depend on
@@ -48,6 +55,9 @@ struct backend_table {
     void (*read_tile)(const struct backend *backend, struct cache_tile tile, char *to);
     void (*write_tile)(const struct backend *backend, struct cache_tile tile, const char *from);
 
+    /* What `buffer_bytes` would be. Only with `own_memory`. */
+    size_t (*count_buffers)(struct backend *backend, const struct step_limits *limits);
+
     /* Reads the weights, and reserves all the memory that steps will need. */
     bool (*load)(struct backend *backend, const struct step_limits *limits, struct error *error);
 
@@ -66,15 +76,29 @@ struct backend_table {
     void (*ops[OP_KINDS])(struct backend *backend, const struct op *op);
     void (*sample)(struct backend *backend, struct scored_token *results);
 
+    /* Unless these are NULL, the calls above only queue their work. `collect` waits for the oldest
+     * step that was sampled, of at most MAX_QUEUED_STEPS, and fills the results that it was given.
+     * `check` gives the cause once the device has failed: all that was collected or read since the
+     * last good check then means nothing. */
+    void (*collect)(struct backend *backend);
+    bool (*check)(const struct backend *backend, struct error *error);
+
     /* Until the next `begin`, each op computes only these rows of its outputs. An op may so be run
-     * in several goes, with other work between them. Only for a tower. */
+     * in several goes, with other work between them. Only for a tower. NULL if ops are so
+     * quick that they always run whole. */
     void (*focus)(struct backend *backend, struct columns rows);
 
-    /* Gives back the memory that values have taken. None of them stays live. */
+    /* Gives back the memory that values have taken. None of them stays live. May be NULL. */
     void (*rest)(struct backend *backend);
 
-    /* Copies out one row of a live value. */
-    void (*read)(struct backend *backend, int value, int row, float *to);
+    /* Copies out some rows of a live value, as [rows][width]. */
+    void (*read)(struct backend *backend, int value, struct columns rows, float *to);
 
     void (*free)(struct backend *backend);
 };
+
+/* Sets the back end's types for keys and values. */
+void backend_choose_cache_type(struct backend *backend, const struct backend_options *options);
+
+/* That of an OP_SCALE, rounded if the op asks for it. `requested` is the options' `dtype`. */
+float backend_factor_of(const struct plan *plan, const struct op *op, enum dtype requested);

@@ -208,7 +208,7 @@ static void trace_value(const struct runner *runner, const struct step *step, co
     if (rows == 0)
         return;
     float *row = memory_alloc(shape->width, sizeof *row);
-    runner->backend->table->read(runner->backend, index, rows - 1, row);
+    runner->backend->table->read(runner->backend, index, (struct columns){rows - 1, 1}, row);
 
     double sum = 0;
     double squares = 0;
@@ -241,7 +241,7 @@ void runner_run(const struct runner *runner, const struct batch *batch)
 
     if (plan->head.matrix)
         backend->table->sample(backend, batch->results);
-    for (int i = 0; batch->vectors && i < batch->step->output_count; i++)
-        backend->table->read(backend, plan->result, i,
-                             batch->vectors + (size_t)i * batch->vector_width);
+    if (batch->vectors)
+        backend->table->read(backend, plan->result, (struct columns){0, batch->step->output_count},
+                             batch->vectors);
 }

@@ -214,9 +214,10 @@ static void finish_pass(struct pass *pass, struct backend *backend, struct embed
     const size_t width = embedding->width;
     if (!embedding->rows)
         embedding->rows = memory_resize(NULL, embedding->tokens, width * sizeof(float));
-    for (int row = 0; row < pass->step->output_count; row++)
-        backend->table->read(backend, backend->plan->result, row,
-                             embedding->rows + embedding->tokens_done++ * width);
+    const struct columns rows = {0, pass->step->output_count};
+    backend->table->read(backend, backend->plan->result, rows,
+                         embedding->rows + embedding->tokens_done * width);
+    embedding->tokens_done += rows.count;
     embedding->pieces_done += pass->step->chunk_count;
     free(pass->step);
     pass->step = NULL;

@@ -9,16 +9,7 @@
 #include "checkpoint/quantized.h"
 #include "checkpoint/rope.h"
 #include "media/senses.h"
-
-enum {
-    NO_VALUE = 0,
-    NO_PADDING_TOKEN = -1,
-    NO_ORIGIN = -1,
-    MAX_OP_VALUES = 3,    /* inputs of an op, and likewise outputs */
-    MAX_CACHE_GROUPS = 4, /* kinds of attention in one model */
-    MAX_EXPERTS = 1024,   /* in one layer */
-    ROW_ALIGNMENT = 32,   /* rows are padded to a multiple of this many floats */
-};
+#include "plan/terms.h"
 
 /* What a value's columns mean. */
 struct axis {
@@ -32,21 +23,10 @@ struct axis {
     int size; /* of each of the `count` items: the head size, or else 1 */
 };
 
-enum row_space {
-    ROWS_TOKENS,  /* all the tokens of a step */
-    ROWS_OUTPUTS, /* those that need logits; the inputs that are pooled; or a tower's results */
-    ROWS_GIVEN,   /* the rows of numbers that a step brings, where they are not its tokens */
-    ROW_SPACES,
-};
-
 /* Which part of a model one rank runs: a stage's layers, and a share of each of their linears. */
 struct share {
     int rank, ranks; /* within the stage */
     int stage, stages;
-};
-
-struct columns {
-    int first, count;
 };
 
 struct plan_value {
@@ -94,18 +74,6 @@ struct weight {
     bool is_router;     /* it chooses experts, so a small error can change much */
     enum weight_role role;
     bool turned; /* it was transposed until it was quantized, and adapters still have it so */
-};
-
-enum activation {
-    ACTIVATION_NONE,
-    ACTIVATION_SILU,
-    ACTIVATION_GELU,
-    ACTIVATION_GELU_TANH,
-    ACTIVATION_GELU_QUICK,
-    ACTIVATION_RELU,
-    ACTIVATION_TANH,
-    ACTIVATION_SIGMOID,
-    ACTIVATIONS,
 };
 
 /* With each kind: inputs -> outputs. */

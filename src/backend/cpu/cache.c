@@ -1,39 +1,9 @@
-/* Chooses the KV cache's type, lays it out, and copies tiles in and out. */
+/* Lays the KV cache out, and copies tiles in and out. */
 #include "backend/cpu/cache.h"
 
 enum {
     CONFLICT_STRIDE = 16 * PAGE, /* addresses this far apart compete for the same L2 sets */
 };
-
-static bool has_codes(const struct plan *plan)
-{
-    for (size_t i = 0; i < plan->ops.count; i++) {
-        const struct op *op = &plan->ops.items[i];
-        if (op->weight_count > 0 && (op->weights->coding || op->weights->matrix->quantized))
-            return true;
-    }
-    return false;
-}
-
-static enum dtype cache_dtype(const struct plan *plan, enum dtype requested)
-{
-    /* The first linear makes keys and values; the head and the embedding may have another type. */
-    const struct weight *first = plan_find_op(plan_whole(plan), OP_LINEAR)->weights;
-
-    /* Rounding to bfloat16 would cost a quantized model more accuracy than 8-bit weights do. */
-    const bool runs_in_bf16 = first->matrix->dtype == DTYPE_BF16 && !has_codes(plan_whole(plan));
-    if (requested == DTYPE_BF16 || (requested == DTYPE_OTHER && runs_in_bf16))
-        return DTYPE_BF16;
-
-    /* Keys and values that are not kept would save nothing by being small. */
-    return requested == DTYPE_F32 || plan->bidirectional ? DTYPE_F32 : DTYPE_F16;
-}
-
-void cache_choose_type(struct backend *backend, const struct backend_options *options)
-{
-    backend->cache_dtype = cache_dtype(backend->plan, options->dtype);
-    backend->cache_is_fp8 = options->fp8_cache && !backend->plan->bidirectional;
-}
 
 struct cache cache_layout(const struct backend *backend, int group, int block_size)
 {

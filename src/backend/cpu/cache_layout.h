@@ -2,7 +2,8 @@
 #pragma once
 
 #include "backend/backend.h"
-#include "backend/cpu/region.h"
+#include "backend/cpu/kernels/cells.h"
+#include "backend/region.h"
 
 struct cpu;
 
@@ -17,9 +18,6 @@ struct cache {
     size_t values_at; /* within a head; 0 in a latent group */
     size_t scales_at; /* within a tile */
 };
-
-/* Sets the back end's types for keys and values. */
-void cache_choose_type(struct backend *backend, const struct backend_options *options);
 
 struct cache cache_layout(const struct backend *backend, int group, int block_size);
 void cache_store(struct cpu *cpu, const struct op *op);

@@ -100,10 +100,11 @@ static void rest(struct backend *backend)
                    backend->plan->floats_per_token * cpu->limits.tokens * sizeof(float));
 }
 
-static void read_row(struct backend *backend, int value, int row, float *to)
+static void read_rows(struct backend *backend, int value, struct columns wanted, float *to)
 {
-    struct rows rows = cpu_rows(cpu_of(backend), value);
-    memcpy(to, row_at(rows, row), rows.width * sizeof *to);
+    const struct rows rows = cpu_rows(cpu_of(backend), value);
+    for (int i = 0; i < wanted.count; i++, to += rows.width)
+        memcpy(to, row_at(rows, wanted.first + i), rows.width * sizeof *to);
 }
 
 static void cpu_free(struct backend *backend)
@@ -149,7 +150,7 @@ static const struct backend_table table = {
     .sample = head_sample,
     .focus = focus,
     .rest = rest,
-    .read = read_row,
+    .read = read_rows,
     .free = cpu_free,
 };
 
@@ -163,7 +164,7 @@ struct backend *cpu_create(const struct plan *plan, struct backend_options optio
 
     struct cpu *cpu = memory_alloc(1, sizeof *cpu);
     cpu->base = (struct backend){&table, plan};
-    cache_choose_type(&cpu->base, &options);
+    backend_choose_cache_type(&cpu->base, &options);
     cpu->kernels = kernels;
     cpu->pool = pool;
     cpu->peers = options.peers;

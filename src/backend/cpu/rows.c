@@ -153,20 +153,9 @@ static void add(const struct row_op *r, int row)
                          r->out.width);
 }
 
-/* To the type that the model runs in: that of --dtype, or else of its head or its embedding. */
-static float round_to_model_type(const struct cpu *cpu, float factor)
-{
-    const struct plan *plan = plan_whole(cpu->base.plan);
-    const struct weight *weight = plan->head.matrix ? &plan->head : plan->ops.items[0].weights;
-    enum dtype dtype = cpu->dtype == DTYPE_OTHER ? weight->matrix->dtype : cpu->dtype;
-    if (dtype == DTYPE_BF16)
-        return float_from_bf16(float_to_bf16(factor));
-    return dtype == DTYPE_F16 ? float_from_f16(float_to_f16(factor)) : factor;
-}
-
 static void scale(const struct row_op *r, int row)
 {
-    float factor = r->op->round_factor ? round_to_model_type(r->cpu, r->op->factor) : r->op->factor;
+    const float factor = backend_factor_of(r->cpu->base.plan, r->op, r->cpu->dtype);
     float *out = memcpy(row_at(r->out, row), row_at(r->x, row), r->out.width * sizeof(float));
     r->cpu->kernels->scale(out, factor, ROUND_UP(r->out.width, CELL));
 }

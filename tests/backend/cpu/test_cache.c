@@ -112,7 +112,7 @@ TEST(a_model_that_is_quantized_while_loading_gets_float16)
                             .weight_count = 1};
         const struct plan plan = {.ops = {.items = &linear, .count = 1}};
         struct backend backend = {.plan = &plan};
-        cache_choose_type(&backend, &(struct backend_options){cases[i].requested});
+        backend_choose_cache_type(&backend, &(struct backend_options){cases[i].requested});
         assert_int_equal(backend.cache_dtype, cases[i].chosen);
     }
 }

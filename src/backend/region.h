@@ -1,8 +1,11 @@
 /* A stretch of memory that is laid out twice: once to find its size, and once it is mapped. */
 #pragma once
 
-#include "backend/cpu/kernels/cells.h"
 #include "base/memory.h"
+
+enum {
+    REGION_ALIGNMENT = 64 /* a cache line */
+};
 
 struct region {
     char *start;
@@ -13,6 +16,6 @@ struct region {
 static inline void *region_take(struct region *region, size_t count, size_t item_size)
 {
     size_t at = region->size;
-    region->size += ROUND_UP(count * item_size, LINE);
+    region->size += ROUND_UP(count * item_size, REGION_ALIGNMENT);
     return region->start ? region->start + at : NULL;
 }

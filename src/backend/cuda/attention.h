@@ -1,0 +1,24 @@
+/* Attention, the rotary ops before it, and the KV cache. */
+#pragma once
+
+#include "backend/cuda/state.h"
+
+/* The back end's calls. The first two also work before it is loaded. */
+size_t cuda_cache_block_bytes(const struct backend *backend, int group, int block_size);
+size_t cuda_cache_tile_bytes(const struct backend *backend, int group);
+void cuda_cache_read_tile(const struct backend *backend, struct cache_tile tile, char *to);
+void cuda_cache_write_tile(const struct backend *backend, struct cache_tile tile, const char *from);
+
+/* Refuses, by name, an op of the plan that no kernel can run. */
+bool cuda_attention_check(const struct cuda *cuda, struct error *error);
+
+/* Takes scratch memory. It is called several times, and last with the real region. */
+void cuda_attention_lay_out(struct cuda *cuda, struct region *region);
+
+/* Then allocates the cache, and uploads the ops' tables. */
+bool cuda_attention_load(struct cuda *cuda, struct error *error);
+void cuda_attention_begin(struct cuda *cuda);
+
+/* For OP_ROTARY and OP_ATTENTION. */
+void cuda_attention_op(struct cuda *cuda, const struct op *op);
+void cuda_attention_free(struct cuda *cuda);

@@ -1,0 +1,225 @@
+/* What all kernels share: access to values and weights, sums across threads, and activations. */
+#pragma once
+
+#include <math.h>
+
+#include "backend/cuda/kernels/layout.h"
+#include "backend/cuda/kernels/ptx.cuh"
+
+#define ALL_LANES 0xffffffffu
+#define LOG2_E 1.44269504f
+
+/* How most kernels start. */
+DEVICE void grid_follow()
+{
+    grid_release();
+    grid_wait();
+}
+
+DEVICE uint32_t narrow_pair_to(enum dtype type, float low, float high)
+{
+    return type == DTYPE_BF16 ? narrow_pair<DTYPE_BF16>(low, high)
+                              : narrow_pair<DTYPE_F16>(low, high);
+}
+
+DEVICE float widen(enum dtype type, uint16_t bits)
+{
+    return type == DTYPE_BF16 ? __uint_as_float((uint32_t)bits << 16) : widen_half(bits);
+}
+
+DEVICE float widen_fp8(uint32_t code)
+{
+    return widen_half((uint16_t)((code & 0x80) << 8 | (code & 0x7f) << 7)) * (float)FP8_TO_HALF;
+}
+
+/* As float_to_fp8. */
+DEVICE uint32_t narrow_to_fp8(float value)
+{
+    const uint32_t sign = __float_as_uint(value) >> 24 & 0x80;
+    const uint32_t magnitude = __float_as_uint(value) & 0x7fffffff;
+    if (magnitude >= __float_as_uint((float)FP8_LARGEST))
+        return sign | 0x7e;
+    if (magnitude < __float_as_uint(0x1p-6f))
+        return sign | (__float_as_uint(__uint_as_float(magnitude) + 0x1p14f) & 0xff);
+    return sign | (((magnitude + 0x7ffff + (magnitude >> 20 & 1)) >> 20) - ((127 - 7) << 3));
+}
+
+DEVICE float element_get(const void *items, enum dtype type, size_t index)
+{
+    return type == DTYPE_F32 ? ((const float *)items)[index]
+                             : widen(type, ((const uint16_t *)items)[index]);
+}
+
+DEVICE void element_set(void *items, enum dtype type, size_t index, float value)
+{
+    if (type == DTYPE_F32)
+        ((float *)items)[index] = value;
+    else
+        ((uint16_t *)items)[index] = (uint16_t)narrow_pair_to(type, value, 0);
+}
+
+/* Only for float32. */
+DEVICE float *view_row(const view &v, int row)
+{
+    return (float *)v.data + (size_t)row * v.stride;
+}
+
+DEVICE size_t view_index(const view &v, int row, int column)
+{
+    if (v.type == DTYPE_F32)
+        return (size_t)row * v.stride + column;
+    return ((size_t)(column >> 6) * v.stride + row) * SLAB + ((column & 63) ^ (row & 7) << 3);
+}
+
+DEVICE float view_get(const view &v, int row, int column)
+{
+    return element_get(v.data, v.type, view_index(v, row, column));
+}
+
+DEVICE void view_set(const view &v, int row, int column, float value)
+{
+    element_set(v.data, v.type, view_index(v, row, column), value);
+}
+
+/* These two take a column that is a multiple of their count. */
+DEVICE void view_set2(const view &v, int row, int column, float x, float y)
+{
+    const size_t index = view_index(v, row, column);
+    if (v.type == DTYPE_F32)
+        *(float2 *)((float *)v.data + index) = make_float2(x, y);
+    else
+        *(uint32_t *)((uint16_t *)v.data + index) = narrow_pair_to(v.type, x, y);
+}
+
+DEVICE void view_set4(const view &v, int row, int column, float4 x)
+{
+    const size_t index = view_index(v, row, column);
+    if (v.type == DTYPE_F32)
+        *(float4 *)((float *)v.data + index) = x;
+    else
+        *(uint2 *)((uint16_t *)v.data + index) =
+            make_uint2(narrow_pair_to(v.type, x.x, x.y), narrow_pair_to(v.type, x.z, x.w));
+}
+
+/* Where a sibling's column lies among the 16 * panels of its matrix. */
+DEVICE int matrix_place(const gpu_matrix &m, int part, int column)
+{
+    return m.gated ? column / 8 * PANEL_COLUMNS + part * 8 + column % 8
+                   : m.first_panels[part] * PANEL_COLUMNS + column;
+}
+
+DEVICE char *matrix_cell(const gpu_matrix &m, int member, int panel, int slab)
+{
+    return m.cells + (((size_t)member * m.panels + panel) * m.slabs + slab) * m.cell_bytes;
+}
+
+DEVICE constexpr int cell_code_bytes(enum coding coding)
+{
+    return PANEL_COLUMNS * SLAB / (coding == CODING_INT4 ? 2 : 1);
+}
+
+/* A lane has 8 weights for each step of 16 inputs, and reads 16 bytes at a time. */
+DEVICE int cell_index(enum coding coding, int column, int input)
+{
+    const int together = coding == CODING_NONE ? 1 : coding == CODING_INT4 ? 4 : 2;
+    const int step = input / 16, lane = column % 8 * 4 + input % 8 / 2;
+    const int within = input % 16 / 8 * 4 + column / 8 * 2 + input % 2;
+    return ((step / together * WARP + lane) * together + step % together) * 8 + within;
+}
+
+DEVICE uint32_t *cell_header(const gpu_matrix &m, char *cell, int column, int input)
+{
+    return (uint32_t *)(cell + cell_code_bytes(m.coding)) +
+           input / SCALED_INPUTS * (m.headers - 1) * PANEL_COLUMNS + column;
+}
+
+/* A code and a zero point are subtracted as the low bits of floats near 2^23. */
+DEVICE float decode(enum coding coding, uint32_t code, uint32_t header)
+{
+    if (coding == CODING_FP8)
+        return widen_fp8(code) * __uint_as_float(header);
+    const uint32_t big = 0x4b000000;
+    return (__uint_as_float(big | code) - __uint_as_float(big | (header & 0xff))) *
+           __uint_as_float(header & ~0xffu);
+}
+
+/* One weight, before codes are rounded to the matrix's type. `at` counts in the matrix's order. */
+DEVICE float matrix_get(const gpu_matrix &m, int member, int place, int at)
+{
+    char *cell = matrix_cell(m, member, place / PANEL_COLUMNS, at / SLAB);
+    const int column = place % PANEL_COLUMNS, index = cell_index(m.coding, column, at % SLAB);
+    if (m.coding == CODING_NONE)
+        return element_get(cell, m.type, index);
+    const uint8_t *codes = (const uint8_t *)cell;
+    const uint32_t code =
+        m.coding == CODING_INT4 ? codes[index / 2] >> index % 2 * 4 & 15 : codes[index];
+    return decode(m.coding, code, *cell_header(m, cell, column, at % SLAB));
+}
+
+/* These four give every thread the result. */
+template <typename T> DEVICE T warp_sum(T x)
+{
+    UNROLL
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        x += __shfl_xor_sync(ALL_LANES, x, distance);
+    return x;
+}
+
+/* NaN is passed over. */
+DEVICE float warp_max(float x)
+{
+    UNROLL
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        x = fmaxf(x, __shfl_xor_sync(ALL_LANES, x, distance));
+    return x;
+}
+
+/* `scratch` is shared, with an item for each warp. The order depends on the block's size. */
+template <typename T> DEVICE T block_sum(T x, T *scratch)
+{
+    const unsigned lane = threadIdx.x % WARP;
+    x = warp_sum(x);
+    __syncthreads();
+    if (lane == 0)
+        scratch[threadIdx.x / WARP] = x;
+    __syncthreads();
+    return warp_sum(lane < blockDim.x / WARP ? scratch[lane] : (T)0);
+}
+
+DEVICE float block_max(float x, float *scratch)
+{
+    const unsigned lane = threadIdx.x % WARP;
+    x = warp_max(x);
+    __syncthreads();
+    if (lane == 0)
+        scratch[threadIdx.x / WARP] = x;
+    __syncthreads();
+    return warp_max(lane < blockDim.x / WARP ? scratch[lane] : -INFINITY);
+}
+
+DEVICE float sigmoid(float x)
+{
+    return __fdividef(1, 1 + fast_exp2(x * -LOG2_E));
+}
+
+DEVICE float activate(enum activation activation, float x)
+{
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return x * sigmoid(x);
+    case ACTIVATION_GELU:
+        return 0.5f * x * (1 + erff(x * 0.70710678f));
+    case ACTIVATION_GELU_TANH: /* (1 + tanh(u)) / 2 = sigmoid(2u) */
+        return x * sigmoid(x * (1.59576912f + 0.07135482f * (x * x)));
+    case ACTIVATION_GELU_QUICK:
+        return x * sigmoid(x * 1.702f);
+    case ACTIVATION_RELU:
+        return x <= 0 ? 0 : x;
+    case ACTIVATION_TANH:
+        return tanhf(x);
+    case ACTIVATION_SIGMOID:
+        return sigmoid(x);
+    default:
+        return x;
+    }
+}
