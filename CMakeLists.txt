@@ -38,6 +38,7 @@ endif()
 
 include(cmake/kernels.cmake)
 include(cmake/module.cmake)
+include(cmake/cuda.cmake)
 
 add_module(base PkgConfig::jansson PkgConfig::libutf8proc PkgConfig::hwloc Threads::Threads m
            ${CMAKE_DL_LIBS})
@@ -52,11 +53,13 @@ add_module(plan checkpoint)
 add_module(models plan)
 add_module(backend plan)
 add_module(backend/cpu backend kernels)
+add_cuda_module(backend)
 add_module(cluster backend PkgConfig::libcrypto)
 add_optional(cluster world.c ompi-c)
 add_optional(cluster fabric.c ucx)
 add_module(transfer cluster PkgConfig::libevent PkgConfig::libevent_pthreads)
-add_module(engine media models backend_cpu transfer PkgConfig::libcrypto PkgConfig::libxxhash)
+add_module(engine media models backend_cpu backend_cuda transfer PkgConfig::libcrypto
+           PkgConfig::libxxhash)
 add_module(api engine text_tokenizer text_template checkpoint_hub)
 add_module(server api PkgConfig::libevent PkgConfig::libevent_pthreads PkgConfig::libevent_openssl
            PkgConfig::libssl)

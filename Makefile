@@ -31,7 +31,7 @@ CACHE = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/samewise
 VENV := $(CACHE)/venv-$(shell sha256sum tests/requirements.txt | cut -c 1-12)
 # Two files run at once, so torch's idle threads must not spin.
 PYTEST = OMP_WAIT_POLICY=passive $(VENV)/bin/pytest -q -n 2 --dist loadfile $(PYTEST_FLAGS)
-C_FILES = $(shell find src tests -name '*.[ch]')
+C_FILES = $(shell find src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 
 .NOTPARALLEL:
 .PHONY: all packages serve test-tools test-build test check sanitize lint format bench clean
@@ -66,7 +66,7 @@ check: test-build
 
 sanitize: test-tools
 	cmake -S . -B build/sanitize -G Ninja --log-level=WARNING -DSAMEWISE_TESTS=ON \
-	    -DSAMEWISE_SANITIZE=ON
+	    -DSAMEWISE_SANITIZE=ON -DSAMEWISE_CUDA_ARCHITECTURES=
 	cmake --build build/sanitize
 	ctest --test-dir build/sanitize --output-on-failure
 	$(PYTEST) --build=build/sanitize -m 'not slow and not unsanitized'

@@ -24,7 +24,8 @@ LAYERS = [
 def includes():
     found = [
         (path.relative_to(SOURCE), Path(header))
-        for path in SOURCE.rglob("*.[ch]")
+        for path in SOURCE.rglob("*")
+        if path.suffix in (".c", ".h", ".cu", ".cuh")
         for header in re.findall(r'#\s*include "(.+)"', path.read_text())
     ]
     assert found

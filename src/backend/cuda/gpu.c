@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "backend/cuda/images.h"
 #include "base/array.h"
