@@ -14,8 +14,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # Same bits: the compiler must never fuse a multiply and an add of its own accord.
 add_compile_options(-ffp-contract=off -fno-math-errno)
-add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes -Werror
-                    -Wno-missing-field-initializers -Wno-unused-parameter)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Werror -Wno-missing-field-initializers
+                    -Wno-unused-parameter
+                    "$<$<COMPILE_LANGUAGE:C>:-Wstrict-prototypes;-Wmissing-prototypes>")
 add_compile_definitions(_GNU_SOURCE SAMEWISE_VERSION="${PROJECT_VERSION}")
 include_directories(src)
 if(SAMEWISE_SANITIZE)
@@ -33,6 +34,7 @@ foreach(package jansson libutf8proc libpcre2-8 libcrypto libssl libcurl libevent
 endforeach()
 if(SAMEWISE_TESTS)
     pkg_check_modules(cmocka REQUIRED QUIET IMPORTED_TARGET cmocka)
+    enable_language(CXX) # for the emulated GPU
     enable_testing()
 endif()
 

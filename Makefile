@@ -19,7 +19,7 @@ BUILD_PACKAGES = ca-certificates cmake gcc libc6-dev ninja-build pkg-config libc
     libjpeg-dev libpng-dev libwebp-dev libsndfile1-dev libsoxr-dev ffmpeg
 # transformers needs Python 3.11, which Ubuntu 22.04 has only under its own name.
 PYTHON = $(if $(shell grep -s jammy /etc/os-release),python3.11,python3)
-TEST_PACKAGES = curl iproute2 libcmocka-dev openssl $(PYTHON)-venv
+TEST_PACKAGES = curl g++ iproute2 libcmocka-dev openssl $(PYTHON)-venv
 BENCH_PACKAGES = ucx-utils
 LINT_PACKAGES = clang-format clang-tidy
 ifeq ($(shell uname -m),x86_64)
