@@ -6,6 +6,7 @@
 #   make check      the quick tests
 #   make sanitize   the tests of the C code again, under AddressSanitizer and UBSan
 #   make lint       clang-format, clang-tidy, ruff and mypy; `make format` rewrites
+#   make gpu-check  pack build/gpu-check, a folder that tests and times the CUDA back end on a GPU
 #   make bench      compare with the peers that FLAGS names, or run another BENCH; see docs/performance.md
 
 MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
@@ -21,6 +22,7 @@ BUILD_PACKAGES = ca-certificates cmake gcc libc6-dev ninja-build pkg-config libc
 PYTHON = $(if $(shell grep -s jammy /etc/os-release),python3.11,python3)
 TEST_PACKAGES = curl g++ iproute2 libcmocka-dev openssl $(PYTHON)-venv
 BENCH_PACKAGES = ucx-utils
+GPU_CHECK_PACKAGES = patchelf xz-utils
 LINT_PACKAGES = clang-format clang-tidy
 ifeq ($(shell uname -m),x86_64)
 TEST_PACKAGES += gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user
@@ -29,12 +31,17 @@ endif
 # The references take 5 GB, so checkouts with the same requirements share them.
 CACHE = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/samewise
 VENV := $(CACHE)/venv-$(shell sha256sum tests/requirements.txt | cut -c 1-12)
+# The tests need nvcc. Without the CUDA toolkit, they take it from NVIDIA's wheels.
+ifeq ($(shell command -v nvcc)$(wildcard $(CUDA_HOME)/bin/nvcc /usr/local/cuda/bin/nvcc),)
+CUDA_WHEELS := $(CACHE)/cuda-$(shell sha256sum tests/backend/cuda/requirements.txt | cut -c 1-12)
+export CUDA_HOME = $(CUDA_WHEELS)/nvidia/cu13
+endif
 # Two files run at once, so torch's idle threads must not spin.
 PYTEST = OMP_WAIT_POLICY=passive $(VENV)/bin/pytest -q -n 2 --dist loadfile $(PYTEST_FLAGS)
 C_FILES = $(shell find src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 
 .NOTPARALLEL:
-.PHONY: all packages serve test-tools test-build test check sanitize lint format bench clean
+.PHONY: all packages serve test-tools test-build test check sanitize lint format gpu-check bench clean
 
 all:
 	cmake -S . -B build -G Ninja --log-level=WARNING
@@ -51,6 +58,11 @@ test-tools:
 	@test -e $(VENV)/.ready || { echo "Installing the Python references into $(VENV)" && \
 	    $(PYTHON) -m venv $(VENV) && $(VENV)/bin/pip install -q -r tests/requirements.txt && \
 	    touch $(VENV)/.ready; }
+ifdef CUDA_WHEELS
+	@test -e $(CUDA_WHEELS)/.ready || { echo "Installing nvcc into $(CUDA_WHEELS)" && \
+	    $(VENV)/bin/pip install -q --upgrade --target $(CUDA_WHEELS) \
+	    -r tests/backend/cuda/requirements.txt && touch $(CUDA_WHEELS)/.ready; }
+endif
 
 test-build: test-tools
 	cmake -S . -B build -G Ninja --log-level=WARNING -DSAMEWISE_TESTS=ON
@@ -76,7 +88,7 @@ lint: test-build
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
-	$(VENV)/bin/mypy bench
+	$(VENV)/bin/mypy bench scripts
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 8 clang-tidy -p build --quiet
 
 format: test-tools
@@ -84,6 +96,10 @@ format: test-tools
 	@clang-format -i $(C_FILES)
 	$(VENV)/bin/ruff check --select I --fix
 	$(VENV)/bin/ruff format
+
+gpu-check: test-build
+	@scripts/install-packages $(GPU_CHECK_PACKAGES)
+	$(VENV)/bin/python scripts/gpu_check/pack.py build
 
 bench: test-tools all
 	@scripts/install-packages $(BENCH_PACKAGES)

@@ -12,6 +12,19 @@ ROOT = Path(__file__).parent.parent
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default=ROOT / "build", help="the CMake build folder")
     parser.addoption("--templates", type=Path, help="a folder of published *.jinja chat templates")
+    parser.addoption("--gpu", action="store_true", help="test CUDA on a real GPU, and thoroughly")
+    parser.addoption("--thorough", action="store_true", help="all CUDA tests, though emulated")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--gpu"):
+        unwanted = "emulated"
+    elif not config.getoption("--thorough"):
+        unwanted = "thorough"
+    else:
+        return
+    config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(unwanted)])
+    items[:] = [item for item in items if not item.get_closest_marker(unwanted)]
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -19,6 +32,14 @@ def pytest_terminal_summary(terminalreporter):
     for report in terminalreporter.stats.get("passed", []):
         for _, note in report.user_properties:
             terminalreporter.write_line(note)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_gpu():
+    """Keeps `--device auto` on the CPU. Only tests/backend/cuda undoes this."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", "")
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,0 +1,123 @@
+#!/usr/bin/env python3
+"""Checks the CUDA back end on this machine's GPU. It needs no network, but NVIDIA's driver,
+compute-sanitizer, and Python with PyTorch, transformers, PEFT, pytest and pytest-xdist."""
+
+import argparse
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tarfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+TESTS = "tests/backend/cuda"
+PARTS = ["kernels", "models", "sanitizer", "bench"]
+
+# PyTorch's threads would crowd out the other tests. One GPU cannot hold two ranks of the real NCCL.
+SHARING = {"OMP_NUM_THREADS": "1", "LD_LIBRARY_PATH": f"{HERE}/build/tests/nccl"}
+
+
+@dataclass
+class Job:
+    name: str
+    command: list[str]
+    seconds: int  # that it may take
+    is_alone: bool = False
+
+
+def kernel_tests() -> list[Path]:
+    return sorted(HERE.glob("build/tests/test_*"))
+
+
+def sanitizer_jobs() -> list[Job]:
+    model = ["build/samewise", "bench", "latency", "--model=checkpoints/plain", "--device=cuda"]
+    model += ["--kv-cache-memory-bytes=16M", "--input-len=150", "--output-len=4", "--batch-size=3"]
+    model += ["--num-iters-warmup=0", "--num-iters=1"]
+    programs = {"model": model} | {test.name: [str(test)] for test in kernel_tests()}
+
+    # Kernels are sought in one module after another, and each miss would count as an error.
+    sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
+    return [
+        Job(f"{tool}-{name}", [*sanitizer, f"--tool={tool}", *command], 240)
+        for tool in ("memcheck", "racecheck")
+        for name, command in programs.items()
+    ]
+
+
+def jobs_of(options: argparse.Namespace) -> list[Job]:
+    workers = min(12, len(os.sched_getaffinity(0)))
+    pytest = [sys.executable, "-m", "pytest", TESTS, "--gpu", "-q", "--tb=short", f"-n{workers}"]
+    bench = [sys.executable, "-m", "bench.gpu", *shlex.split(options.bench)]
+    parts = {
+        "kernels": [Job(test.name, [str(test)], 240) for test in kernel_tests()],
+        "models": [Job("models", [*pytest, *shlex.split(options.pytest)], 240)],
+        "sanitizer": sanitizer_jobs(),
+        "bench": [Job("bench", bench, 200, is_alone=True)],
+    }
+    return [job for part in options.parts or PARTS for job in parts[part]]
+
+
+def run(job: Job, options: argparse.Namespace) -> tuple[bool, str]:
+    """Returns whether the job passed, and its line of the summary."""
+    environment = dict(os.environ, PYTHONUNBUFFERED="1")
+    for name, value in ({} if job.is_alone else SHARING).items():
+        inherited = environment.get(name) if name.endswith("PATH") else None
+        environment[name] = f"{value}:{inherited}" if inherited else value
+
+    log = options.logs / f"{job.name}.log"
+    start = time.monotonic()
+    with log.open("w") as file:
+        try:
+            process = subprocess.Popen(
+                job.command, cwd=HERE, env=environment, stdout=file, stderr=file, process_group=0
+            )
+            outcome = "FAILED" if process.wait(options.seconds or job.seconds) else "passed"
+        except FileNotFoundError as error:
+            print(error, file=file)
+            outcome = "MISSING"
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+            outcome = "TOO SLOW"
+
+    lines = log.read_text(errors="replace").splitlines() or [""]
+    if outcome != "passed" or job.is_alone:
+        print("\n".join([f"--- {log}", *(line[:200] for line in lines[-30:])]), flush=True)
+    seconds = time.monotonic() - start
+    return outcome == "passed", f"{outcome:9}{job.name:34}{seconds:4.0f} s  {lines[-1][:70]}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"some of {PARTS}, or 'unpack' for none")
+    parser.add_argument("--logs", type=Path, default=HERE / "logs", help="a folder for all output")
+    parser.add_argument("--seconds", type=int, help="the limit of each job")
+    parser.add_argument("--pytest", default="", help="more flags, as in --pytest='-k bits'")
+    parser.add_argument("--bench", default="", help="flags for bench.gpu")
+    options = parser.parse_args()
+    if unknown := set(options.parts) - {*PARTS, "unpack"}:
+        parser.error(f"there is no part {unknown.pop()}")
+
+    with tarfile.open(HERE / "programs.tar.xz") as archive:
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)
+        archive.extractall(HERE)
+    if "unpack" in options.parts:
+        return
+
+    options.logs.mkdir(parents=True, exist_ok=True)
+    jobs = jobs_of(options)
+    with ThreadPoolExecutor(max(len(jobs), 1)) as pool:
+        shared = [pool.submit(run, job, options) for job in jobs if not job.is_alone]
+    results = [future.result() for future in shared]
+    results += [run(job, options) for job in jobs if job.is_alone]
+    print("\n".join(["--- summary", *(line for _, line in results)]))
+    sys.exit(not all(passed for passed, _ in results))
+
+
+if __name__ == "__main__":
+    main()

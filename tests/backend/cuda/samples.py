@@ -1,0 +1,64 @@
+"""Tiny models for the GPU. Sizes that are multiples of 64 take other paths through its kernels
+than those of `tiny` do.
+
+As a program, this saves the checkpoints that need tools which a GPU's machine may lack.
+"""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+import tiny
+
+SAVED = Path(__file__).parents[3] / "checkpoints"  # in gpu-check's folder
+
+EVEN = {
+    "vocab_size": 384,
+    "num_hidden_layers": 2,
+    "hidden_size": 128,
+    "intermediate_size": 256,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 64,
+}
+EVEN_DEEPSEEK = {
+    "num_hidden_layers": 2,
+    "hidden_size": 128,
+    "intermediate_size": 128,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 4,
+    "q_lora_rank": 64,
+    "kv_lora_rank": 128,
+    "qk_nope_head_dim": 64,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 64,
+    "moe_intermediate_size": 64,
+    "n_routed_experts": 8,
+    "n_group": 4,
+}
+FORMATS = ["gptq-random", "awq-random", "fp8-block", "ct-w8a8", "ct-w4a16-zeros", "ct-mixed"]
+
+
+def save_quantized(root, name):
+    """Returns the folder of a Llama in one of FORMATS."""
+    if (SAVED / name).exists():
+        return SAVED / name
+    import quantized
+
+    source = tiny.save(root / "source", "llama", dtype=torch.bfloat16, **quantized.SHAPE)
+    return quantized.quantize(source, root, name)[0]
+
+
+def save_all(root):
+    tiny.save_chat_model(root / "plain", dtype=torch.bfloat16, **EVEN)
+    for name in FORMATS:
+        with tempfile.TemporaryDirectory() as scratch:
+            shutil.copytree(save_quantized(Path(scratch), name), root / name)
+
+
+if __name__ == "__main__":
+    tiny.transformers.logging.disable_progress_bar()
+    save_all(Path(sys.argv[1]))
