@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 
 /* Rank r of the stage owns counts[r] floats, from offsets[r] on. */
 struct gather {
@@ -20,4 +21,7 @@ struct peers {
     /* With the same rank of the next stage, and of the one before. */
     void (*send)(struct peers *peers, const float *floats, int count);
     void (*receive)(struct peers *peers, float *floats, int count);
+
+    /* Adds a message that has come another way to the traffic. This one does not wait. */
+    void (*count)(struct peers *peers, size_t floats);
 };

@@ -101,8 +101,9 @@ struct neighbours world_neighbours(struct world *world)
     return neighbours;
 }
 
-static void count_arrival(struct world *world, int floats)
+static void count_arrival(struct peers *peers, size_t floats)
 {
+    struct world *world = (struct world *)peers;
     world->traffic.bytes += floats * sizeof(float);
     world->traffic.messages++;
 }
@@ -121,7 +122,7 @@ static void gather(struct peers *peers, struct gather g)
 
     for (int rank = 0; (!g.to_first || own == 0) && rank < world->in_stage.count; rank++) {
         if (rank != own)
-            count_arrival(world, g.counts[rank]);
+            count_arrival(peers, g.counts[rank]);
     }
 }
 
@@ -130,7 +131,7 @@ static void combine(struct peers *peers, float *floats, int count)
     struct world *world = (struct world *)peers;
     const struct mpi *mpi = &world->mpi;
     mpi->Allreduce(MPI_IN_PLACE, floats, count, mpi->word, mpi->bitwise_or, world->stage);
-    count_arrival(world, count);
+    count_arrival(peers, count);
 }
 
 static void send_on(struct peers *peers, const float *floats, int count)
@@ -146,14 +147,14 @@ static void receive(struct peers *peers, float *floats, int count)
     const struct mpi *mpi = &world->mpi;
     mpi->Recv(floats, count, mpi->word, world->rank - world->in_stage.count, 0, mpi->everyone,
               MPI_STATUS_IGNORE);
-    count_arrival(world, count);
+    count_arrival(peers, count);
 }
 
 struct peers *world_divide(struct world *world, int ranks)
 {
     world->mpi.Comm_split(world->mpi.everyone, world->rank / ranks, world->rank, &world->stage);
     world->in_stage = place_in(&world->mpi, world->stage);
-    world->peers = (struct peers){gather, combine, send_on, receive};
+    world->peers = (struct peers){gather, combine, send_on, receive, count_arrival};
     return &world->peers;
 }
 

@@ -26,6 +26,11 @@ target_link_libraries(emulator Threads::Threads m)
 set_target_properties(emulator PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
                       LIBRARY_OUTPUT_DIRECTORY ${emulator_folder})
 
+# The stand-in for NCCL calls whichever driver the process has loaded.
+add_library(nccl SHARED tests/backend/cuda/nccl/nccl.c src/base/memory.c)
+target_include_directories(nccl SYSTEM PRIVATE ${cuda_headers})
+set_target_properties(nccl PROPERTIES SUFFIX .so.2 LIBRARY_OUTPUT_DIRECTORY tests/nccl)
+
 # Each C test runs on an H100, and on the GPU with the least shared memory.
 file(GLOB cuda_tests ${CMAKE_CURRENT_LIST_DIR}/../test_*.c)
 foreach(source ${cuda_tests})
