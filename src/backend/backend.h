@@ -20,6 +20,7 @@ struct backend_options {
     int index_on_host;         /* of the rank, which picks its GPU */
     double memory_utilization; /* the share of its memory that we may take; 0 for the default */
     bool is_eager;             /* no graphs */
+    bool keeps_values;         /* any op's outputs may be read after it; implies the last */
 };
 
 struct backend {

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "checkpoint/checkpoint.h"
+#include "checkpoint/pooling_mode.h"
 
 enum model_task {
     TASK_GENERATE,
@@ -11,17 +12,6 @@ enum model_task {
     TASK_TOKEN_EMBED, /* the same two, for each token */
     TASK_TOKEN_CLASSIFY,
     MODEL_TASKS,
-};
-
-/* In the order in which the older files of sentence-transformers join them. */
-enum pooling_mode {
-    POOL_FIRST,
-    POOL_MAX,
-    POOL_MEAN,
-    POOL_ROOT_MEAN,     /* the sum, over the square root of the count */
-    POOL_WEIGHTED_MEAN, /* by position, from 1 */
-    POOL_LAST,
-    POOLING_MODES,
 };
 
 /* A module that follows the pooling. Its tensors are the checkpoint's, under its folder's name. */

@@ -28,17 +28,18 @@ struct cuda {
     struct backend base;
     struct gpu *gpu;
     struct backend_options options;
+    struct backend_table table;
     struct step_limits limits;
     int most_rows;   /* in any row space of a padded step; a multiple of SLAB_ROWS */
     int most_chunks; /* likewise */
 
-    struct region weight_memory, buffer_memory;
+    char *weight_memory, *buffer_memory;
     struct cuda_op *ops;     /* for each of the plan's */
     struct gpu_matrix head;
     enum dtype *value_types; /* in which each value is kept */
     float *values;
     void *packed; /* the input of the running linear, if its value is not in that form */
-    float *pooled;
+    float *pooled; /* [slots][the pooling's width] */
     struct gpu_dispatch dispatch;
 
     /* Each belongs to the file of its name. */
@@ -55,10 +56,11 @@ struct cuda {
     bool is_decoding;             /* each chunk has one token, as in every graph */
     bool adapts;                  /* some chunk has an adapter */
     int32_t *row_seats[ROW_SPACES]; /* on the device: each row's adapter, if the step adapts */
+    int32_t *seats; /* room on the host for those of one space */
 
     struct flight flights[MAX_QUEUED_STEPS];
     int flight; /* the running step's */
-    int sampled; /* steps that wait to be collected */
+    int sampled, oldest_sampled; /* steps that wait to be collected, and the first one's flight */
 
     struct gpu_graph *graphs[2][GRAPH_SIZES]; /* by `adapts` */
     struct gpu_graph **graph;                 /* the running step's, or NULL */
@@ -74,8 +76,7 @@ static inline struct cuda_op *cuda_op_of(const struct cuda *cuda, const struct o
     return &cuda->ops[op - cuda->base.plan->ops.items];
 }
 
-/* values.c. A value is narrow only if a norm, a linear or attention writes it, or one of the ops in
- * `writes_narrow`. Everything that an op other than a linear reads is float32. */
+/* values.c. Everything that an op other than a linear reads is float32. */
 void cuda_values_choose_types(struct cuda *cuda);
 struct view cuda_view(const struct cuda *cuda, int value);
 void cuda_values_read(struct backend *backend, int value, struct columns rows, float *to);
@@ -91,11 +92,17 @@ bool cuda_steps_load(struct cuda *cuda, struct error *error);
 void cuda_steps_begin(struct backend *backend, const struct step *step,
                       const struct backend_adapter *const *adapters);
 void cuda_steps_end_ops(struct cuda *cuda);
+void cuda_steps_sample(struct backend *backend, struct scored_token *results);
+void cuda_steps_collect(struct backend *backend);
 void cuda_steps_free(struct cuda *cuda);
 
-/* weights.c. Lays the weights out in `region`, and then fills them from the checkpoint. */
+/* weights.c. Refuses what has no format here, and lays the weights out in `region`. */
+bool cuda_weights_check(const struct cuda *cuda, struct error *error);
 void cuda_weights_lay_out(struct cuda *cuda, struct region *region);
-bool cuda_weights_load(struct cuda *cuda, struct error *error);
+bool cuda_shares_the_head(const struct plan *plan, const struct op *op);
+
+/* loading.c. Fills them from the checkpoint. */
+bool cuda_loading_run(struct cuda *cuda, struct error *error);
 
 /* linear.c. A product writes, for each sibling, activation(sum + bias); or if it is gated,
  * activation(gate + bias) * (factor + bias). A bias that the matrix lacks is not added. */
@@ -122,6 +129,8 @@ struct view cuda_linear_input(struct cuda *cuda, const struct gpu_matrix *matrix
                               struct view value);
 
 /* rows.c and routing.c */
+bool cuda_rows_check(const struct cuda *cuda, struct error *error);
+void cuda_rows_lay_out(struct cuda *cuda, struct region *region);
 void cuda_rows_op(struct cuda *cuda, const struct op *op);
 void cuda_routing_lay_out(struct cuda *cuda, struct region *region);
 void cuda_routing_op(struct cuda *cuda, const struct op *op);

@@ -43,6 +43,7 @@ struct gpu_matrix {
     int parts, columns[MAX_OP_VALUES];
     int first_panels[MAX_OP_VALUES]; /* of each sibling, unless it is gated */
     bool gated;
+    bool has_biases, has_order; /* known before the pointers are */
 };
 
 /* The running step. A graph's is padded with tokens whose chunks have a `token_count` of 0; what

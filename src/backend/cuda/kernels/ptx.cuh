@@ -204,6 +204,17 @@ DEVICE void prefetch_bulk(const void *from, int bytes)
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
 
+/* setmaxnreg: four warps lower or raise the registers of each of their threads to so many. */
+template <int COUNT> DEVICE void registers_lower()
+{
+    asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
+template <int COUNT> DEVICE void registers_raise()
+{
+    asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(COUNT));
+}
+
 /* wgmma, by four warps: `group_fence`, some `group_mma`s, and `group_finish`, before which neither
  * their sums nor their `a` may be touched. */
 DEVICE void group_fence()

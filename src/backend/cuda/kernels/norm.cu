@@ -1,0 +1,110 @@
+/* Norms. A block holds a run of columns in its registers. Its size, and so the order of its sums,
+ * follows from the run's length alone. */
+#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/rows.h"
+
+/* A thread's columns. Those past the run are zero. */
+struct held {
+    float at[NORM_FOURS][4];
+};
+
+DEVICE int column_of(int four)
+{
+    return 4 * (four * blockDim.x + threadIdx.x);
+}
+
+DEVICE held load(const float *run, int size)
+{
+    held x = {};
+    UNROLL
+    for (int i = 0; i < NORM_FOURS; i++) {
+        const int column = column_of(i);
+        if (size % 4 == 0 && column < size) {
+            const float4 four = *(const float4 *)(run + column);
+            x.at[i][0] = four.x, x.at[i][1] = four.y, x.at[i][2] = four.z, x.at[i][3] = four.w;
+        }
+        UNROLL
+        for (int j = 0; j < 4; j++) {
+            if (size % 4 != 0 && column + j < size)
+                x.at[i][j] = run[column + j];
+        }
+    }
+    return x;
+}
+
+DEVICE void store(const view &to, const held &x, int size)
+{
+    const int row = blockIdx.x, first = blockIdx.y * size;
+    UNROLL
+    for (int i = 0; i < NORM_FOURS; i++) {
+        const int column = column_of(i);
+        if (size % 4 == 0 && column < size)
+            view_set4(to, row, first + column,
+                      make_float4(x.at[i][0], x.at[i][1], x.at[i][2], x.at[i][3]));
+        UNROLL
+        for (int j = 0; j < 4; j++) {
+            if (size % 4 != 0 && column + j < size)
+                view_set(to, row, first + column + j, x.at[i][j]);
+        }
+    }
+}
+
+#define EACH_HELD(i, j) UNROLL for (int i = 0; i < NORM_FOURS; i++) UNROLL for (int j = 0; j < 4; j++)
+
+KERNEL(norm_rows, norm_args, NORM_THREADS, 1)
+{
+    const int row = blockIdx.x, size = args.size, first = blockIdx.y * size;
+    float *scratch = (float *)shared_memory();
+    grid_release();
+    const held gain = load(args.gain, size);
+    grid_wait();
+
+    held x = load(view_row(args.x, row) + first, size);
+    if (args.y.data) {
+        const held y = load(view_row(args.y, row) + first, size);
+        EACH_HELD(i, j) {
+            x.at[i][j] += y.at[i][j] * args.factor;
+        }
+        store(args.sum, x, size);
+    }
+
+    if (args.centered) {
+        float sum = 0;
+        EACH_HELD(i, j) {
+            sum += x.at[i][j];
+        }
+        const float mean = block_sum(sum, scratch) / (float)size;
+        EACH_HELD(i, j) {
+            x.at[i][j] = column_of(i) + j < size ? x.at[i][j] - mean : 0;
+        }
+    }
+
+    float squares = 0;
+    EACH_HELD(i, j) {
+        squares = fmaf(x.at[i][j], x.at[i][j], squares);
+    }
+    const float scale = 1 / sqrtf(block_sum(squares, scratch) / (float)size + args.eps);
+    EACH_HELD(i, j) {
+        x.at[i][j] = x.at[i][j] * scale * gain.at[i][j];
+    }
+    if (args.bias) {
+        const held bias = load(args.bias, size);
+        EACH_HELD(i, j) {
+            x.at[i][j] += bias.at[i][j];
+        }
+    }
+    store(args.out, x, size);
+}
+
+/* The floor is that of torch's `normalize`. */
+KERNEL(norm_unit_length, norm_args, ROW_THREADS, 1)
+{
+    grid_follow();
+    const float *x = view_row(args.x, blockIdx.x);
+    double squares = 0;
+    for (int i = threadIdx.x; i < args.x.width; i += ROW_THREADS)
+        squares += (double)x[i] * x[i];
+    const double inverse = 1 / fmax(sqrt(block_sum(squares, (double *)shared_memory())), 1e-12);
+    for (int i = threadIdx.x; i < args.x.width; i += ROW_THREADS)
+        view_row(args.out, blockIdx.x)[i] = (float)(x[i] * inverse);
+}

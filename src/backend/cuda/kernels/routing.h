@@ -1,0 +1,17 @@
+/* The argument of the kernels around a bank of experts. */
+#pragma once
+
+#include "backend/cuda/kernels/layout.h"
+
+enum {
+    SORT_THREADS = MAX_EXPERTS,
+    MOVE_THREADS = 256,
+};
+
+struct routing_args {
+    struct routing routing;
+    const float *bias;
+    struct view x, routes, out;
+    struct gpu_dispatch dispatch;
+    const int32_t *seats; /* of the tokens' adapters, or NULL */
+};
