@@ -84,7 +84,7 @@ struct media *media_create(const struct engine *engine, const struct media_setti
                            const int limits[MEDIA_KINDS], struct error *error)
 {
     const char *path = settings->local_path;
-    const size_t memory = MAX_OF(engine_spare_memory(engine) / 8, LEAST_MEMORY);
+    const size_t memory = MAX_OF(engine_spare_host_memory(engine) / 8, LEAST_MEMORY);
     const int cores = machine_cores();
     struct media *media = memory_alloc(1, sizeof *media);
     *media = (struct media){

@@ -19,6 +19,7 @@ struct backend_options {
     /* For a GPU. */
     int index_on_host;         /* of the rank, which picks its GPU */
     double memory_utilization; /* the share of its memory that we may take; 0 for the default */
+    bool takes_free_memory;    /* all of it, in place of a share */
     bool is_eager;             /* no graphs */
     bool keeps_values;         /* any op's outputs may be read after it; implies the last */
 };
@@ -103,3 +104,9 @@ void backend_choose_cache_type(struct backend *backend, const struct backend_opt
 
 /* That of an OP_SCALE, rounded if the op asks for it. `requested` is the options' `dtype`. */
 float backend_factor_of(const struct plan *plan, const struct op *op, enum dtype requested);
+
+/* As the table's `check`, for any back end. */
+static inline bool backend_check(const struct backend *backend, struct error *error)
+{
+    return !backend->table->check || backend->table->check(backend, error);
+}

@@ -18,12 +18,12 @@ static const struct vllm_rule {
 } rules[] = {
     /* Accelerators, their compilers and their kernels */
     {IGNORED, FLAG_BOOL,
-     "enforce-eager disable-cascade-attn use-fp64-gumbel enable-cumem-allocator "
+     "disable-cascade-attn use-fp64-gumbel enable-cumem-allocator "
      "enable-flashinfer-autotune jit-monitor-verbose sleep-mode-offload-cudagraph "
      "enable-flash-late-interaction calculate-kv-scales use-replayssm "
      "enable-mamba-cache-stochastic-rounding enable-mamba-shared-prefix-checkpoint"},
     {IGNORED, FLAG_TEXT,
-     "device device-ids gpu-memory-utilization device-memory-utilization optimization-level,O "
+     "device-ids device-memory-utilization optimization-level,O "
      "performance-mode max-cudagraph-capture-size max-seq-len-to-capture jit-monitor-mode "
      "attention-backend moe-backend linear-backend sparse-indexer-topk-backend gdn-prefill-backend "
      "kda-prefill-backend kda-decode-backend mamba-backend mamba-ssu-algorithm "

@@ -36,6 +36,9 @@ struct engine {
 
     struct batch *batches; /* a ring */
     int batch_count, oldest, in_flight;
+
+    struct error failure; /* of the device; other threads read it only once it `has_failed` */
+    _Atomic bool has_failed;
 };
 
 static void post(void *context, struct errand errand)
@@ -83,10 +86,20 @@ static bool submit_step(struct engine *engine)
     return true;
 }
 
+/* Returns whether the step's results are good. */
+static bool collect_step(struct engine *engine, struct batch *batch)
+{
+    const struct runner *runner = &engine->runner;
+    if ((!runner->ranks && !runner_collect(runner, &engine->failure)) ||
+        (runner->towers && !towers_check(runner->towers, &engine->failure)))
+        engine->has_failed = true;
+    return (!runner->ranks || ranks_collect(runner->ranks, batch)) && !engine->has_failed;
+}
+
 static void complete_step(struct engine *engine)
 {
     struct batch *batch = &engine->batches[engine->oldest];
-    const bool lost = engine->runner.ranks && !ranks_collect(engine->runner.ranks, batch);
+    const bool lost = !collect_step(engine, batch);
     pacing_record(&engine->pacing, batch, clock_seconds() - batch->start);
 
     pthread_mutex_lock(&engine->scheduler_lock);
@@ -183,6 +196,16 @@ static void release(struct engine *engine)
     free(engine);
 }
 
+/* A device gets its next step while it runs one. Vectors are read at once, which leaves no time. */
+static int count_batches(const struct runner *runner, const struct engine_options *options)
+{
+    if (runner->ranks)
+        return MAX_OF(options->pipeline_parallel_size, 1);
+    if (runner->backend->table->collect)
+        return runner->plan.head.matrix ? MAX_QUEUED_STEPS : 1;
+    return MAX_OF(options->steps_in_flight, 1);
+}
+
 struct engine *engine_create(const struct engine_options *options, struct error *error)
 {
     struct engine *engine = memory_alloc(1, sizeof *engine);
@@ -207,8 +230,7 @@ struct engine *engine_create(const struct engine_options *options, struct error 
     engine->honours_priority =
         options->scheduling_policy && strcmp(options->scheduling_policy, "priority") == 0;
 
-    engine->batch_count = MAX_OF(
-        engine->runner.ranks ? options->pipeline_parallel_size : options->steps_in_flight, 1);
+    engine->batch_count = count_batches(&engine->runner, options);
     engine->batches = memory_alloc(engine->batch_count, sizeof *engine->batches);
     for (int i = 0; i < engine->batch_count; i++) {
         engine->batches[i] = batch_create(&paging.limits);
@@ -266,7 +288,14 @@ void engine_log_sizes(const struct engine *engine)
 
 bool engine_check(const struct engine *engine, struct error *error)
 {
+    if (engine->has_failed)
+        return error_fail(error, ERROR_UNAVAILABLE, "%s", engine->failure.message);
     return !engine->runner.ranks || ranks_check(engine->runner.ranks, error);
+}
+
+bool engine_may_fail(const struct engine *engine)
+{
+    return engine->runner.ranks || engine->runner.backend->table->check;
 }
 
 bool engine_has_ranks(const struct engine *engine)
@@ -309,6 +338,11 @@ int engine_max_picture_tokens(const struct engine *engine)
 size_t engine_spare_memory(const struct engine *engine)
 {
     return engine->runner.spare_memory;
+}
+
+size_t engine_spare_host_memory(const struct engine *engine)
+{
+    return runner_spare_host_memory(&engine->runner);
 }
 
 struct adapter *adapter_open(const struct engine *engine, const char *folder, struct error *error)

@@ -32,7 +32,7 @@ struct engine_options {
     int threads;
     const char *trace_path; /* a file for the plan, and for a summary of every op's output */
     bool disable_fusion;    /* for tests: fusing must not change a bit */
-    int steps_in_flight;    /* for tests: one rank has nothing to overlap */
+    int steps_in_flight;    /* for tests: the CPU has nothing to overlap */
 
     bool enable_lora;
     int max_loras;          /* adapters in one step; by default as many as sequences */
@@ -54,6 +54,10 @@ struct engine_options {
     const char *quantization; /* int8, int4 or fp8; or the method that the checkpoint has */
     const char *unquantized;  /* names of modules that it leaves alone, with commas between them */
     const char *kv_cache_dtype; /* auto, or any of the names of FP8 */
+
+    const char *device;            /* auto, cpu or cuda */
+    double gpu_memory_utilization; /* counts for nothing beside `kv_cache_memory_bytes` */
+    bool enforce_eager;
 };
 
 /* Loads the model. Errors name the file or the flag at fault. */
@@ -62,10 +66,13 @@ struct engine *engine_create(const struct engine_options *options, struct error 
 /* Finishes the remaining requests with FINISH_ABORT, and stops the engine's threads. */
 void engine_free(struct engine *engine);
 
-/* Gives the cause once a rank has been lost. Every request then ends with FINISH_LOST. */
+/* Gives the cause once a rank has been lost or the GPU has failed. Every request then ends with
+ * FINISH_LOST. */
 bool engine_check(const struct engine *engine, struct error *error);
 
 /* Whether that can happen. */
+bool engine_may_fail(const struct engine *engine);
+
 bool engine_has_ranks(const struct engine *engine);
 
 /* Whether mpirun started this process to be one of the later ranks of such an engine. */
@@ -102,6 +109,9 @@ int engine_max_picture_tokens(const struct engine *engine);
 /* The bytes that were free at the start, less the weights and all that steps and the KV cache may
  * come to take. */
 size_t engine_spare_memory(const struct engine *engine);
+
+/* The same, unless those are a GPU's. */
+size_t engine_spare_host_memory(const struct engine *engine);
 
 enum finish_reason {
     FINISH_NONE,

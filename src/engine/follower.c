@@ -91,6 +91,11 @@ static void serve_steps(const struct follower *follower, struct outbox *outbox)
     while (link_receive(link, &message)) {
         read_step(&batch, seats, buffer_str(&message));
         runner_run(runner, &batch);
+        struct error failure = {0};
+        if (!runner_collect(runner, &failure)) {
+            log_error("%s", failure.message);
+            _exit(EXIT_FAILURE);
+        }
         buffer_truncate(&message, 0);
         if (answers)
             batch_pack_results(&batch, &message);
@@ -115,6 +120,7 @@ static bool prepare(struct follower *follower, struct engine_options options)
     allowance.peers = world_divide(member->world, allowance.share.ranks);
     const struct neighbours neighbours = world_neighbours(member->world);
     allowance.cores = machine_take_cores(neighbours.on_cores.index, neighbours.on_cores.count);
+    allowance.index_on_host = neighbours.on_host.index;
     allowance.free_memory = machine_free_memory() / neighbours.on_host.count;
 
     struct buffer trace = {0};

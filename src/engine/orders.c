@@ -13,7 +13,7 @@
 #define KIND_OF(member)                                                                            \
     _Generic(((struct engine_options *)0)->member,                                                 \
         bool: OPTION_BOOL, int: OPTION_INT, size_t: OPTION_SIZE, const char *: OPTION_TEXT,        \
-        json_t *: OPTION_JSON)
+        double: OPTION_REAL, json_t *: OPTION_JSON)
 /* clang-format on */
 
 /* Those that a rank needs. */
@@ -24,6 +24,7 @@ static const struct option {
         OPTION_BOOL,
         OPTION_INT,
         OPTION_SIZE,
+        OPTION_REAL,
         OPTION_TEXT,
         OPTION_JSON,
     } kind;
@@ -55,6 +56,9 @@ static const struct option {
     OPTION(quantization),
     OPTION(unquantized),
     OPTION(kv_cache_dtype),
+    OPTION(device),
+    OPTION(gpu_memory_utilization),
+    OPTION(enforce_eager),
 };
 
 /* A path need not be UTF-8, so the texts follow the JSON, which gives their offsets. */
@@ -71,6 +75,8 @@ void orders_pack_options(const struct engine_options *options, struct buffer *by
             value = json_integer(*(const int *)field);
         } else if (option->kind == OPTION_SIZE) {
             value = json_integer((json_int_t) * (const size_t *)field);
+        } else if (option->kind == OPTION_REAL) {
+            value = json_real(*(const double *)field);
         } else if (option->kind == OPTION_JSON) {
             value = json_incref(*(json_t *const *)field);
         } else if (*(const char *const *)field) {
@@ -102,6 +108,8 @@ json_t *orders_unpack_options(struct str bytes, struct engine_options *options)
             *(int *)field = (int)json_integer_value(value);
         else if (option->kind == OPTION_SIZE)
             *(size_t *)field = (size_t)json_integer_value(value);
+        else if (option->kind == OPTION_REAL)
+            *(double *)field = json_real_value(value);
         else if (option->kind == OPTION_JSON)
             *(json_t **)field = value;
         else

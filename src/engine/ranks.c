@@ -93,7 +93,8 @@ static bool load_shares(struct runner *runner, const struct engine_options *opti
                         struct error *error)
 {
     struct ranks *ranks = runner->ranks;
-    orders_pack_options(options, &ranks->message);
+    const struct engine_options settled = runner_settle_device(runner, options);
+    orders_pack_options(&settled, &ranks->message);
     if (!ask_for_reports(ranks, buffer_str(&ranks->message), error) ||
         !check_identities(ranks, error))
         return false;

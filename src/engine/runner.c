@@ -5,6 +5,7 @@
 #include <math.h>
 
 #include "backend/cpu/cpu.h"
+#include "backend/cuda/cuda.h"
 #include "base/log.h"
 #include "base/machine.h"
 #include "engine/sizing.h"
@@ -113,13 +114,14 @@ void runner_log_sizes(const struct runner *runner)
         log_pooler(&runner->plan);
     if (runner->ranks)
         return;
+    const char *then = backend->own_memory ? "," : "; as needed,";
     if (limits->cache_groups == 0) {
-        log_info("weights %zu MiB; as needed, buffers %zu MiB", backend->weight_bytes >> 20,
+        log_info("weights %zu MiB%s buffers %zu MiB", backend->weight_bytes >> 20, then,
                  backend->buffer_bytes >> 20);
         return;
     }
-    log_info("weights %zu MiB; as needed, buffers %zu MiB and KV cache %zu MiB (%s, %lld tokens)",
-             backend->weight_bytes >> 20, backend->buffer_bytes >> 20,
+    log_info("weights %zu MiB%s buffers %zu MiB and KV cache %zu MiB (%s, %lld tokens)",
+             backend->weight_bytes >> 20, then, backend->buffer_bytes >> 20,
              sizing_cache_bytes(backend, limits) >> 20,
              backend->cache_is_fp8 ? "fp8" : dtype_name(backend->cache_dtype),
              (long long)limits->blocks[0] * limits->block_size);
@@ -136,7 +138,38 @@ struct backend *runner_create_backend(const struct plan *plan, struct backend_op
     wanted.dtype = dtype_or_auto(options->dtype);
     wanted.adapter_dtype = dtype_or_auto(options->lora_dtype);
     wanted.fp8_cache = options->kv_cache_dtype && strcmp(options->kv_cache_dtype, "auto") != 0;
+    wanted.memory_utilization = options->kv_cache_memory_bytes ? 0 : options->gpu_memory_utilization;
+    wanted.takes_free_memory = options->kv_cache_memory_bytes > 0;
+    wanted.is_eager = options->enforce_eager;
+    wanted.keeps_values = options->trace_path != NULL;
+    const char *device = options->device ? options->device : "auto";
+    if (strcmp(device, "cpu") == 0)
+        return cpu_create(plan, wanted, error);
+
+    struct error cause = {0};
+    struct backend *backend = cuda_create(plan, wanted, &cause);
+    if (backend)
+        return backend;
+    if (strcmp(device, "cuda") == 0 || cause.kind == ERROR_TOO_LARGE) {
+        error_set(error, cause.kind, "%s; --device cpu runs without a GPU", cause.message);
+        return NULL;
+    }
+    if (cause.kind != ERROR_NOT_FOUND)
+        log_warning("the model runs on the CPU: %s", cause.message);
     return cpu_create(plan, wanted, error);
+}
+
+struct engine_options runner_settle_device(const struct runner *runner,
+                                           const struct engine_options *options)
+{
+    struct engine_options settled = *options;
+    settled.device = runner->backend->own_memory ? "cuda" : "cpu";
+    return settled;
+}
+
+size_t runner_spare_host_memory(const struct runner *runner)
+{
+    return runner->backend->own_memory ? machine_free_memory() : runner->spare_memory;
 }
 
 bool runner_add_idle_backend(struct runner *runner, const struct engine_options *options,
@@ -151,7 +184,8 @@ bool runner_prepare(struct runner *runner, const struct engine_options *options,
                     struct allowance allowance, struct error *error)
 {
     const struct backend_options wanted = {
-        .threads = options->threads ? options->threads : allowance.cores, .peers = allowance.peers};
+        .threads = options->threads ? options->threads : allowance.cores, .peers = allowance.peers,
+        .index_on_host = allowance.index_on_host};
     if (allowance.peers && !plan_divide(&runner->part, &runner->plan, allowance.share, error))
         return false;
     runner->backend = runner_create_backend(allowance.peers ? &runner->part : &runner->plan, wanted,
@@ -163,8 +197,9 @@ bool runner_prepare(struct runner *runner, const struct engine_options *options,
     /* A step is sized for all the threads that work on it at once. */
     struct engine_options settled = *options;
     settled.threads = wanted.threads * MAX_OF(allowance.share.ranks, 1);
-    runner->spare_memory = allowance.free_memory;
-    return sizing_choose(runner->backend, &settled, allowance.free_memory, &runner->limits, error);
+    const size_t own_memory = runner->backend->own_memory;
+    runner->spare_memory = own_memory ? own_memory : allowance.free_memory;
+    return sizing_choose(runner->backend, &settled, runner->spare_memory, &runner->limits, error);
 }
 
 bool runner_load_weights(struct runner *runner, struct error *error)
@@ -244,4 +279,12 @@ void runner_run(const struct runner *runner, const struct batch *batch)
     if (batch->vectors)
         backend->table->read(backend, plan->result, (struct columns){0, batch->step->output_count},
                              batch->vectors);
+}
+
+bool runner_collect(const struct runner *runner, struct error *error)
+{
+    struct backend *backend = runner->backend;
+    if (backend->table->collect)
+        backend->table->collect(backend);
+    return backend_check(backend, error);
 }

@@ -31,6 +31,7 @@ struct allowance {
     struct peers *peers; /* NULL unless it is a rank */
     int cores;
     size_t free_memory;
+    int index_on_host;
 };
 
 bool runner_plan(struct runner *runner, const struct engine_options *options, struct error *error);
@@ -38,7 +39,14 @@ bool runner_prepare(struct runner *runner, const struct engine_options *options,
                     struct allowance allowance, struct error *error);
 bool runner_load_weights(struct runner *runner, struct error *error);
 
-/* With the types that the options choose. */
+/* The options, with the device that the runner's back end is on. */
+struct engine_options runner_settle_device(const struct runner *runner,
+                                           const struct engine_options *options);
+
+/* As `spare_memory`, unless that is a GPU's. */
+size_t runner_spare_host_memory(const struct runner *runner);
+
+/* On the device, and with the types, that the options choose. */
 struct backend *runner_create_backend(const struct plan *plan, struct backend_options wanted,
                                       const struct engine_options *options, struct error *error);
 
@@ -52,5 +60,8 @@ void runner_log_sizes(const struct runner *runner);
 struct adapter *runner_open_adapter(const struct runner *runner, const char *folder,
                                     struct error *error);
 
-/* Fills the batch's results or vectors, in the last stage's first rank if there are ranks. */
+/* Starts a step. Once it is collected, the batch has its results or vectors, in the last stage's
+ * first rank if there are ranks. Steps are collected in order, and false means that the device has
+ * failed for good. */
 void runner_run(const struct runner *runner, const struct batch *batch);
+bool runner_collect(const struct runner *runner, struct error *error);

@@ -9,6 +9,8 @@
 
 enum {
     DEFAULT_SEQUENCES = 128,
+    DEFAULT_GPU_SEQUENCES = 256,
+    LARGE_GPU_GIB = 32,
     DEFAULT_BLOCK_SIZE = 32,
     BLOCK_SIZE_UNIT = 16,
     MAX_SPARE_BLOCKS = 1 << 22, /* only a toy model's blocks are small enough to reach this */
@@ -60,6 +62,15 @@ static int wanted_length(const struct plan *plan, const struct engine_options *o
     return plan->pooler.max_length ? MIN_OF(plan->pooler.max_length, plan->context) : plan->context;
 }
 
+/* The host has other uses for its memory. A GPU has only the towers and the adapters. */
+static size_t usual_cache_bytes(const struct backend *backend, const struct step_limits *limits,
+                                size_t spare_memory)
+{
+    if (!backend->own_memory)
+        return spare_memory / 4;
+    return spare_memory / 8 * (8 - (limits->adapters > 0) - 2 * (limits->given_width > 0));
+}
+
 static bool size_cache(const struct backend *backend, const struct engine_options *options,
                        size_t spare_memory, struct step_limits *limits, struct error *error)
 {
@@ -72,18 +83,21 @@ static bool size_cache(const struct backend *backend, const struct engine_option
                           "free beside the weights",
                           mebibytes(bytes), mebibytes(spare_memory));
     if (bytes == 0)
-        bytes = MAX_OF(spare_memory / 4, MIN_OF(needed, spare_memory / 4 * 3));
+        bytes = MAX_OF(usual_cache_bytes(backend, limits, spare_memory), MIN_OF(needed, spare_memory / 4 * 3));
 
+    const char *flag = backend->own_memory && !options->kv_cache_memory_bytes
+                           ? "--gpu-memory-utilization"
+                           : "--kv-cache-memory-bytes";
     int length = longest_that_fits(backend, *limits, bytes);
     if (length < wanted && (options->max_model_len || length == 0))
         return error_fail(error, ERROR_INVALID,
                           "a sequence of %d tokens needs %.2f MiB of KV cache, but %.2f MiB hold "
-                          "only %d; lower --max-model-len or raise --kv-cache-memory-bytes",
-                          wanted, mebibytes(needed), mebibytes(bytes), length);
+                          "only %d; lower --max-model-len or raise %s",
+                          wanted, mebibytes(needed), mebibytes(bytes), length, flag);
     if (length < wanted)
         log_warning("the context is %d tokens instead of the model's %d, which would need %.0f MiB "
-                    "of KV cache; see --kv-cache-memory-bytes",
-                    length, wanted, mebibytes(needed));
+                    "of KV cache; see %s",
+                    length, wanted, mebibytes(needed), flag);
 
     /* Every group gets as many blocks more, since short sequences take as many from each. */
     size_t left = bytes - fit_one_sequence(backend, limits, length);
@@ -109,13 +123,45 @@ static int most_tokens_between_ranks(const struct plan *plan)
     return (int)(INT_MAX / sizeof(float) / widest);
 }
 
-bool sizing_choose(const struct backend *backend, const struct engine_options *options,
+static int usual_tokens(const struct backend *backend, const struct engine_options *options)
+{
+    if (!backend->own_memory)
+        return MIN_OF(MAX_OF(256 * options->threads, 512), 2048);
+    const int tokens = backend->own_memory >> 30 >= LARGE_GPU_GIB ? 8192 : 2048;
+    return MIN_OF(tokens, most_tokens_between_ranks(backend->plan));
+}
+
+/* On the host, buffers take memory only as they are used. */
+static bool take_fixed_memory(struct backend *backend, struct step_limits limits, size_t *memory,
+                              struct error *error)
+{
+    const size_t buffers = backend->own_memory ? backend->table->count_buffers(backend, &limits) : 0;
+    if (backend->weight_bytes + buffers <= *memory) {
+        *memory -= backend->weight_bytes + buffers;
+        return true;
+    }
+    if (!backend->own_memory)
+        return error_fail(error, ERROR_TOO_LARGE,
+                          "the weights take %.0f MiB, but only %.0f MiB of memory are free",
+                          mebibytes(backend->weight_bytes), mebibytes(*memory));
+    return error_fail(error, ERROR_TOO_LARGE,
+                      "the weights take %.0f MiB and a step %.0f MiB, but only %.0f MiB of the GPU's "
+                      "memory can be had; see --gpu-memory-utilization and %s",
+                      mebibytes(backend->weight_bytes), mebibytes(buffers), mebibytes(*memory),
+                      backend->weight_bytes < *memory
+                          ? "--max-num-batched-tokens"
+                          : "--quantization, --tensor-parallel-size or --device cpu");
+}
+
+bool sizing_choose(struct backend *backend, const struct engine_options *options,
                    size_t free_memory, struct step_limits *limits, struct error *error)
 {
     int tokens = options->max_num_batched_tokens;
     if (tokens == 0)
-        tokens = MIN_OF(MAX_OF(256 * options->threads, 512), 2048);
-    int sequences = options->max_num_seqs ? options->max_num_seqs : DEFAULT_SEQUENCES;
+        tokens = usual_tokens(backend, options);
+    int sequences = options->max_num_seqs;
+    if (sequences == 0)
+        sequences = backend->own_memory ? DEFAULT_GPU_SEQUENCES : DEFAULT_SEQUENCES;
     *limits = (struct step_limits){
         .tokens = tokens,
         .sequences = MIN_OF(sequences, tokens),
@@ -142,15 +188,12 @@ bool sizing_choose(const struct backend *backend, const struct engine_options *o
         return error_fail(error, ERROR_INVALID,
                           "--max-num-batched-tokens is %d, but at most %d can pass between ranks",
                           tokens, most_tokens_between_ranks(backend->plan));
-    if (backend->weight_bytes > free_memory)
-        return error_fail(error, ERROR_TOO_LARGE,
-                          "the weights take %.0f MiB, but only %.0f MiB of memory are free",
-                          mebibytes(backend->weight_bytes), mebibytes(free_memory));
-    if (!backend->plan->bidirectional)
-        return size_cache(backend, options, free_memory - backend->weight_bytes, limits, error);
 
     limits->sequence_length = wanted_length(backend->plan, options);
-    limits->packed_tokens = tokens;
-    limits->tokens = MAX_OF(tokens, limits->sequence_length);
-    return true;
+    if (backend->plan->bidirectional) {
+        limits->packed_tokens = tokens;
+        limits->tokens = MAX_OF(tokens, limits->sequence_length);
+    }
+    return take_fixed_memory(backend, *limits, &free_memory, error) &&
+           (backend->plan->bidirectional || size_cache(backend, options, free_memory, limits, error));
 }

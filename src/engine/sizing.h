@@ -6,7 +6,7 @@
 
 /* `options->threads` is set, and `free_memory` was taken before any weights were read. Errors name
  * the flag to change. */
-bool sizing_choose(const struct backend *backend, const struct engine_options *options,
+bool sizing_choose(struct backend *backend, const struct engine_options *options,
                    size_t free_memory, struct step_limits *limits, struct error *error);
 
 /* The size of the KV cache, once all of it has been used. */

@@ -90,13 +90,16 @@ bool towers_load(struct runner *runner, const struct engine_options *options, st
     struct towers *towers = runner->towers = memory_alloc(1, sizeof *towers);
     *towers = (struct towers){runner, .focused_rows = THREAD_ROWS * threads};
 
+    struct engine_options settled = runner_settle_device(runner, options);
+    settled.gpu_memory_utilization = 0; /* the language model has taken it */
+    settled.trace_path = NULL;
     size_t weights = 0;
     for (enum tower_kind kind = 0; kind < TOWER_KINDS; kind++) {
         if (!runner->plan.towers[kind])
             continue;
         towers->backends[kind] =
             runner_create_backend(runner->plan.towers[kind],
-                                  (struct backend_options){.threads = threads}, options, error);
+                                  (struct backend_options){.threads = threads}, &settled, error);
         if (!towers->backends[kind])
             return false;
         weights += towers->backends[kind]->weight_bytes;
@@ -112,11 +115,12 @@ bool towers_load(struct runner *runner, const struct engine_options *options, st
         if (towers->backends[kind] && !load_tower(runner, kind, error))
             return false;
     }
-    const size_t usual = MIN_OF(runner->spare_memory / 8, USUAL_CACHE_BYTES);
+    const size_t usual = MIN_OF(runner_spare_host_memory(runner) / 8, USUAL_CACHE_BYTES);
     towers->cache_bytes = options->disable_media_cache ? 0
                           : options->media_cache_bytes ? options->media_cache_bytes
                                                        : usual;
-    runner->spare_memory -= MIN_OF(towers->cache_bytes, runner->spare_memory);
+    if (!runner->backend->own_memory)
+        runner->spare_memory -= MIN_OF(towers->cache_bytes, runner->spare_memory);
     return true;
 }
 
@@ -141,6 +145,15 @@ void towers_log_sizes(const struct towers *towers)
     if (hearing)
         log_info("audio tower: weights %zu MiB; as needed, buffers %zu MiB",
                  hearing->weight_bytes >> 20, hearing->buffer_bytes >> 20);
+}
+
+bool towers_check(const struct towers *towers, struct error *error)
+{
+    for (enum tower_kind kind = 0; kind < TOWER_KINDS; kind++) {
+        if (towers->backends[kind] && !backend_check(towers->backends[kind], error))
+            return false;
+    }
+    return true;
 }
 
 const struct backend *towers_backend(const struct towers *towers, enum tower_kind kind)
@@ -226,6 +239,12 @@ static void finish_pass(struct pass *pass, struct backend *backend, struct embed
 static void take_a_go(const struct towers *towers, struct pass *pass, struct backend *backend)
 {
     const struct op *op = &backend->plan->ops.items[pass->op];
+    if (!backend->table->focus) {
+        backend->table->ops[op->kind](backend, op);
+        pass->op++;
+        return;
+    }
+
     const int keys = step_chunks(pass->step)->token_count;
     int most = towers->focused_rows;
     if (op->kind == OP_ATTENTION && !op->attention.in_windows)
@@ -273,7 +292,7 @@ void towers_rest(struct towers *towers)
     for (enum tower_kind kind = 0; !towers->is_rested && kind < TOWER_KINDS; kind++) {
         free(towers->passes[kind].step);
         towers->passes[kind].step = NULL;
-        if (towers->backends[kind])
+        if (towers->backends[kind] && towers->backends[kind]->table->rest)
             towers->backends[kind]->table->rest(towers->backends[kind]);
     }
     towers->is_rested = true;

@@ -32,3 +32,6 @@ bool towers_have_begun(const struct towers *towers, struct tower_order order);
 
 /* Drops any unfinished piece, and gives back its memory. */
 void towers_rest(struct towers *towers);
+
+/* As backend_check. */
+bool towers_check(const struct towers *towers, struct error *error);

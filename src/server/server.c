@@ -17,13 +17,13 @@ enum {
     DRAIN_CHECK_MICROSECONDS = 10000,
 
     /* After a rank is lost, /health says so for this many checks before the server exits. */
-    RANK_CHECK_MICROSECONDS = 500000,
+    ENGINE_CHECK_MICROSECONDS = 500000,
     CHECKS_AFTER_LOSS = 5,
 };
 
 struct server {
     struct event_base *loop;
-    struct event *interrupt, *terminate, *drain_check, *rank_check;
+    struct event *interrupt, *terminate, *drain_check, *engine_check;
     SSL_CTX *tls;
     struct listener listener;
     struct connections *connections;
@@ -73,7 +73,7 @@ static void begin_drain(struct server *server)
     evtimer_add(server->drain_check, &(struct timeval){.tv_usec = DRAIN_CHECK_MICROSECONDS});
 }
 
-static void check_ranks(evutil_socket_t unused, short what, void *context)
+static void check_engine(evutil_socket_t unused, short what, void *context)
 {
     struct server *server = context;
     struct error failure = {0};
@@ -104,9 +104,9 @@ static bool create_loop(struct server *server, struct error *error)
         server->interrupt = evsignal_new(server->loop, SIGINT, on_signal, server);
         server->terminate = evsignal_new(server->loop, SIGTERM, on_signal, server);
         server->drain_check = event_new(server->loop, -1, EV_PERSIST, check_drain, server);
-        server->rank_check = event_new(server->loop, -1, EV_PERSIST, check_ranks, server);
+        server->engine_check = event_new(server->loop, -1, EV_PERSIST, check_engine, server);
     }
-    return (server->interrupt && server->terminate && server->drain_check && server->rank_check) ||
+    return (server->interrupt && server->terminate && server->drain_check && server->engine_check) ||
            error_fail(error, ERROR_SYSTEM, "cannot create the event loop");
 }
 
@@ -164,8 +164,8 @@ bool server_run(struct server *server, const struct api *api, struct error *erro
     if (!routes->options->quiet)
         routes->throughput = throughput_create(server->loop, api->engine);
 
-    if (engine_has_ranks(api->engine))
-        evtimer_add(server->rank_check, &(struct timeval){.tv_usec = RANK_CHECK_MICROSECONDS});
+    if (engine_may_fail(api->engine))
+        evtimer_add(server->engine_check, &(struct timeval){.tv_usec = ENGINE_CHECK_MICROSECONDS});
 
     signal(SIGPIPE, SIG_IGN);
     evsignal_add(server->interrupt, NULL);
@@ -192,7 +192,7 @@ void server_free(struct server *server)
     if (server->connections)
         connections_free(server->connections);
     struct event *events[] = {server->interrupt, server->terminate, server->drain_check,
-                              server->rank_check};
+                              server->engine_check};
     for (size_t i = 0; i < COUNT_OF(events); i++) {
         if (events[i])
             event_free(events[i]);

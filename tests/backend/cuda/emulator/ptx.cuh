@@ -134,6 +134,14 @@ DEVICE void prefetch_bulk(const void *from, int bytes)
         emulate_fail("cannot prefetch %d bytes from %p", bytes, from);
 }
 
+template <int COUNT> DEVICE void registers_lower()
+{
+}
+
+template <int COUNT> DEVICE void registers_raise()
+{
+}
+
 DEVICE void group_fence()
 {
     emulate_group_fence();
