@@ -138,7 +138,8 @@ struct backend *runner_create_backend(const struct plan *plan, struct backend_op
     wanted.dtype = dtype_or_auto(options->dtype);
     wanted.adapter_dtype = dtype_or_auto(options->lora_dtype);
     wanted.fp8_cache = options->kv_cache_dtype && strcmp(options->kv_cache_dtype, "auto") != 0;
-    wanted.memory_utilization = options->kv_cache_memory_bytes ? 0 : options->gpu_memory_utilization;
+    wanted.memory_utilization =
+        options->kv_cache_memory_bytes ? 0 : options->gpu_memory_utilization;
     wanted.takes_free_memory = options->kv_cache_memory_bytes > 0;
     wanted.is_eager = options->enforce_eager;
     wanted.keeps_values = options->trace_path != NULL;
@@ -183,9 +184,10 @@ bool runner_add_idle_backend(struct runner *runner, const struct engine_options 
 bool runner_prepare(struct runner *runner, const struct engine_options *options,
                     struct allowance allowance, struct error *error)
 {
-    const struct backend_options wanted = {
-        .threads = options->threads ? options->threads : allowance.cores, .peers = allowance.peers,
-        .index_on_host = allowance.index_on_host};
+    const struct backend_options wanted = {.threads = options->threads ? options->threads
+                                                                       : allowance.cores,
+                                           .peers = allowance.peers,
+                                           .index_on_host = allowance.index_on_host};
     if (allowance.peers && !plan_divide(&runner->part, &runner->plan, allowance.share, error))
         return false;
     runner->backend = runner_create_backend(allowance.peers ? &runner->part : &runner->plan, wanted,

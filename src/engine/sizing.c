@@ -83,7 +83,8 @@ static bool size_cache(const struct backend *backend, const struct engine_option
                           "free beside the weights",
                           mebibytes(bytes), mebibytes(spare_memory));
     if (bytes == 0)
-        bytes = MAX_OF(usual_cache_bytes(backend, limits, spare_memory), MIN_OF(needed, spare_memory / 4 * 3));
+        bytes = MAX_OF(usual_cache_bytes(backend, limits, spare_memory),
+                       MIN_OF(needed, spare_memory / 4 * 3));
 
     const char *flag = backend->own_memory && !options->kv_cache_memory_bytes
                            ? "--gpu-memory-utilization"
@@ -135,7 +136,8 @@ static int usual_tokens(const struct backend *backend, const struct engine_optio
 static bool take_fixed_memory(struct backend *backend, struct step_limits limits, size_t *memory,
                               struct error *error)
 {
-    const size_t buffers = backend->own_memory ? backend->table->count_buffers(backend, &limits) : 0;
+    const size_t buffers =
+        backend->own_memory ? backend->table->count_buffers(backend, &limits) : 0;
     if (backend->weight_bytes + buffers <= *memory) {
         *memory -= backend->weight_bytes + buffers;
         return true;
@@ -144,13 +146,13 @@ static bool take_fixed_memory(struct backend *backend, struct step_limits limits
         return error_fail(error, ERROR_TOO_LARGE,
                           "the weights take %.0f MiB, but only %.0f MiB of memory are free",
                           mebibytes(backend->weight_bytes), mebibytes(*memory));
-    return error_fail(error, ERROR_TOO_LARGE,
-                      "the weights take %.0f MiB and a step %.0f MiB, but only %.0f MiB of the GPU's "
-                      "memory can be had; see --gpu-memory-utilization and %s",
-                      mebibytes(backend->weight_bytes), mebibytes(buffers), mebibytes(*memory),
-                      backend->weight_bytes < *memory
-                          ? "--max-num-batched-tokens"
-                          : "--quantization, --tensor-parallel-size or --device cpu");
+    return error_fail(
+        error, ERROR_TOO_LARGE,
+        "the weights take %.0f MiB and a step %.0f MiB, but only %.0f MiB of the GPU's "
+        "memory can be had; see --gpu-memory-utilization and %s",
+        mebibytes(backend->weight_bytes), mebibytes(buffers), mebibytes(*memory),
+        backend->weight_bytes < *memory ? "--max-num-batched-tokens"
+                                        : "--quantization, --tensor-parallel-size or --device cpu");
 }
 
 bool sizing_choose(struct backend *backend, const struct engine_options *options,
@@ -195,5 +197,6 @@ bool sizing_choose(struct backend *backend, const struct engine_options *options
         limits->tokens = MAX_OF(tokens, limits->sequence_length);
     }
     return take_fixed_memory(backend, *limits, &free_memory, error) &&
-           (backend->plan->bidirectional || size_cache(backend, options, free_memory, limits, error));
+           (backend->plan->bidirectional ||
+            size_cache(backend, options, free_memory, limits, error));
 }

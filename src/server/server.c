@@ -106,7 +106,8 @@ static bool create_loop(struct server *server, struct error *error)
         server->drain_check = event_new(server->loop, -1, EV_PERSIST, check_drain, server);
         server->engine_check = event_new(server->loop, -1, EV_PERSIST, check_engine, server);
     }
-    return (server->interrupt && server->terminate && server->drain_check && server->engine_check) ||
+    return (server->interrupt && server->terminate && server->drain_check &&
+            server->engine_check) ||
            error_fail(error, ERROR_SYSTEM, "cannot create the event loop");
 }
 

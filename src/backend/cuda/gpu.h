@@ -14,11 +14,11 @@ struct gpu_graph;
 
 struct gpu_facts {
     char name[64];
-    int index, count;     /* among the GPUs that are visible */
-    int capability;       /* 90 for 9.0 */
-    bool is_hopper;       /* the kernels were compiled with HOPPER */
+    int index, count; /* among the GPUs that are visible */
+    int capability;   /* 90 for 9.0 */
+    bool is_hopper;   /* the kernels were compiled with HOPPER */
     int multiprocessors;
-    size_t shared_bytes;  /* the most for one block */
+    size_t shared_bytes;              /* the most for one block */
     size_t total_memory, free_memory; /* when it was opened */
 };
 

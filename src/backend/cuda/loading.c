@@ -98,7 +98,8 @@ static bool read_floats(const struct piece *piece, char *to, struct loading_args
     args->input_stride = piece->count;
     for (size_t input = 0; input < (size_t)weight.inputs; input++) {
         if (!tensor_read(tensor, input * tensor->shape[1] + weight_output(&weight, piece->first),
-                         piece->count, to + input * piece->count * dtype_size(tensor->dtype), error))
+                         piece->count, to + input * piece->count * dtype_size(tensor->dtype),
+                         error))
             return false;
     }
     return true;
@@ -196,8 +197,9 @@ static void add_member(struct loader *loader, const struct gpu_matrix *matrix, i
     const int most = MAX_OF(PIECE_WEIGHTS / matrix->inputs, FEWEST_COLUMNS);
     for (int part = 0; part < matrix->parts; part++) {
         for (int first = 0; first < weights[part].columns; first += most) {
-            const struct piece piece = {matrix, &weights[part], member,
-                                        part,   first, MIN_OF(weights[part].columns - first, most)};
+            const struct piece piece = {matrix, &weights[part],
+                                        member, part,
+                                        first,  MIN_OF(weights[part].columns - first, most)};
             array_push(&loader->pieces, piece);
             loader->most_bytes = MAX_OF(loader->most_bytes, parts_of(&piece, NULL).bytes);
         }

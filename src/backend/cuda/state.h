@@ -34,11 +34,11 @@ struct cuda {
     int most_chunks; /* likewise */
 
     char *weight_memory, *buffer_memory;
-    struct cuda_op *ops;     /* for each of the plan's */
+    struct cuda_op *ops; /* for each of the plan's */
     struct gpu_matrix head;
     enum dtype *value_types; /* in which each value is kept */
     float *values;
-    void *packed; /* the input of the running linear, if its value is not in that form */
+    void *packed;  /* the input of the running linear, if its value is not in that form */
     float *pooled; /* [slots][the pooling's width] */
     struct gpu_dispatch dispatch;
 
@@ -52,14 +52,14 @@ struct cuda {
      * launches may depend on `rows`, `chunks` and `adapts`, but never on `step`. */
     const struct step *step;
     struct gpu_step on_device;
-    int rows[ROW_SPACES], chunks; /* with padding */
-    bool is_decoding;             /* each chunk has one token, as in every graph */
-    bool adapts;                  /* some chunk has an adapter */
+    int rows[ROW_SPACES], chunks;   /* with padding */
+    bool is_decoding;               /* each chunk has one token, as in every graph */
+    bool adapts;                    /* some chunk has an adapter */
     int32_t *row_seats[ROW_SPACES]; /* on the device: each row's adapter, if the step adapts */
-    int32_t *seats; /* room on the host for those of one space */
+    int32_t *seats;                 /* room on the host for those of one space */
 
     struct flight flights[MAX_QUEUED_STEPS];
-    int flight; /* the running step's */
+    int flight;                  /* the running step's */
     int sampled, oldest_sampled; /* steps that wait to be collected, and the first one's flight */
 
     struct gpu_graph *graphs[2][GRAPH_SIZES]; /* by `adapts` */

@@ -39,8 +39,8 @@ static struct spread for_many_rows(const struct gpu_facts *gpu, const struct gpu
 {
     struct spread spread = {2, 64, {4, 2, .stage_slabs = 1}, gpu->multiprocessors};
     if (gpu->is_hopper)
-        spread = (struct spread){1, rows <= 128 ? 128 : 256, {8, 1, .stage_slabs = 1},
-                                 gpu->multiprocessors};
+        spread = (struct spread){
+            1, rows <= 128 ? 128 : 256, {8, 1, .stage_slabs = 1}, gpu->multiprocessors};
     return fit(spread, matrix, gpu->shared_bytes);
 }
 

@@ -23,7 +23,8 @@ static bool writes_narrow(const struct op *op)
 
 static enum dtype wanted_by(const struct gpu_matrix *matrix, struct bank bank)
 {
-    const bool as_it_lies = !matrix->has_order && bank.kind != BANK_HEADS && matrix->inputs % SLAB == 0;
+    const bool as_it_lies =
+        !matrix->has_order && bank.kind != BANK_HEADS && matrix->inputs % SLAB == 0;
     return as_it_lies ? matrix->input_type : DTYPE_F32;
 }
 
@@ -58,7 +59,8 @@ void cuda_values_choose_types(struct cuda *cuda)
 struct view cuda_view(const struct cuda *cuda, int index)
 {
     const struct plan_value *value = &cuda->base.plan->values.items[index];
-    const size_t room = ROUND_UP(MAX_OF(cuda->rows[ROWS_TOKENS], cuda->rows[ROWS_GIVEN]), SLAB_ROWS);
+    const size_t room =
+        ROUND_UP(MAX_OF(cuda->rows[ROWS_TOKENS], cuda->rows[ROWS_GIVEN]), SLAB_ROWS);
     const int rows = cuda->rows[value->rows] * MAX_OF(value->top_k, 1);
     const enum dtype type = cuda->value_types[index];
     return (struct view){cuda->values + value->place * room, type, rows, value->width,

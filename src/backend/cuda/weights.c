@@ -20,8 +20,8 @@ static struct gpu_matrix format_of(const struct cuda *cuda, const struct weight 
                                 .coding = stored ? stored->coding : weight->coding,
                                 .inputs = weight->inputs,
                                 .slabs = DIVIDE_UP(weight->inputs, SLAB)};
-    const bool stays = matrix.input_type == DTYPE_F32 ||
-                       (is_table && cuda->options.dtype == DTYPE_OTHER);
+    const bool stays =
+        matrix.input_type == DTYPE_F32 || (is_table && cuda->options.dtype == DTYPE_OTHER);
     matrix.type = stays && !matrix.coding ? weight->matrix->dtype : matrix.input_type;
     if (!matrix.coding) {
         matrix.cell_bytes = (int)dtype_size(matrix.type) * PANEL_COLUMNS * SLAB;

@@ -33,9 +33,9 @@ struct view {
  * half, whose low byte is the zero point for integers. */
 struct gpu_matrix {
     char *cells;
-    float *biases;        /* [members][panels][16], or NULL */
-    int32_t *order;       /* [members][inputs]: the input at each place; or NULL */
-    enum dtype type;      /* of the weights; codes are widened to it */
+    float *biases;   /* [members][panels][16], or NULL */
+    int32_t *order;  /* [members][inputs]: the input at each place; or NULL */
+    enum dtype type; /* of the weights; codes are widened to it */
     enum dtype input_type;
     enum coding coding;
     int headers, cell_bytes;

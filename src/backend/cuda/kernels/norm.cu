@@ -49,7 +49,11 @@ DEVICE void store(const view &to, const held &x, int size)
     }
 }
 
-#define EACH_HELD(i, j) UNROLL for (int i = 0; i < NORM_FOURS; i++) UNROLL for (int j = 0; j < 4; j++)
+#define EACH_HELD(i, j)                                                                            \
+    UNROLL                                                                                         \
+    for (int i = 0; i < NORM_FOURS; i++)                                                           \
+        UNROLL                                                                                     \
+    for (int j = 0; j < 4; j++)
 
 KERNEL(norm_rows, norm_args, NORM_THREADS, 1)
 {
@@ -62,7 +66,7 @@ KERNEL(norm_rows, norm_args, NORM_THREADS, 1)
     held x = load(view_row(args.x, row) + first, size);
     if (args.y.data) {
         const held y = load(view_row(args.y, row) + first, size);
-        EACH_HELD(i, j) {
+        EACH_HELD (i, j) {
             x.at[i][j] += y.at[i][j] * args.factor;
         }
         store(args.sum, x, size);
@@ -70,26 +74,26 @@ KERNEL(norm_rows, norm_args, NORM_THREADS, 1)
 
     if (args.centered) {
         float sum = 0;
-        EACH_HELD(i, j) {
+        EACH_HELD (i, j) {
             sum += x.at[i][j];
         }
         const float mean = block_sum(sum, scratch) / (float)size;
-        EACH_HELD(i, j) {
+        EACH_HELD (i, j) {
             x.at[i][j] = column_of(i) + j < size ? x.at[i][j] - mean : 0;
         }
     }
 
     float squares = 0;
-    EACH_HELD(i, j) {
+    EACH_HELD (i, j) {
         squares = fmaf(x.at[i][j], x.at[i][j], squares);
     }
     const float scale = 1 / sqrtf(block_sum(squares, scratch) / (float)size + args.eps);
-    EACH_HELD(i, j) {
+    EACH_HELD (i, j) {
         x.at[i][j] = x.at[i][j] * scale * gain.at[i][j];
     }
     if (args.bias) {
         const held bias = load(args.bias, size);
-        EACH_HELD(i, j) {
+        EACH_HELD (i, j) {
             x.at[i][j] += bias.at[i][j];
         }
     }

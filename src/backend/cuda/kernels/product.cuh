@@ -189,8 +189,10 @@ DEVICE void load_weights(uint32_t (&a)[4][4], const char *cell, int headers)
         } else {
             constexpr int BITS = 4 * LOADS, MASK = (1 << BITS) - 1, PAIRS = 16 / BITS;
             const uint32_t codes = words[pair / PAIRS] >> pair % PAIRS * 2 * BITS;
-            const uint32_t header = ((const uint32_t *)(cell + cell_code_bytes(CODING)))
-                [pair / 8 * (headers - 1) * PANEL_COLUMNS + pair % 2 * 8 + lane / 4];
+            const uint32_t header =
+                ((const uint32_t *)(cell + cell_code_bytes(
+                                               CODING)))[pair / 8 * (headers - 1) * PANEL_COLUMNS +
+                                                         pair % 2 * 8 + lane / 4];
             a[pair / 4][pair % 4] = narrow_pair<TYPE>(decode(CODING, codes & MASK, header),
                                                       decode(CODING, codes >> BITS & MASK, header));
         }
@@ -258,7 +260,8 @@ DEVICE void end_tile(const product_args &args, const float (&sums)[PANELS][TILES
         __syncwarp();
         const float4 *from = (const float4 *)(turned + lane / 2 * TURNED_STRIDE) + lane % 2;
         if (lane / 2 < 8 * PART_TILES && row >= own.first_row && row < own.end_row)
-            end_sums(args, {own.index, row, panel * PANEL_COLUMNS + lane % 2 * 4, from[0], from[2]});
+            end_sums(args,
+                     {own.index, row, panel * PANEL_COLUMNS + lane % 2 * 4, from[0], from[2]});
         __syncwarp();
     }
 }

@@ -17,7 +17,8 @@
 #define UNROLL _Pragma("unroll")
 #define NO_UNROLL _Pragma("unroll 1")
 
-/* A kernel has one parameter, `args`. At least `blocks` blocks of `threads` fit a multiprocessor. */
+/* A kernel has one parameter, `args`. At least `blocks` blocks of `threads` fit a multiprocessor.
+ */
 #define KERNEL(name, type, threads, blocks)                                                        \
     extern "C" __global__ __launch_bounds__(threads, blocks) void name(                            \
         const __grid_constant__ type args)
@@ -174,10 +175,9 @@ DEVICE void barrier_arrive_after_copies(uint64_t *barrier)
 /* Arrives, and makes the phase wait for so many bytes of `copy_bulk` too. */
 DEVICE void barrier_arrive_expecting(uint64_t *barrier, int bytes)
 {
-    asm volatile(
-        "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
-        "r"(bytes)
-        : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
+                 "r"(bytes)
+                 : "memory");
 }
 
 /* cp.async.bulk. Addresses and sizes are multiples of 16. */

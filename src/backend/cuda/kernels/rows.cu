@@ -149,10 +149,11 @@ KERNEL(rows_pool, pool_args, ROW_THREADS, 2)
     *kept = total;
 
     const double count = end - chunk.unpooled;
-    const float divisor = mode == POOL_WEIGHTED_MEAN ? (float)(count * (chunk.unpooled + 1 + end) / 2)
-                          : mode == POOL_ROOT_MEAN   ? sqrtf((float)count)
-                          : mode == POOL_MEAN        ? (float)count
-                                                     : 1;
+    const float divisor = mode == POOL_WEIGHTED_MEAN
+                              ? (float)(count * (chunk.unpooled + 1 + end) / 2)
+                          : mode == POOL_ROOT_MEAN ? sqrtf((float)count)
+                          : mode == POOL_MEAN      ? (float)count
+                                                   : 1;
     if (chunk.output_count > 0)
         view_row(args.out, chunk.first_output)[out_column] = total / divisor;
 }
