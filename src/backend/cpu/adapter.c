@@ -1,29 +1,17 @@
 /* Reads an adapter's tensors into one region of its own, on the calling thread. They lie in the
  * order in which a step uses them. */
+#include "backend/changes.h"
 #include "backend/cpu/delta.h"
 #include "base/denormals.h"
 
 static enum dtype held_as(const struct cpu *cpu, enum dtype stored)
 {
-    if (cpu->adapter_dtype != DTYPE_OTHER)
-        return cpu->adapter_dtype;
-    return cpu->dtype == DTYPE_BF16 || cpu->dtype == DTYPE_F16 ? cpu->dtype : stored;
-}
-
-static int outputs_of(const struct change *change)
-{
-    return change->is_table ? change->weight->inputs : change->columns;
+    return change_held_as(cpu->adapter_dtype, cpu->dtype, stored);
 }
 
 static bool is_of_routing(const struct cpu *cpu, const struct change *change)
 {
     return !change->weight && cpu->base.plan->ops.items[change->op].kind == OP_ROUTE;
-}
-
-static struct weight_rows take_rows(struct region *region, enum dtype dtype, int count, int stride)
-{
-    return (struct weight_rows){dtype, count, stride,
-                                region_take(region, (size_t)count * stride, dtype_size(dtype))};
 }
 
 /* The slices of one fused module share its A. `previous` is the op's change before, or NULL. */
@@ -34,11 +22,11 @@ static void lay_out_down(const struct cpu *cpu, struct region *region, const str
     const enum dtype dtype = held_as(cpu, change->a->dtype);
     const int rank = ROUND_UP(change->rank, 2);
     if (change->is_table) {
-        delta->down = take_rows(region, dtype, change->columns, rank);
+        delta->down = change_take_rows(region, dtype, change->columns, rank);
     } else if (previous && previous->a == change->a) {
         delta->down.thin_at = deltas->parts[previous->part].down.thin_at;
     } else {
-        delta->down = take_rows(region, dtype, rank, ROUND_UP(change->weight->inputs, CELL));
+        delta->down = change_take_rows(region, dtype, rank, ROUND_UP(change->weight->inputs, CELL));
         delta->down.thin_at = deltas->thin_width;
         deltas->thin_width += ROUND_UP(rank, CELL);
     }
@@ -48,13 +36,10 @@ static void lay_out_replaced(const struct cpu *cpu, struct region *region,
                              const struct change *change, struct op_deltas *deltas)
 {
     const replacement_array *list = &change->replacements;
-    enum dtype dtype = list->items[0].source->dtype;
-    for (size_t i = 0; i < list->count; i++)
-        dtype = list->items[i].source->dtype == dtype ? dtype : DTYPE_F32;
-
+    const enum dtype dtype = held_as(cpu, change_replaced_dtype(change));
     struct delta *delta = &deltas->parts[change->part];
-    delta->replaced = take_rows(region, held_as(cpu, dtype), (int)list->count,
-                                ROUND_UP(change->weight->inputs, CELL));
+    delta->replaced =
+        change_take_rows(region, dtype, (int)list->count, ROUND_UP(change->weight->inputs, CELL));
     delta->replaced.thin_at = deltas->thin_width;
     deltas->thin_width += ROUND_UP(delta->replaced.count, CELL);
     delta->replaced_columns = region_take(region, list->count, sizeof(int32_t));
@@ -68,7 +53,7 @@ static void lay_out_term(const struct cpu *cpu, struct region *region, const str
     struct term *term = &delta->term;
     delta->columns = change->columns;
     delta->scale = change->scale;
-    term->cells = DIVIDE_UP(outputs_of(change), CELL);
+    term->cells = DIVIDE_UP(change_outputs(change), CELL);
     if (change->magnitude)
         term->gain = region_take(region, term->cells, CELL * sizeof(float));
     if (change->weight->bias || change->b_bias)
@@ -141,82 +126,12 @@ static struct backend_adapter lay_out(const struct cpu *cpu, const struct adapta
     return adapter;
 }
 
-/* A whole tensor, which is read once for all the ops of a bank that have a cut of it. */
-struct held_tensor {
-    const struct tensor *tensor;
-    ARRAY(float) floats;
-};
-
-struct packer {
-    const struct cpu *cpu;
-    ARRAY(float) floats, stored;
-    struct error *error;
-    struct held_tensor a, b;
-};
-
-/* Valid until the next call. After an error the values mean nothing. */
-static const float *read_floats(struct packer *packer, const struct tensor *tensor, size_t first,
-                                size_t count)
-{
-    array_reserve(&packer->floats, count);
-    if (packer->error->kind ||
-        !tensor_read_floats(tensor, first, count, packer->floats.items, packer->error))
-        memset(packer->floats.items, 0, count * sizeof(float));
-    return packer->floats.items;
-}
-
-static struct weight_slice outputs_in(const struct change *change, const struct tensor *tensor)
-{
-    return (struct weight_slice){change->weight, tensor, 0, outputs_of(change)};
-}
-
-/* The same for what a tensor holds for a change's outputs. */
-static const float *read_outputs(struct packer *packer, const struct change *change,
-                                 const struct tensor *tensor)
-{
-    const size_t count = weight_slice_elements(outputs_in(change, tensor));
-    void *stored = array_reserve(&packer->stored, count);
-    if (packer->error->kind ||
-        !weight_slice_read(outputs_in(change, tensor), stored, packer->error))
-        memset(stored, 0, count * sizeof(float));
-    dtype_widen(array_reserve(&packer->floats, count), stored, tensor->dtype, count);
-    return packer->floats.items;
-}
-
-/* Fills a row from one of the tensor's. */
-static void fill_row(struct packer *packer, const struct weight_rows *rows, int index,
-                     const struct tensor *tensor, int source_index)
-{
-    const size_t length = tensor->shape[1];
-    char *row = weight_row(rows, index);
-    if (tensor->dtype == rows->dtype && !packer->error->kind)
-        tensor_read(tensor, source_index * length, length, row, packer->error);
-    else
-        dtype_narrow(row, read_floats(packer, tensor, source_index * length, length), rows->dtype,
-                     length);
-}
-
-/* Fills all rows from the tensor's columns, from `first` on. */
-static void fill_transposed(struct packer *packer, const struct weight_rows *rows,
-                            const struct tensor *tensor, int first)
-{
-    for (int64_t i = 0; i < tensor->shape[0]; i++) {
-        const float *floats =
-            read_floats(packer, tensor, i * tensor->shape[1] + first, rows->count);
-        for (int row = 0; row < rows->count; row++)
-            dtype_narrow(weight_row(rows, row) + i * dtype_size(rows->dtype), floats + row,
-                         rows->dtype, 1);
-    }
-}
-
-static void fill_replaced(struct packer *packer, const struct change *change, struct delta *delta)
+static void fill_replaced(struct change_reader *reader, const struct change *change,
+                          struct delta *delta)
 {
     const struct replacement *list = change->replacements.items;
-    if (change->weight->transposed)
-        fill_transposed(packer, &delta->replaced, list->source, list->source_index);
+    change_read_replaced(reader, change, &delta->replaced);
     for (int i = 0; i < delta->replaced.count; i++) {
-        if (!change->weight->transposed)
-            fill_row(packer, &delta->replaced, i, list[i].source, list[i].source_index);
         delta->replaced_columns[i] = list[i].index;
         delta->replaced_starts[list[i].index / CELL + 1]++;
     }
@@ -224,16 +139,17 @@ static void fill_replaced(struct packer *packer, const struct change *change, st
         delta->replaced_starts[cell + 1] += delta->replaced_starts[cell];
 }
 
-static void fill_up(struct packer *packer, const struct change *change, const struct term *term)
+static void fill_up(struct change_reader *reader, const struct change *change,
+                    const struct term *term)
 {
     const size_t rank = change->rank;
-    const int outputs = outputs_of(change);
+    const int outputs = change_outputs(change);
 
     /* Nearly every bfloat16 adapter: whole pairs move at once. */
-    if (term->dtype == DTYPE_BF16 && change->b->dtype == DTYPE_BF16 && rank % 2 == 0) {
-        const float *pairs = array_reserve(&packer->floats, outputs * rank / 2);
-        if (!weight_slice_read(outputs_in(change, change->b), packer->floats.items, packer->error))
-            return;
+    const bool in_pairs =
+        term->dtype == DTYPE_BF16 && change->b->dtype == DTYPE_BF16 && rank % 2 == 0;
+    const float *pairs = in_pairs ? change_read_stored_up(reader, change) : NULL;
+    if (pairs) {
         for (int column = 0; column < outputs; column++) {
             float *to = (float *)(term->up + column / CELL * term_cell_bytes(term)) + column % CELL;
             for (size_t i = 0; i < rank / 2; i++)
@@ -242,7 +158,7 @@ static void fill_up(struct packer *packer, const struct change *change, const st
         return;
     }
 
-    const float *b = read_outputs(packer, change, change->b);
+    const float *b = change_read_up(reader, change);
     for (int column = 0; column < outputs; column++) {
         char *cell = (char *)term->up + column / CELL * term_cell_bytes(term);
         for (size_t i = 0; i < rank; i++)
@@ -250,120 +166,44 @@ static void fill_up(struct packer *packer, const struct change *change, const st
     }
 }
 
-static const float *hold(struct held_tensor *held, const struct tensor *tensor, struct error *error)
+static void fill_gain(const struct cpu *cpu, struct change_reader *reader,
+                      const struct change *change, struct delta *delta)
 {
-    const size_t count = (size_t)(tensor->shape[0] * tensor->shape[1]);
-    if (held->tensor != tensor && !error->kind)
-        tensor_read_floats(tensor, 0, count, array_reserve(&held->floats, count), error);
-    held->tensor = tensor;
-    return held->floats.items;
-}
-
-static float element_of(const float *tensor, struct cut cut, int row, int column)
-{
-    return tensor[cut.first + row * cut.row_step + column * cut.column_step];
-}
-
-static void fill_cut_factors(struct packer *packer, const struct change *change,
-                             const struct delta *delta)
-{
-    const float *a = hold(&packer->a, change->a, packer->error);
-    const float *b = hold(&packer->b, change->b, packer->error);
-    if (packer->error->kind)
-        return;
-
-    const int inputs = change->weight->inputs;
-    float *row = array_reserve(&packer->floats, inputs);
-    for (int i = 0; delta->down.count > 0 && i < change->rank; i++) {
-        for (int input = 0; input < inputs; input++)
-            row[input] = element_of(a, change->a_cut, i, input);
-        dtype_narrow(weight_row(&delta->down, i), row, delta->down.dtype, inputs);
-    }
-
-    const struct term *term = &delta->term;
-    for (int column = 0; column < change->columns; column++) {
-        char *cell = (char *)term->up + column / CELL * term_cell_bytes(term);
-        const int output = weight_output(change->weight, column);
-        for (int i = 0; i < change->rank; i++)
-            cell_set(cell, term->dtype, i, column % CELL, element_of(b, change->b_cut, output, i));
-    }
-}
-
-static void fill_factors(struct packer *packer, const struct change *change, struct delta *delta)
-{
-    if (change->a_cut.row_step != 0) {
-        fill_cut_factors(packer, change, delta);
-        return;
-    }
-    if (change->is_table)
-        fill_transposed(packer, &delta->down, change->a, 0);
-    for (int i = 0; !change->is_table && delta->down.count > 0 && i < change->rank; i++)
-        fill_row(packer, &delta->down, i, change->a, i);
-    fill_up(packer, change, &delta->term);
-}
-
-static void fill_bias(struct packer *packer, const struct change *change, float *bias)
-{
-    const int outputs = outputs_of(change);
-    if (change->weight->bias)
-        memcpy(bias,
-               read_outputs(packer, change, change->bias ? change->bias : change->weight->bias),
-               outputs * sizeof *bias);
-    const float *own = change->b_bias ? read_outputs(packer, change, change->b_bias) : NULL;
-    for (int i = 0; own && i < outputs; i++)
-        bias[i] += change->scale * own[i];
-}
-
-static void fill_gain(struct packer *packer, const struct change *change, struct delta *delta)
-{
-    const struct cpu *cpu = packer->cpu;
     const bool is_head = change->weight == &cpu->base.plan->head;
     const struct delta *owner = delta;
     while (owner->down.count == 0)
         owner--;
 
     float *gains = (float *)delta->term.gain;
-    memcpy(gains, read_outputs(packer, change, change->magnitude),
-           outputs_of(change) * sizeof *gains);
+    change_read_magnitude(reader, change, gains);
     dora_normalize((struct dora){cpu->kernels,
                                  is_head ? &cpu->head : &cpu->weights[change->op].matrix, change,
-                                 delta, &owner->down, packer->error},
+                                 delta, &owner->down, reader->error},
                    gains);
 }
 
-static void fill_norm(struct packer *packer, const struct change *change,
-                      const struct normalization *norm)
+static void fill(const struct cpu *cpu, struct change_reader *reader, const struct change *change,
+                 struct op_deltas *deltas)
 {
-    if (change->bias)
-        tensor_read_floats(change->bias, 0, norm->size, (float *)norm->bias, packer->error);
-    if (!change->gain)
-        return;
-    tensor_read_floats(change->gain, 0, norm->size, (float *)norm->gain, packer->error);
-    const bool plus_one = packer->cpu->base.plan->ops.items[change->op].norm.plus_one;
-    for (int i = 0; plus_one && i < norm->size; i++)
-        ((float *)norm->gain)[i] += 1;
-}
-
-static void fill(struct packer *packer, const struct change *change, struct op_deltas *deltas)
-{
-    struct delta *delta = &deltas->parts[change->part];
-    if (is_of_routing(packer->cpu, change)) {
-        tensor_read_floats(change->bias, 0, change->bias->shape[0], deltas->routing_bias,
-                           packer->error);
-        return;
-    }
     if (!change->weight) {
-        fill_norm(packer, change, &deltas->norm);
+        float *bias =
+            is_of_routing(cpu, change) ? deltas->routing_bias : (float *)deltas->norm.bias;
+        change_read_vectors(reader, change, &cpu->base.plan->ops.items[change->op],
+                            (float *)deltas->norm.gain, bias);
         return;
     }
+
+    struct delta *delta = &deltas->parts[change->part];
     if (delta->replaced.count > 0)
-        fill_replaced(packer, change, delta);
+        fill_replaced(reader, change, delta);
+    if (delta->down.count > 0)
+        change_read_down(reader, change, &delta->down);
     if (change->rank > 0)
-        fill_factors(packer, change, delta);
+        fill_up(reader, change, &delta->term);
     if (delta->term.bias)
-        fill_bias(packer, change, (float *)delta->term.bias);
+        change_read_bias(reader, change, (float *)delta->term.bias);
     if (delta->term.gain)
-        fill_gain(packer, change, delta);
+        fill_gain(cpu, reader, change, delta);
 }
 
 size_t adapter_weight_bytes(const struct backend *backend, const struct adaptation *adaptation)
@@ -381,22 +221,19 @@ struct backend_adapter *adapter_pack(const struct backend *backend,
         return NULL;
     }
 
-    struct packer packer = {(const struct cpu *)backend, .error = error};
+    const struct cpu *cpu = (const struct cpu *)backend;
+    struct change_reader reader = {error};
     struct backend_adapter *adapter = memory_alloc(1, sizeof *adapter);
-    *adapter = lay_out(packer.cpu, adaptation, (struct region){start});
+    *adapter = lay_out(cpu, adaptation, (struct region){start});
     const uint64_t mode = denormals_flush();
     for (size_t i = 0; i < adaptation->changes.count && !error->kind; i++) {
         const struct change *change = &adaptation->changes.items[i];
-        fill(&packer, change, adapter->ops[change->op]);
+        fill(cpu, &reader, change, adapter->ops[change->op]);
     }
     if (adapter->head_gains && !error->kind)
-        head_measure_adapted(packer.cpu, adapter->ops[packer.cpu->head.op]->parts,
-                             adapter->head_gains);
+        head_measure_adapted(cpu, adapter->ops[cpu->head.op]->parts, adapter->head_gains);
     denormals_restore(mode);
-    array_free(&packer.floats);
-    array_free(&packer.stored);
-    array_free(&packer.a.floats);
-    array_free(&packer.b.floats);
+    change_reader_free(&reader);
 
     if (error->kind == ERROR_NONE)
         return adapter;

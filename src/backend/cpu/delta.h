@@ -2,20 +2,7 @@
 #pragma once
 
 #include "backend/cpu/state.h"
-
-/* Weights as plain rows, each padded with zeros to `stride` values. */
-struct weight_rows {
-    enum dtype dtype;
-    int count;
-    size_t stride;
-    char *data;
-    int thin_at; /* of their products, among a row's `thin_width` floats */
-};
-
-static inline char *weight_row(const struct weight_rows *rows, int index)
-{
-    return rows->data + index * rows->stride * dtype_size(rows->dtype);
-}
+#include "backend/weight_rows.h"
 
 /* A change (plan/adapt.h) to one weight. */
 struct delta {
