@@ -55,11 +55,6 @@ static struct gpu *gpu;
     ((const double[]){                                                                             \
         __VA_ARGS__}[random_below(&(batch)->random, COUNT_OF(((const double[]){__VA_ARGS__})))])
 
-static bool is_emulated(void)
-{
-    return strcasestr(gpu_facts(gpu)->name, "emulat") != NULL;
-}
-
 static void *checked(void *memory)
 {
     assert_non_null(memory);
@@ -258,7 +253,7 @@ static int compare_rounds(int rounds, int rows, int vocab_size)
 
 TEST(small_vocabularies_give_the_cpus_answers)
 {
-    const int rounds = is_emulated() ? 3 : 30;
+    const int rounds = 30;
     const int faults = compare_rounds(rounds, MOST_ROWS, 5) |
                        compare_rounds(rounds, MOST_ROWS, LOGITS_RUN) |
                        compare_rounds(rounds, MOST_ROWS, 5 * LOGITS_RUN + 7);
@@ -267,13 +262,13 @@ TEST(small_vocabularies_give_the_cpus_answers)
 
 TEST(large_vocabularies_give_the_cpus_answers)
 {
-    compare_rounds(is_emulated() ? 1 : 6, is_emulated() ? 8 : MOST_ROWS, 128256);
-    compare_rounds(1, is_emulated() ? 2 : MOST_ROWS, SAMPLER_THREADS * LOGITS_RUN + 999);
+    compare_rounds(6, MOST_ROWS, 128256);
+    compare_rounds(1, LANDSCAPES, SAMPLER_THREADS * LOGITS_RUN + 999);
 }
 
 TEST(a_whole_vocabulary_is_listed_in_order)
 {
-    struct batch batch = batch_create(WITH_INFINITY, is_emulated() ? 1234 : 50257);
+    struct batch batch = batch_create(WITH_INFINITY, 50257);
     for (int row = 0; row < batch.args.rows; row++) {
         randomize_row(&batch, row, row);
         batch.tables->outputs[row].logprobs = count_of(&batch, row) - row % 2;
@@ -287,7 +282,7 @@ TEST(a_whole_vocabulary_is_listed_in_order)
 
 TEST(a_row_gets_the_same_bits_alone)
 {
-    struct batch batch = batch_create(2 * WITH_INFINITY, is_emulated() ? 3000 : 128256);
+    struct batch batch = batch_create(2 * WITH_INFINITY, 128256);
     for (int row = 0; row < batch.args.rows; row++) {
         randomize_row(&batch, row, row % WITH_INFINITY);
         batch.tables->outputs[row].logprobs = 3;

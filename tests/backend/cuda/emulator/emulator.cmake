@@ -35,6 +35,7 @@ set_target_properties(nccl PROPERTIES SUFFIX .so.2 LIBRARY_OUTPUT_DIRECTORY test
 file(GLOB cuda_tests ${CMAKE_CURRENT_LIST_DIR}/../test_*.c)
 foreach(source ${cuda_tests})
     get_filename_component(test ${source} NAME_WE)
+    target_link_libraries(${test} backend_cpu) # the reference
     set(path LD_LIBRARY_PATH=${emulator_folder})
     add_test(NAME ${test}_on_ampere COMMAND ${test})
     set_tests_properties(${test} PROPERTIES ENVIRONMENT ${path})
