@@ -56,7 +56,8 @@ static inline bool linear_load(struct linear *l, struct gpu *gpu, struct linear_
     }
     l->plan.ops.items = l->ops;
     l->plan.ops.count = members;
-    l->cuda = (struct cuda){{.plan = &l->plan}, gpu, {shape.dtype, .threads = 16}, .ops = l->placed};
+    l->cuda =
+        (struct cuda){{.plan = &l->plan}, gpu, {shape.dtype, .threads = 16}, .ops = l->placed};
 
     struct region counted = {0};
     cuda_weights_lay_out(&l->cuda, &counted);

@@ -1,4 +1,5 @@
-/* Every kernel of a product equals float64 within its format's error, and every other to the bit. */
+/* Every kernel of a product equals float64 within its format's error, and every other to the bit.
+ */
 #include <math.h>
 
 #include "backend/cuda/products.h"
@@ -137,7 +138,8 @@ static void compare_spreads(struct trial *t, const float *expected)
         while (tiling_shared_bytes(spread, t->product.matrix) > gpu_facts(gpu)->shared_bytes)
             spread.tiling.stages--;
         float *result = run(t, (struct columns){0, ROWS}, &spread);
-        if (memcmp((char *)result, (char *)expected, sizeof(float[MAX_OP_VALUES][ROWS][STRIDE])) != 0)
+        if (memcmp((char *)result, (char *)expected, sizeof(float[MAX_OP_VALUES][ROWS][STRIDE])) !=
+            0)
             fail_msg("warps of %d rows give other bits; error %g", spread.warp_rows,
                      error_of(t, result));
         free(result);
@@ -154,7 +156,8 @@ static void check(struct linear_shape shape, double tolerance)
     if (shape.dtype != DTYPE_F32)
         compare_spreads(t, all);
 
-    for (int count = 1; shape.bank.kind != BANK_EXPERTS && count < ROWS / 2; count = 3 * count + 1) {
+    for (int count = 1; shape.bank.kind != BANK_EXPERTS && count < ROWS / 2;
+         count = 3 * count + 1) {
         float *few = run(t, (struct columns){count + 2, count}, NULL);
         assert_memory_equal(few, all + (count + 2) * STRIDE, sizeof(float) * count * STRIDE);
         free(few);
@@ -177,8 +180,9 @@ TEST(gated)
 TEST(banks)
 {
     for (enum dtype dtype = DTYPE_F32; dtype <= DTYPE_F16; dtype++) {
-        check((struct linear_shape){70, {26, 26}, dtype, .gated = true, .bank = {BANK_EXPERTS, 0, 5}},
-              1e-5);
+        check(
+            (struct linear_shape){70, {26, 26}, dtype, .gated = true, .bank = {BANK_EXPERTS, 0, 5}},
+            1e-5);
         check((struct linear_shape){70, {18}, dtype, .bank = {BANK_HEADS, 0, 3}}, 1e-5);
     }
 }
@@ -201,8 +205,9 @@ int main(void)
         fprintf(stderr, "%s\n", error.message);
         return 1;
     }
-    const struct CMUnitTest tests[] = {cmocka_unit_test(siblings_of_floats), cmocka_unit_test(gated),
-                                       cmocka_unit_test(banks), cmocka_unit_test(codes)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(siblings_of_floats),
+                                       cmocka_unit_test(gated), cmocka_unit_test(banks),
+                                       cmocka_unit_test(codes)};
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     gpu_close(gpu);
     return failures;
