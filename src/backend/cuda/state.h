@@ -44,6 +44,7 @@ struct cuda {
 
     /* Each belongs to the file of its name. */
     struct cuda_attention *attention;
+    struct cuda_cache *cache;
     struct cuda_head *sampling;
     struct cuda_adapting *adapting;
     struct cuda_exchange *exchange;

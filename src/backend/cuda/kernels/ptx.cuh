@@ -243,17 +243,17 @@ template <int TILES> DEVICE void group_finish(float (&sums)[TILES][4])
 #define NAMES_128 TEN() TEN(1) TEN(2) TEN(3) TEN(4) TEN(5) TEN(6) TEN(7) TEN(8) TEN(9) TEN(10)     \
     TEN(11) "%120, %121, %122, %123, %124, %125, %126, %127"
 
-#define GROUP_MMA_OF(type, n, count, operands)                                                     \
+#define GROUP_MMA_OF(type, n, count, operands, transposed)                                         \
     asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                   \
-                 " {" NAMES_##count "}, " operands ", 1, 1, 1, 0;"                                 \
+                 " {" NAMES_##count "}, " operands ", 1, 1, 1, " #transposed ";"                   \
                  : SUMS_##count(0)                                                                 \
                  : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(descriptor))
 
-#define GROUP_MMA(n, count, operands)                                                              \
+#define GROUP_MMA(n, count, operands, transposed)                                                  \
     if constexpr (8 * TILES == n && TYPE == DTYPE_BF16)                                            \
-        GROUP_MMA_OF("bf16", n, count, operands);                                                  \
+        GROUP_MMA_OF("bf16", n, count, operands, transposed);                                      \
     if constexpr (8 * TILES == n && TYPE == DTYPE_F16)                                             \
-        GROUP_MMA_OF("f16", n, count, operands)
+        GROUP_MMA_OF("f16", n, count, operands, transposed)
 /* clang-format on */
 
 /* Each warp does as `warp_mma` would for each 8 rows of `b`. Those are 128 bytes long and swizzled,
@@ -264,10 +264,30 @@ DEVICE void group_mma(float (&sums)[TILES][4], const uint32_t (&a)[4], const voi
     const uint64_t swizzle_128 = 1ull << 62, eight_rows = (1024ull >> 4) << 32, unused = 1 << 16;
     const uint64_t descriptor =
         swizzle_128 | eight_rows | unused | (shared_address(b) & 0x3ffff) >> 4;
-    GROUP_MMA(32, 16, "{%16, %17, %18, %19}, %20");
-    GROUP_MMA(64, 32, "{%32, %33, %34, %35}, %36");
-    GROUP_MMA(128, 64, "{%64, %65, %66, %67}, %68");
-    GROUP_MMA(256, 128, "{%128, %129, %130, %131}, %132");
+    GROUP_MMA(32, 16, "{%16, %17, %18, %19}, %20", 0);
+    GROUP_MMA(64, 32, "{%32, %33, %34, %35}, %36", 0);
+    GROUP_MMA(128, 64, "{%64, %65, %66, %67}, %68", 0);
+    GROUP_MMA(256, 128, "{%128, %129, %130, %131}, %132", 0);
+}
+
+/* The same, but the 16 rows of `b` are the inputs. Each further 64 columns lie `stride` bytes on.
+ */
+template <enum dtype TYPE, int TILES>
+DEVICE void group_mma_transposed(float (&sums)[TILES][4], const uint32_t (&a)[4], const void *b,
+                                 uint64_t stride)
+{
+    static_assert(TILES == 8 || TILES == 16, "there is no such instruction here");
+    const uint64_t swizzle_128 = 1ull << 62, eight_rows = (1024ull >> 4) << 32;
+    const uint64_t descriptor =
+        swizzle_128 | eight_rows | stride >> 4 << 16 | (shared_address(b) & 0x3ffff) >> 4;
+    GROUP_MMA(64, 32, "{%32, %33, %34, %35}, %36", 1);
+    GROUP_MMA(128, 64, "{%64, %65, %66, %67}, %68", 1);
+}
+
+/* Before a barrier, lets wgmma see what this thread has stored or `copy_async`ed. */
+DEVICE void group_publish()
+{
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
 #endif

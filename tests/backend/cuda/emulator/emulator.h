@@ -57,6 +57,7 @@ struct emulated_mma {
     uint32_t a[4], b[2];
     int tiles;
     const void *shared_b; /* for wgmma, instead of `b` */
+    size_t stride;        /* if that is transposed: from 64 columns to the next */
 };
 
 void emulate_load_matrices(uint32_t *to, const void *row, bool is_transposed);

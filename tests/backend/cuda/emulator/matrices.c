@@ -123,18 +123,25 @@ void emulate_mma(struct emulated_mma *mma)
     warp_meet(~0u, warp_mma, mma, "mma");
 }
 
-/* B has a row of 128 bytes for each n. The swizzle turns bits 4 to 6 of an address by 7 to 9. */
+/* The swizzle turns bits 4 to 6 of an address by 7 to 9. */
+static const char *swizzled(size_t offset)
+{
+    return emulated.shared + (offset ^ (offset >> 7 & 7) << 4);
+}
+
+/* B has a row of 128 bytes for each n or, if it is transposed, for each k and 64 of the n. */
 static void group_mma(struct emulated_mma *const mmas[LANES])
 {
     column a[K];
     gather_a(a, mmas);
     const size_t start = (const char *)mmas[0]->shared_b - emulated.shared;
+    const size_t stride = mmas[0]->stride;
     for (int n = 0; n < N * mmas[0]->tiles; n++) {
         uint16_t b[K];
-        for (size_t half = 0; half < 2; half++) {
-            const size_t offset = start + 128 * (size_t)n + 16 * half;
-            memcpy(&b[8 * half], emulated.shared + (offset ^ (offset >> 7 & 7) << 4), 16);
-        }
+        for (size_t half = 0; !stride && half < 2; half++)
+            memcpy(&b[8 * half], swizzled(start + 128 * (size_t)n + 16 * half), 16);
+        for (size_t k = 0; stride && k < K; k++)
+            memcpy(&b[k], swizzled(start + n / 64 * stride + 128 * k + n % 64 * sizeof *b), 2);
         multiply(mmas, a, b, n);
     }
 }
@@ -167,9 +174,11 @@ void emulate_group_mma(const struct emulated_mma *mma)
     if (!own->has_fenced)
         emulate_fail("wgmma needs a fence first");
     const size_t within = emulate_shared_address(mma->shared_b) % 1024;
-    if (within >= 128 || within % 32 != 0)
+    if (within >= 128 || within % (mma->stride ? 128 : 32) != 0)
         emulate_fail("wgmma's B starts %zu bytes into its swizzle", within);
-    block_check_shared((const char *)mma->shared_b - within, 1024 * (size_t)mma->tiles, 1, "wgmma");
+    const size_t tiles = mma->tiles;
+    const size_t bytes = mma->stride ? (tiles / 8 - 1) * mma->stride + 2048 : 1024 * tiles;
+    block_check_shared((const char *)mma->shared_b - within, bytes, 1, "wgmma");
     array_push(&own->mmas, *mma);
     own->total++;
 }

@@ -161,4 +161,17 @@ DEVICE void group_mma(float (&sums)[TILES][4], const uint32_t (&a)[4], const voi
     emulate_group_mma(&mma);
 }
 
+template <enum dtype TYPE, int TILES>
+DEVICE void group_mma_transposed(float (&sums)[TILES][4], const uint32_t (&a)[4], const void *b,
+                                 uint64_t stride)
+{
+    static_assert(TILES == 8 || TILES == 16);
+    const emulated_mma mma = {TYPE, sums[0], {a[0], a[1], a[2], a[3]}, {}, TILES, b, stride};
+    emulate_group_mma(&mma);
+}
+
+DEVICE void group_publish()
+{
+}
+
 #endif

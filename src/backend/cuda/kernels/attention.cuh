@@ -1,0 +1,161 @@
+/* What attention's kernels share: which keys a row sees, what changes a score, and the one way in
+ * which partial results are folded and finished. */
+#pragma once
+
+#include "backend/cuda/kernels/attention.h"
+#include "backend/cuda/kernels/cache.cuh"
+
+/* The peak of no scores. It is finite, so that folding nothing into nothing gives nothing. */
+#define NO_PEAK (-1e30f)
+
+/* Of the softmax over some keys: weights are 2^(scaled score - peak), and add up to `sum`. */
+struct softmax {
+    float peak, sum;
+};
+
+struct fold_factors {
+    float total, part;
+};
+
+struct query_row {
+    int token; /* within the chunk */
+    int head;
+    int position;
+    int first_key, end_key; /* that it sees */
+};
+
+/* A row past the task's end stands for its last. */
+DEVICE query_row find_row(const attention_args &args, const attention_task &task, int kv_head,
+                          int row)
+{
+    const unsigned index = task.first_row + MIN_OF(row, task.rows - 1), group = args.group;
+    query_row found;
+    found.token = index / group;
+    found.head = kv_head * group + index % group;
+    found.position = task.past + found.token;
+    found.first_key = args.window ? MAX_OF(found.position + 1 - args.window, 0) : 0;
+    found.end_key = args.is_causal ? found.position + 1 : task.end_key;
+    return found;
+}
+
+/* In numbers. */
+DEVICE size_t query_start(const attention_args &args, const attention_task &task,
+                          const query_row &row)
+{
+    return ((size_t)(task.first_token + row.token) * args.out.heads + row.head) *
+           args.cache.padded_size;
+}
+
+DEVICE bool row_sees(const query_row &row, int key)
+{
+    return key >= row.first_key && key < row.end_key;
+}
+
+DEVICE bool task_has(const attention_task &task, int key)
+{
+    return key >= task.first_key && key < task.end_key;
+}
+
+/* The bias counts back from the query, so it is most exact on the near keys that carry weight. */
+DEVICE float tilt_score(float score, float slope, const query_row &row, int key)
+{
+    return fmaf(slope, (float)(key - row.position), score);
+}
+
+DEVICE float bias_score(float score, const attention_args &args, const query_row &row, int key)
+{
+    const float *by_key = args.biases + (2 * row.head + 1) * (size_t)args.context - row.position;
+    return score + by_key[MIN_OF(key, row.end_key - 1)];
+}
+
+/* `maximum` is of scores that are not scaled yet. It passes over NaN, which spoils the sum. */
+DEVICE float raise_peak(float peak, float maximum, float scale)
+{
+    return fmaxf(peak, maximum * scale);
+}
+
+DEVICE float weigh_score(float score, float scale, float peak)
+{
+    return fast_exp2(fmaf(score, scale, -peak));
+}
+
+DEVICE float fold(float total, float part, fold_factors factors)
+{
+    return fmaf(total, factors.total, part * factors.part);
+}
+
+/* Returns the factors with which the weighted values must follow. If either side has no keys, the
+ * other's bits stay. */
+DEVICE fold_factors fold_softmax(softmax &total, softmax part)
+{
+    const float peak = fmaxf(total.peak, part.peak);
+    const fold_factors factors = {fast_exp2(total.peak - peak), fast_exp2(part.peak - peak)};
+    total = {peak, fold(total.sum, part.sum, factors)};
+    return factors;
+}
+
+DEVICE float *partial_row(const attention_output &out, int partial, int head)
+{
+    return out.partials + ((size_t)partial * out.heads + head) * (out.padded_size + PARTIAL_EXTRA);
+}
+
+/* Where one row's result goes: to a partial result if there is one, or else to the output. */
+struct destination {
+    float *partial;
+    int token, first_column;
+    float factor;
+};
+
+DEVICE destination final_destination(const attention_output &out, int token, int head, float sum)
+{
+    return {NULL, token, head * out.size, __fdividef(1, sum)};
+}
+
+/* One of the threads that share the row also notes a partial result's softmax. */
+DEVICE destination open_destination(const attention_output &out, const attention_task &task,
+                                    const query_row &row, softmax total, bool notes)
+{
+    if (task.partial == NO_PARTIAL)
+        return final_destination(out, task.first_token + row.token, row.head, total.sum);
+    float *partial = partial_row(out, task.partial + row.token, row.head);
+    if (notes)
+        *(float2 *)(partial + out.padded_size) = make_float2(total.peak, total.sum);
+    return {partial, 0, 0, 0};
+}
+
+/* The column is even. Adding zero drops the sign of a zero, which masked keys could change. */
+DEVICE void write_pair(const attention_output &out, const destination &to, int column, float x,
+                       float y)
+{
+    if (column >= out.size)
+        return;
+    if (to.partial) {
+        *(float2 *)(to.partial + column) = make_float2(x, y);
+        return;
+    }
+    x = fmaf(x, to.factor, 0);
+    y = fmaf(y, to.factor, 0);
+    if (out.size % 2 == 0) {
+        view_set2(out.view, to.token, to.first_column + column, x, y);
+        return;
+    }
+    NO_UNROLL
+    for (int i = 0; i < MIN_OF(out.size - column, 2); i++)
+        view_set(out.view, to.token, to.first_column + column + i, i ? y : x);
+}
+
+/* Calls `attend(task, kv_head)`, which must call grid_wait, for this block's share. A block with
+ * none leaves at once, to make room for the next kernel; but one must stay, or the next would not
+ * wait for the one before. */
+template <typename F> DEVICE void for_each_task(const attention_args &args, F attend)
+{
+    grid_release();
+    const unsigned kv_heads = args.kv_heads, count = *args.task_count * kv_heads;
+    for (unsigned item = blockIdx.x; item < count; item += gridDim.x) {
+        const attention_task task = args.tasks[item / kv_heads];
+        attend(task, item % kv_heads);
+        __syncthreads();
+    }
+    if (blockIdx.x == 0)
+        grid_wait();
+}

@@ -1,0 +1,26 @@
+/* Finds a token's entry in the cache. */
+#pragma once
+
+#include "backend/cuda/kernels/cache.h"
+#include "backend/cuda/kernels/common.cuh"
+
+/* `table` is where the sequence's block table starts or, if there are none, its first row. From a
+ * multiple of 16 on, 16 tokens have consecutive slots. */
+DEVICE int cache_slot(const gpu_cache &cache, int table, unsigned token)
+{
+    if (!cache.blocks)
+        return table + token;
+    const unsigned size = cache.block_size;
+    return cache.blocks[table + token / size] * size + token % size;
+}
+
+DEVICE char *cache_entry(const gpu_cache &cache, int head, int slot)
+{
+    return cache.entries + head * cache.head_bytes + (size_t)slot * cache.entry_bytes;
+}
+
+/* The key's, and the value's. */
+DEVICE float2 *cache_scales(const gpu_cache &cache, char *entry)
+{
+    return (float2 *)(entry + cache.scales_at);
+}
