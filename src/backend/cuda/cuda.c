@@ -2,6 +2,7 @@
 #include "backend/cuda/cuda.h"
 
 #include "backend/cuda/attention.h"
+#include "backend/cuda/exchange.h"
 #include "backend/cuda/head.h"
 
 #define USUAL_UTILIZATION 0.92
@@ -25,6 +26,9 @@ static op_runner *const runners[OP_KINDS] = {
     [OP_ROUTE] = cuda_routing_op,       [OP_DISPATCH] = cuda_routing_op,
     [OP_MIX] = cuda_routing_op,         [OP_GIVEN] = cuda_rows_op,
     [OP_SINUSOIDS] = cuda_rows_op,      [OP_REGROUP] = cuda_rows_op,
+    [OP_GATHER] = cuda_exchange_op,     [OP_SLICE] = cuda_exchange_op,
+    [OP_COMBINE] = cuda_exchange_op,    [OP_SEND] = cuda_exchange_op,
+    [OP_RECEIVE] = cuda_exchange_op,
 };
 
 static void run_op(struct backend *backend, const struct op *op)
@@ -43,6 +47,7 @@ static void lay_out_buffers(struct cuda *cuda, struct region *region)
     cuda_rows_lay_out(cuda, region);
     cuda_routing_lay_out(cuda, region);
     cuda_attention_lay_out(cuda, region);
+    cuda_exchange_lay_out(cuda, region);
     if (cuda->base.plan->head.matrix)
         cuda_head_lay_out(cuda, region);
 }
@@ -58,6 +63,8 @@ static size_t count_buffers(struct backend *backend, const struct step_limits *l
 static bool load(struct backend *backend, const struct step_limits *limits, struct error *error)
 {
     struct cuda *cuda = cuda_of(backend);
+    if (!cuda_exchange_connect(cuda, error))
+        return false;
     backend->buffer_bytes = count_buffers(backend, limits);
     cuda->weight_memory = gpu_alloc(cuda->gpu, backend->weight_bytes, "the weights", error);
     cuda->buffer_memory = gpu_alloc(cuda->gpu, backend->buffer_bytes, "a step's buffers", error);
@@ -84,6 +91,7 @@ static void cuda_free(struct backend *backend)
 {
     struct cuda *cuda = cuda_of(backend);
     cuda_steps_free(cuda);
+    cuda_exchange_free(cuda);
     cuda_head_free(cuda);
     cuda_attention_free(cuda);
     gpu_free(cuda->gpu, cuda->buffer_memory);
@@ -163,7 +171,7 @@ struct backend *cuda_create(const struct plan *plan, struct backend_options opti
     cuda_weights_lay_out(cuda, &counted);
     cuda->base.weight_bytes = counted.size;
     cuda_values_choose_types(cuda);
-    if (check_ops(cuda, error) && claim_memory(cuda, error))
+    if (check_ops(cuda, error) && claim_memory(cuda, error) && cuda_exchange_create(cuda, error))
         return &cuda->base;
     cuda_free(&cuda->base);
     return NULL;

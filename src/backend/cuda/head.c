@@ -2,6 +2,7 @@
  * from pinned memory and writes its results there, so no copy is queued. */
 #include "backend/cuda/head.h"
 
+#include "backend/cuda/exchange.h"
 #include "backend/cuda/kernels/head.h"
 #include "backend/cuda/sampler.h"
 
@@ -149,6 +150,8 @@ void cuda_head_sample(struct cuda *cuda, struct scored_token *results)
     for (int first = 0; first < cuda->step->output_count; first += CUDA_HEAD_ROWS) {
         const int count = MIN_OF(cuda->step->output_count - first, CUDA_HEAD_ROWS);
         const struct view logits = compute_logits(cuda, (struct columns){first, count});
+        if (plan->share.ranks > 1)
+            cuda_exchange_logits(cuda, logits);
         if (!samples)
             continue;
         cuda_sampler_run(cuda->gpu, &(struct sampler_args){

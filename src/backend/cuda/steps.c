@@ -1,5 +1,6 @@
 /* Sends a step to the device, and keeps the graphs that decoding replays. */
 #include "backend/cuda/attention.h"
+#include "backend/cuda/exchange.h"
 #include "backend/cuda/head.h"
 
 enum {
@@ -154,6 +155,7 @@ void cuda_steps_begin(struct backend *backend, const struct step *step,
     if (cuda->adapts)
         stage_seats(cuda);
     cuda_attention_begin(cuda);
+    cuda_exchange_count(cuda);
 
     if (cuda->graph && !*cuda->graph)
         gpu_capture(cuda->gpu);
@@ -178,11 +180,15 @@ void cuda_steps_sample(struct backend *backend, struct scored_token *results)
         cuda->oldest_sampled = cuda->flight;
 }
 
+/* An earlier stage samples nothing. It waits all the same, or its fault would go unnoticed while
+ * the later ones hang. */
 void cuda_steps_collect(struct backend *backend)
 {
     struct cuda *cuda = cuda_of(backend);
-    if (cuda->sampled == 0)
+    if (cuda->sampled == 0) {
+        gpu_await(cuda->gpu, cuda->flights[cuda->flight].done);
         return;
+    }
     gpu_await(cuda->gpu, cuda->flights[cuda->oldest_sampled].done);
     if (gpu_check(cuda->gpu, &(struct error){0}))
         cuda_head_collect(cuda, cuda->oldest_sampled);

@@ -75,7 +75,7 @@ void emulate_copy_bulk(void *to, const void *from, int bytes, uint64_t *barrier)
 void emulate_barrier_init(uint64_t *barrier, int arrivals);
 void emulate_barrier_arrive(uint64_t *barrier, int expected_bytes);
 void emulate_barrier_arrive_after_copies(uint64_t *barrier);
-void emulate_barrier_wait(uint64_t *barrier, int parity);
+void emulate_barrier_wait(uint64_t *word, int parity);
 
 #ifdef __cplusplus
 }

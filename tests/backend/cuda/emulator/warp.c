@@ -58,6 +58,7 @@ void warp_meet(uint32_t lanes, warp_action *act, void *operand, const char *inst
     warp->operands[lane] = operand;
     if (!end_meeting(warp, lane))
         block_sleep(instruction);
+    warp->operands[lane] = NULL;
 }
 
 void warp_end_thread(void)
