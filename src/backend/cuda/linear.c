@@ -92,7 +92,8 @@ void cuda_linear_multiply_as(struct gpu *gpu, const struct cuda_product *product
                  DIVIDE_UP(likely_rows(product), t.row_warps * spread.warp_rows);
     if (spread.most_blocks)
         blocks = MIN_OF(blocks, spread.most_blocks);
-    const int warps = t.panel_warps * t.row_warps + COPYING_WARPS(spread.warp_rows);
+    const int warps = t.panel_warps * t.row_warps +
+                      (spread.warp_rows == WIDEST_WARP_ROWS ? COPYING_WARPS : t.copying_warps);
     gpu_launch(gpu, (struct launch){name,
                                     &args,
                                     {blocks, busy_members(product)},

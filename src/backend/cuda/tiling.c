@@ -17,7 +17,8 @@ static struct spread fit(struct spread spread, const struct gpu_matrix *matrix, 
     for (;; t->stage_slabs /= 2) {
         for (t->stages = MAX_STAGES; t->stages > 2 && tiling_shared_bytes(spread, matrix) > bytes;)
             t->stages--;
-        if (t->stages >= 4 || t->stage_slabs == 1)
+        t->copying_warps = MIN_OF(t->stages, COPYING_WARPS);
+        if (t->stages >= 3 || t->stage_slabs == 1)
             return spread;
     }
 }

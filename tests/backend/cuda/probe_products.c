@@ -62,7 +62,7 @@ static void try_pipelines(struct bench *b, struct spread spread, timing_array *t
     const struct gpu_facts *gpu = gpu_facts(b->gpu);
     const struct gpu_matrix *matrix = &b->linears[0].placed[0].matrix;
     for (int share = 1; share <= 4; share *= 2) {
-        for (int slabs = 1; slabs <= 8; slabs *= 2) {
+        for (int slabs = 1; slabs <= 16; slabs *= 2) {
             struct tiling *t = &spread.tiling;
             t->stage_slabs = slabs;
             t->stages = MAX_STAGES;
@@ -70,6 +70,7 @@ static void try_pipelines(struct bench *b, struct spread spread, timing_array *t
                    tiling_shared_bytes(spread, matrix) > gpu->shared_bytes / share - 2048)
                 t->stages--;
             spread.most_blocks = b->rows > 64 ? gpu->multiprocessors * share : 0;
+            t->copying_warps = MIN_OF(t->stages, COPYING_WARPS);
             if (t->stages >= 3 && (share == 1 || t->stages < MAX_STAGES))
                 array_push(timings, time_spread(b, spread));
         }

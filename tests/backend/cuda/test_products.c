@@ -125,10 +125,10 @@ static double error_of(const struct trial *t, const float *result)
 static void compare_spreads(struct trial *t, const float *expected)
 {
     static const struct spread of_all[] = {
-        {1, 8, {3, 2, 2, 2}, 5}, {1, 16, {1, 3, 3, 1}, 7}, {1, 32, {2, 1, 5, 4}}};
-    static const struct spread of_ampere[] = {{2, 64, {4, 2, 2, 1}, 2}};
+        {1, 8, {3, 2, 2, 2, 1}, 5}, {1, 16, {1, 3, 3, 1, 3}, 7}, {1, 32, {2, 1, 5, 4, 3}}};
+    static const struct spread of_ampere[] = {{2, 64, {4, 2, 2, 1, 2}, 2}};
     static const struct spread of_hopper[] = {
-        {1, 64, {4, 2, 2, 2}}, {1, 128, {4, 1, 3, 1}, 2}, {1, 256, {8, 1, 3, 1}, 1}};
+        {1, 64, {4, 2, 2, 2, 2}}, {1, 128, {4, 1, 5, 1, 4}, 2}, {1, 256, {8, 1, 3, 1, 2}, 1}};
     const bool is_hopper = gpu_facts(gpu)->is_hopper;
     const size_t count = COUNT_OF(of_all) + (is_hopper ? COUNT_OF(of_hopper) : COUNT_OF(of_ampere));
     for (size_t i = 0; i < count; i++) {

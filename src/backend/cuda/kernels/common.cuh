@@ -118,12 +118,14 @@ DEVICE constexpr int cell_code_bytes(enum coding coding)
     return PANEL_COLUMNS * SLAB / (coding == CODING_INT4 ? 2 : 1);
 }
 
-/* A lane has 8 weights for each step of 16 inputs, and reads 16 bytes at a time. */
+/* A lane has four pairs of weights for each step of 16 inputs, and reads 16 bytes at a time. The
+ * codes of a pair lie alike in the two halves of a word. */
 DEVICE int cell_index(enum coding coding, int column, int input)
 {
     const int together = coding == CODING_NONE ? 1 : coding == CODING_INT4 ? 4 : 2;
     const int step = input / 16, lane = column % 8 * 4 + input % 8 / 2;
-    const int within = input % 16 / 8 * 4 + column / 8 * 2 + input % 2;
+    const int pair = input % 16 / 8 * 2 + column / 8;
+    const int within = (pair / together * 2 + input % 2) * together + pair % together;
     return ((step / together * WARP + lane) * together + step % together) * 8 + within;
 }
 
@@ -133,17 +135,57 @@ DEVICE uint32_t *cell_header(const gpu_matrix &m, char *cell, int column, int in
            input / SCALED_INPUTS * (m.headers - 1) * PANEL_COLUMNS + column;
 }
 
-/* A code and a zero point are subtracted as the low bits of floats near 2^23. */
-DEVICE float decode(enum coding coding, uint32_t code, uint32_t header)
+/* The weights for two codes, which are the lowest bits of each half. An integer is put into the
+ * mantissa of a float whose last bit is worth 1, so only the product with the scale is rounded. */
+template <enum dtype TYPE>
+DEVICE uint32_t decode_pair(enum coding coding, uint32_t codes, uint32_t header)
 {
-    if (coding == CODING_FP8)
-        return widen_fp8(code) * __uint_as_float(header);
-    const uint32_t big = 0x4b000000;
-    return (__uint_as_float(big | code) - __uint_as_float(big | (header & 0xff))) *
-           __uint_as_float(header & ~0xffu);
+    constexpr bool IS_BF16 = TYPE == DTYPE_BF16;
+    constexpr uint32_t BOTH = 0x10001, SIGNS = 0x8000 * BOTH;
+    constexpr uint32_t ONE = (IS_BF16 ? 0x3f80 : 0x3c00) * BOTH;
+    constexpr uint32_t WHOLE = (IS_BF16 ? 0x4300 : 0x6400) * BOTH; /* 128, or 1,024 */
+    const uint32_t scale = __byte_perm(header, 0, 0x1010), offset = __byte_perm(header, 0, 0x3232);
+    if (coding == CODING_FP8) {
+        constexpr int SHIFT = IS_BF16 ? 4 : 7;
+        return fma_pairs<TYPE>(
+            mask_and_flip(codes << SHIFT, 0x7f * BOTH << SHIFT, codes << 8 & SIGNS), scale, SIGNS);
+    }
+
+    const uint32_t mask = coding == CODING_INT4 ? 0xf : IS_BF16 ? 0x7f : 0xff;
+    uint32_t x = mask_and_flip(codes, mask * BOTH, WHOLE);
+
+    /* The eighth bit does not fit, and takes away 128 in place of 256. */
+    if (coding == CODING_INT8 && IS_BF16)
+        x = fma_pairs<TYPE>(x, ONE, mask_and_flip(codes, 0x80 * BOTH, 0xc380 * BOTH));
+    return fma_pairs<TYPE>(fma_pairs<TYPE>(x, ONE, offset), scale, SIGNS);
 }
 
-/* One weight, before codes are rounded to the matrix's type. `at` counts in the matrix's order. */
+/* For float32 a header is the scale, with an integer's zero point as its lowest byte. Otherwise it
+ * holds the two numbers that `decode_pair` needs. */
+DEVICE uint32_t make_header(const gpu_matrix &m, float scale, int zero)
+{
+    const bool is_bf16 = m.type == DTYPE_BF16;
+    if (m.coding == CODING_FP8)
+        return m.type == DTYPE_F32
+                   ? __float_as_uint(scale)
+                   : narrow_pair_to(m.type, scale * (is_bf16 ? 0x1p120f : 0x1p8f), 0);
+    if (m.type == DTYPE_F32)
+        return ((__float_as_uint(scale) + 0x80) & ~0xffu) | zero;
+    const int excess = !is_bf16 ? 1024 : m.coding == CODING_INT4 ? 128 : -128;
+    return narrow_pair_to(m.type, scale, (float)-(excess + zero));
+}
+
+DEVICE float decode(const gpu_matrix &m, uint32_t code, uint32_t header)
+{
+    if (m.type != DTYPE_F32)
+        return widen(m.type, m.type == DTYPE_BF16 ? decode_pair<DTYPE_BF16>(m.coding, code, header)
+                                                  : decode_pair<DTYPE_F16>(m.coding, code, header));
+    if (m.coding == CODING_FP8)
+        return widen_fp8(code) * __uint_as_float(header);
+    return (float)((int)code - (int)(header & 0xff)) * __uint_as_float(header & ~0xffu);
+}
+
+/* One weight, as a product has it. `at` counts in the matrix's order. */
 DEVICE float matrix_get(const gpu_matrix &m, int member, int place, int at)
 {
     char *cell = matrix_cell(m, member, place / PANEL_COLUMNS, at / SLAB);
@@ -153,7 +195,7 @@ DEVICE float matrix_get(const gpu_matrix &m, int member, int place, int at)
     const uint8_t *codes = (const uint8_t *)cell;
     const uint32_t code =
         m.coding == CODING_INT4 ? codes[index / 2] >> index % 2 * 4 & 15 : codes[index];
-    return decode(m.coding, code, *cell_header(m, cell, column, at % SLAB));
+    return decode(m, code, *cell_header(m, cell, column, at % SLAB));
 }
 
 /* These four give every thread the result. */

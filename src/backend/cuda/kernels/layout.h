@@ -29,8 +29,8 @@ struct view {
  * is 16 columns by 64 inputs, in the order of the tensor cores' registers. Siblings follow one
  * another, each from a fresh panel. A gated panel is 8 columns of the gate and 8 of its factor.
  *
- * A cell of codes ends with [headers][16 columns] words: the scale of all its inputs or of each
- * half, whose low byte is the zero point for integers. */
+ * A cell of codes ends with [headers][16 columns] words, which give the scale and the zero point of
+ * all its inputs or of each half. */
 struct gpu_matrix {
     char *cells;
     float *biases;   /* [members][panels][16], or NULL */

@@ -37,31 +37,28 @@ DEVICE char *cell_at(const loading_args &args, own_column own, int input)
     return matrix_cell(args.matrix, args.member, own.place / PANEL_COLUMNS, input / SLAB);
 }
 
-/* For an even input and the next. */
-DEVICE void put_codes(const loading_args &args, own_column own, int input, uint2 codes)
+/* Cells start as zeros, and a word's codes come from several threads. */
+DEVICE void put_code(const loading_args &args, own_column own, int input, uint32_t code)
 {
     const enum coding coding = args.matrix.coding;
-    uint8_t *cell = (uint8_t *)cell_at(args, own, input);
-    const int index = cell_index(coding, own.place % PANEL_COLUMNS, input % SLAB);
-    if (coding == CODING_INT4)
-        cell[index / 2] = (uint8_t)(codes.x | codes.y << 4);
-    else
-        *(uint16_t *)(cell + index) = (uint16_t)(codes.x | codes.y << 8);
-}
-
-/* An integer's scale keeps 16 bits of precision, which holds any 16-bit float. */
-DEVICE float header_scale(float scale)
-{
-    return __uint_as_float((__float_as_uint(scale) + 0x80) & ~0xffu);
+    const int bit = cell_index(coding, own.place % PANEL_COLUMNS, input % SLAB) *
+                    (coding == CODING_INT4 ? 4 : 8);
+    atomicOr((uint32_t *)cell_at(args, own, input) + bit / 32, code << bit % 32);
 }
 
 DEVICE void put_header(const loading_args &args, own_column own, int input, float scale, int zero)
 {
     if (input % (SLAB / args.matrix.headers) == 0)
         *cell_header(args.matrix, cell_at(args, own, input), own.place % PANEL_COLUMNS,
-                     input % SLAB) = args.matrix.coding == CODING_FP8
-                                         ? __float_as_uint(scale)
-                                         : __float_as_uint(header_scale(scale)) | zero;
+                     input % SLAB) = make_header(args.matrix, scale, zero);
+}
+
+/* A scale near that one which a header holds exactly. */
+DEVICE float held_scale(const gpu_matrix &m, float scale)
+{
+    const uint32_t one = m.coding == CODING_FP8 ? narrow_to_fp8(1) : 1;
+    return decode(m, one,
+                  make_header(m, fmaxf(scale, m.type == DTYPE_F16 ? 0x1p-24f : 0x1p-100f), 0));
 }
 
 KERNEL(loading_floats, loading_args, LOADING_WARPS *WARP, 1)
@@ -80,11 +77,9 @@ KERNEL(loading_codes, loading_args, LOADING_WARPS *WARP, 1)
     own_column own;
     if (!find_column(args, own))
         return;
-    for (int input = threadIdx.x % WARP * 2; input < args.matrix.inputs; input += 2 * WARP) {
-        const uint8_t *codes = (const uint8_t *)args.weights + source_index(args, own, input);
+    for (int input = threadIdx.x % WARP; input < args.matrix.inputs; input += WARP) {
         const size_t group = (size_t)own.index * args.groups + input / args.group;
-        put_codes(args, own, input,
-                  make_uint2(codes[0], input + 1 < args.matrix.inputs ? codes[1] : 0));
+        put_code(args, own, input, ((const uint8_t *)args.weights)[source_index(args, own, input)]);
         put_header(args, own, input, args.scales[group],
                    args.matrix.coding == CODING_FP8 ? 0 : args.zeros[group]);
     }
@@ -108,11 +103,9 @@ KERNEL(loading_as_fp8, loading_args, LOADING_WARPS *WARP, 1)
     own_column own;
     if (!find_column(args, own))
         return;
-    const float scale = fmaxf(largest_in_column(args, own), 0x1p-100f) / (float)FP8_LARGEST;
-    for (int input = threadIdx.x % WARP * 2; input < args.matrix.inputs; input += 2 * WARP) {
-        put_codes(args, own, input,
-                  make_uint2(narrow_to_fp8(weight_at(args, own, input) / scale),
-                             narrow_to_fp8(weight_at(args, own, input + 1) / scale)));
+    const float scale = held_scale(args.matrix, largest_in_column(args, own) / (float)FP8_LARGEST);
+    for (int input = threadIdx.x % WARP; input < args.matrix.inputs; input += WARP) {
+        put_code(args, own, input, narrow_to_fp8(weight_at(args, own, input) / scale));
         put_header(args, own, input, scale, 0);
     }
 }
@@ -128,8 +121,9 @@ DEVICE float code_of(float weight, grid g)
 
 /* Tries the two zero points nearest to the one that centres the weights, each with some scales
  * around the one that just covers them. */
-DEVICE grid choose_grid(const float (&weights)[SCALED_INPUTS], float highest)
+DEVICE grid choose_grid(const gpu_matrix &m, const float (&weights)[SCALED_INPUTS])
 {
+    const float highest = m.coding == CODING_INT4 ? 15 : 255;
     float low = -0x1p-60f, high = 0x1p-60f, least = INFINITY;
     UNROLL
     for (int i = 0; i < SCALED_INPUTS; i++) {
@@ -144,7 +138,7 @@ DEVICE grid choose_grid(const float (&weights)[SCALED_INPUTS], float highest)
         const float zero = fminf(floorf(highest * (low / (low - high))) + trial / scales, highest);
         const float covering = fmaxf(high / (highest + 0.5f - zero), -low / (0.5f + zero));
         const float factor = 1 + (trial % scales - 2.5f) * 0.45f / highest;
-        const grid g = {header_scale(covering * factor), zero, highest};
+        const grid g = {held_scale(m, covering * factor), zero, highest};
         float error = 0;
         UNROLL
         for (int i = 0; i < SCALED_INPUTS; i++) {
@@ -169,11 +163,10 @@ KERNEL(loading_as_integers, loading_args, LOADING_WARPS *WARP, 1)
         UNROLL
         for (int i = 0; i < SCALED_INPUTS; i++)
             weights[i] = weight_at(args, own, first + i);
-        const grid g = choose_grid(weights, args.matrix.coding == CODING_INT4 ? 15 : 255);
+        const grid g = choose_grid(args.matrix, weights);
         put_header(args, own, first, g.scale, (int)g.zero);
         UNROLL
-        for (int i = 0; i < SCALED_INPUTS; i += 2)
-            put_codes(args, own, first + i,
-                      make_uint2((int)code_of(weights[i], g), (int)code_of(weights[i + 1], g)));
+        for (int i = 0; i < SCALED_INPUTS; i++)
+            put_code(args, own, first + i, (int)code_of(weights[i], g));
     }
 }

@@ -4,7 +4,7 @@
  * No sum is ever split, so the chip is filled by narrow tiles instead: the weights are the MMA's
  * left side, of which a warp needs only 16 columns, and the rows its right, in tiles of 8.
  *
- * One warp of a block copies stages of weights and inputs into shared memory, and the others
+ * Some warps of a block copy stages of weights and inputs into shared memory, and the others
  * multiply. Weights do not depend on the kernel before, so their first stages overlap with it. */
 #pragma once
 
@@ -41,10 +41,11 @@ struct turn {
     int stage, parity;
 };
 
-DEVICE void advance(turn &at, int stages)
+DEVICE void advance(turn &at, int by, int stages)
 {
-    if (++at.stage == stages)
-        at = {0, at.parity ^ 1};
+    at.stage += by;
+    if (at.stage >= stages)
+        at = {at.stage - stages, at.parity ^ 1};
 }
 
 struct tile {
@@ -138,28 +139,29 @@ DEVICE void copy_inputs(const stage_copy &copy, uint64_t *filled)
         barrier_arrive_after_copies(filled);
 }
 
-DEVICE void produce(const product_args &args, const pipeline &p, member own)
+/* A copy takes a warp about 100 cycles to start, so several take turns at the stages. */
+DEVICE void produce(const product_args &args, const pipeline &p, member own, int copier)
 {
     const tiling &t = args.tiling;
+    const int steps = DIVIDE_UP(args.matrix.slabs, t.stage_slabs), copiers = t.copying_warps;
     tile at;
-    int early = 0;
-    if (find_tile(args, p, own, blockIdx.x, at)) {
-        for (; early < t.stages && early * t.stage_slabs < args.matrix.slabs; early++)
-            copy_weights(plan_copy(args, p, own.index, at, {early, 0}, early * t.stage_slabs),
-                         p.filled + early, at.is_alone);
-    }
+    const int early = find_tile(args, p, own, blockIdx.x, at) ? min(t.stages, steps) : 0;
+    for (int step = copier; step < early; step += copiers)
+        copy_weights(plan_copy(args, p, own.index, at, {step, 0}, step * t.stage_slabs),
+                     p.filled + step, at.is_alone);
     grid_wait();
 
-    turn into = {0, 1};
-    for (int index = blockIdx.x; find_tile(args, p, own, index, at); index += gridDim.x) {
-        for (int slab = 0; slab < args.matrix.slabs; slab += t.stage_slabs, early--) {
-            const stage_copy copy = plan_copy(args, p, own.index, at, into, slab);
-            if (early <= 0) {
+    turn into = {copier, 1};
+    for (int index = blockIdx.x, step = copier; find_tile(args, p, own, index, at);
+         index += gridDim.x, step -= steps) {
+        for (; step < steps; step += copiers) {
+            const stage_copy copy = plan_copy(args, p, own.index, at, into, step * t.stage_slabs);
+            if (index != (int)blockIdx.x || step >= early) {
                 barrier_wait(p.emptied + into.stage, into.parity);
                 copy_weights(copy, p.filled + into.stage, at.is_alone);
             }
             copy_inputs(copy, p.filled + into.stage);
-            advance(into, t.stages);
+            advance(into, copiers, t.stages);
         }
     }
     if (!HOPPER) {
@@ -168,7 +170,7 @@ DEVICE void produce(const product_args &args, const pipeline &p, member own)
     }
 }
 
-/* A lane's weights for the four steps of a cell. Codes become what `matrix_get` gives, rounded. */
+/* A lane's weights for the four steps of a cell. */
 template <enum coding CODING, enum dtype TYPE>
 DEVICE void load_weights(uint32_t (&a)[4][4], const char *cell, int headers)
 {
@@ -187,14 +189,13 @@ DEVICE void load_weights(uint32_t (&a)[4][4], const char *cell, int headers)
         if constexpr (CODING == CODING_NONE) {
             a[pair / 4][pair % 4] = words[pair];
         } else {
-            constexpr int BITS = 4 * LOADS, MASK = (1 << BITS) - 1, PAIRS = 16 / BITS;
-            const uint32_t codes = words[pair / PAIRS] >> pair % PAIRS * 2 * BITS;
+            constexpr int BITS = 4 * LOADS, PAIRS = 16 / BITS;
             const uint32_t header =
                 ((const uint32_t *)(cell + cell_code_bytes(
                                                CODING)))[pair / 8 * (headers - 1) * PANEL_COLUMNS +
                                                          pair % 2 * 8 + lane / 4];
-            a[pair / 4][pair % 4] = narrow_pair<TYPE>(decode(CODING, codes & MASK, header),
-                                                      decode(CODING, codes >> BITS & MASK, header));
+            a[pair / 4][pair % 4] =
+                decode_pair<TYPE>(CODING, words[pair / PAIRS] >> pair % PAIRS * BITS, header);
         }
     }
 }
@@ -306,7 +307,7 @@ DEVICE void consume(const product_args &args, const pipeline &p, member own)
             __syncwarp();
             if (threadIdx.x % WARP == 0)
                 barrier_arrive(p.emptied + from.stage);
-            advance(from, t.stages);
+            advance(from, 1, t.stages);
         }
         end_tile(args, sums, own, {at.first_row + first_row, at.first_panel + first_panel, false},
                  (float *)(p.turned + warp * TURNED_BYTES));
@@ -334,8 +335,8 @@ DEVICE void multiply(const product_args &args)
         if constexpr (8 * TILES == WIDEST_WARP_ROWS)
             registers_lower<56>();
 #endif
-        if (warp == consumers)
-            produce(args, p, own);
+        if (warp - consumers < args.tiling.copying_warps)
+            produce(args, p, own, warp - consumers);
     } else {
 #if HOPPER
         if constexpr (8 * TILES == WIDEST_WARP_ROWS)
@@ -347,7 +348,7 @@ DEVICE void multiply(const product_args &args)
 
 #define PRODUCT(format, panels, rows, in_groups, blocks, ...)                                      \
     KERNEL(product_##format##_##panels##x##rows, product_args,                                     \
-           (PRODUCT_WARPS + COPYING_WARPS(rows)) * WARP, blocks)                                   \
+           (PRODUCT_WARPS + COPYING_WARPS) * WARP, blocks)                                         \
     {                                                                                              \
         multiply<__VA_ARGS__, panels, rows / 8, in_groups>(args);                                  \
     }

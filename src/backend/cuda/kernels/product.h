@@ -5,7 +5,11 @@
 
 enum {
     PRODUCT_WARPS = 8, /* the most that multiply in a block */
+    COPYING_WARPS = 4, /* and the most that copy for them */
+
+    /* Such a block has the most of both, since a group of four gives registers to the others. */
     WIDEST_WARP_ROWS = 256,
+
     MAX_STAGES = 16,
     SLAB_ROW_BYTES = 2 * SLAB,
 
@@ -21,14 +25,11 @@ enum {
     PACK_THREADS = 256,
 };
 
-/* One more warp copies for them. The widest need more registers than that leaves, and only a whole
- * group of four can give its own away. */
-#define COPYING_WARPS(warp_rows) ((warp_rows) == WIDEST_WARP_ROWS ? 4 : 1)
-
 /* How a block is laid over a product. None of this changes a bit. */
 struct tiling {
     int panel_warps, row_warps;
     int stages, stage_slabs; /* in shared memory */
+    int copying_warps;       /* no more than the stages */
 };
 
 struct product_args {

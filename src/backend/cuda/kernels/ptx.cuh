@@ -77,6 +77,24 @@ DEVICE float widen_half(uint16_t bits)
     return value;
 }
 
+/* x y + z, in each half. */
+template <enum dtype TYPE> DEVICE uint32_t fma_pairs(uint32_t x, uint32_t y, uint32_t z)
+{
+    uint32_t pair;
+    if (TYPE == DTYPE_BF16)
+        asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(x), "r"(y), "r"(z));
+    else
+        asm("fma.rn.f16x2 %0, %1, %2, %3;" : "=r"(pair) : "r"(x), "r"(y), "r"(z));
+    return pair;
+}
+
+/* (x & mask) ^ bits. The compiler would take two instructions if both are constants. */
+DEVICE uint32_t mask_and_flip(uint32_t x, uint32_t mask, uint32_t bits)
+{
+    asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(x) : "r"(mask), "r"(bits));
+    return x;
+}
+
 /* ldmatrix: four 8x8 matrices of 16-bit numbers. Lane l names row l % 8 of matrix l / 8. */
 DEVICE void load_matrices(uint32_t (&to)[4], const void *row)
 {

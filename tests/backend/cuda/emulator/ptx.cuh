@@ -59,6 +59,19 @@ DEVICE float widen_half(uint16_t bits)
     return float_from_f16(bits);
 }
 
+/* The kernels' sums and products are exact in a float, so this rounds only once. */
+template <enum dtype TYPE> DEVICE uint32_t fma_pairs(uint32_t x, uint32_t y, uint32_t z)
+{
+    const auto wide = TYPE == DTYPE_BF16 ? float_from_bf16 : float_from_f16;
+    return narrow_pair<TYPE>(wide(x) * wide(y) + wide(z),
+                             wide(x >> 16) * wide(y >> 16) + wide(z >> 16));
+}
+
+DEVICE uint32_t mask_and_flip(uint32_t x, uint32_t mask, uint32_t bits)
+{
+    return (x & mask) ^ bits;
+}
+
 DEVICE void load_matrices(uint32_t (&to)[4], const void *row)
 {
     emulate_load_matrices(to, row, false);
