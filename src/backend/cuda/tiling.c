@@ -1,6 +1,13 @@
 /* The rules come from the sweeps of tests/backend/cuda/probe_products.c on an H100. */
 #include "backend/cuda/tiling.h"
 
+enum {
+    L2_BYTES = 46, /* in a cycle */
+    SHARED_BYTES = 128,
+    LATENCY_CYCLES = 100,
+    DECODING_CYCLES = 100,
+};
+
 size_t tiling_shared_bytes(struct spread spread, const struct gpu_matrix *matrix)
 {
     const struct tiling t = spread.tiling;
@@ -23,30 +30,61 @@ static struct spread fit(struct spread spread, const struct gpu_matrix *matrix, 
     }
 }
 
-static struct spread for_few_rows(const struct gpu_facts *gpu, const struct gpu_matrix *matrix,
-                                  int rows, int members)
+/* In cycles of one multiprocessor, which is bound by its way to the L2 cache, by its shared memory
+ * or by its tensor cores. */
+static int slab_cycles(struct spread spread, const struct gpu_matrix *matrix, bool in_groups)
 {
-    struct spread spread = {1, rows <= 8 ? 8 : rows <= 16 ? 16 : 32};
-    const int row_warps = DIVIDE_UP(rows, spread.warp_rows);
-    const int panels = DIVIDE_UP(matrix->panels * members, gpu->multiprocessors);
-    const int rounds = DIVIDE_UP(panels, PRODUCT_WARPS / row_warps);
-    spread.tiling = (struct tiling){MIN_OF(DIVIDE_UP(panels, rounds), matrix->panels), row_warps,
-                                    .stage_slabs = 4};
-    return fit(spread, matrix, gpu->shared_bytes / 2 - 4096);
+    const struct tiling t = spread.tiling;
+    const int panels = t.panel_warps * spread.warp_panels, rows = t.row_warps * spread.warp_rows;
+    const int warps = t.panel_warps * t.row_warps;
+    const int fetching = (panels * matrix->cell_bytes + rows * SLAB_ROW_BYTES) / L2_BYTES;
+    const int reading = warps *
+                        (spread.warp_panels * matrix->cell_bytes +
+                         spread.warp_rows * SLAB_ROW_BYTES / (in_groups ? 4 : 1)) /
+                        SHARED_BYTES;
+    const int decoding = matrix->coding ? spread.warp_panels * DECODING_CYCLES : 0;
+    const int of_warp = spread.warp_panels * spread.warp_rows * (in_groups ? 2 : 3) + decoding;
+    const int multiplying = DIVIDE_UP(warps, 4) * of_warp + LATENCY_CYCLES;
+    return MAX_OF(MAX_OF(fetching, reading), multiplying);
 }
 
-static struct spread for_many_rows(const struct gpu_facts *gpu, const struct gpu_matrix *matrix,
-                                   int rows, int members)
+static bool has_kernel(const struct gpu_facts *gpu, struct spread spread)
 {
-    struct spread spread = {2, 64, {4, 2, .stage_slabs = 1}, gpu->multiprocessors};
-    if (gpu->is_hopper)
-        spread = (struct spread){
-            1, rows <= 128 ? 128 : 256, {8, 1, .stage_slabs = 1}, gpu->multiprocessors};
-    return fit(spread, matrix, gpu->shared_bytes);
+    const int panel_warps = spread.tiling.panel_warps;
+    if (spread.warp_rows < 64)
+        return true;
+    if (!gpu->is_hopper)
+        return spread.warp_rows == 64;
+    return panel_warps % (spread.warp_rows == WIDEST_WARP_ROWS ? PRODUCT_WARPS : 4) == 0;
 }
 
 struct spread tiling_choose(const struct gpu_facts *gpu, const struct gpu_matrix *matrix, int rows,
                             int members)
 {
-    return (rows <= 64 ? for_few_rows : for_many_rows)(gpu, matrix, rows, members);
+    struct spread best = {0};
+    int64_t least = INT64_MAX, best_tiles = 0;
+    for (int warp_rows = SLAB_ROWS; warp_rows <= WIDEST_WARP_ROWS; warp_rows *= 2) {
+        for (int row_warps = 1; row_warps <= 4; row_warps *= 2) {
+            for (int warps = 1; warps * row_warps <= PRODUCT_WARPS; warps++) {
+                const bool is_wide = warp_rows >= 64;
+                const struct spread spread = {is_wide && !gpu->is_hopper ? 2 : 1,
+                                              warp_rows,
+                                              {warps, row_warps, .stage_slabs = 8}};
+                const int64_t tiles = (int64_t)members * DIVIDE_UP(rows, warp_rows * row_warps) *
+                                      DIVIDE_UP(matrix->panels, warps * spread.warp_panels);
+                const int64_t cycles = DIVIDE_UP(tiles, gpu->multiprocessors) *
+                                       slab_cycles(spread, matrix, is_wide && gpu->is_hopper);
+                if (!has_kernel(gpu, spread) || cycles >= least)
+                    continue;
+                best = spread;
+                least = cycles;
+                best_tiles = tiles;
+            }
+        }
+    }
+
+    /* Experts' blocks cannot take turns, so two share a multiprocessor to hide their starts. */
+    const bool shares = members > 1 && best_tiles > gpu->multiprocessors && best.warp_rows < 64;
+    best.most_blocks = members == 1 ? gpu->multiprocessors : 0;
+    return fit(best, matrix, shares ? gpu->shared_bytes / 2 - 1024 : gpu->shared_bytes);
 }

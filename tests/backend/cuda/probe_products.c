@@ -69,7 +69,7 @@ static void try_pipelines(struct bench *b, struct spread spread, timing_array *t
             while (t->stages > 1 &&
                    tiling_shared_bytes(spread, matrix) > gpu->shared_bytes / share - 2048)
                 t->stages--;
-            spread.most_blocks = b->rows > 64 ? gpu->multiprocessors * share : 0;
+            spread.most_blocks = gpu->multiprocessors * share;
             t->copying_warps = MIN_OF(t->stages, COPYING_WARPS);
             if (t->stages >= 3 && (share == 1 || t->stages < MAX_STAGES))
                 array_push(timings, time_spread(b, spread));
