@@ -54,6 +54,7 @@ struct attention_op {
 struct cuda_attention {
     struct attention_op *ops; /* for each of the plan's */
     ARRAY(struct schedule) schedules;
+    struct attention_tuning tuning;
     struct deal deal;
     struct buffer list;
 
@@ -342,6 +343,13 @@ static void stage_list(struct cuda *cuda, struct schedule *schedule)
     cuda_stage(cuda, schedule->list, list->data, list->size);
 }
 
+void cuda_attention_tune(struct cuda *cuda, struct attention_tuning tuning)
+{
+    cuda->attention->tuning = tuning;
+    for (size_t i = 0; i < cuda->attention->schedules.count; i++)
+        cuda->attention->schedules.items[i].rules.walked = tuning.walked;
+}
+
 void cuda_attention_begin(struct cuda *cuda)
 {
     cuda_cache_pass_on_failure(cuda);
@@ -408,6 +416,8 @@ static int slim_blocks(const struct cuda *cuda, const struct schedule *schedule)
     const size_t most = (size_t)cuda->chunks * schedule->form.kv_heads *
                         DIVIDE_UP(rules->group, WARP_ROWS) *
                         DIVIDE_UP(cuda->limits.sequence_length, rules->span);
+    if (cuda->attention->tuning.slim_blocks)
+        return cuda->attention->tuning.slim_blocks * gpu->multiprocessors;
     return (int)MIN_OF(most, MIN_OF(resident, SLIM_BLOCKS) * gpu->multiprocessors);
 }
 
@@ -434,6 +444,8 @@ static void launch_schedule(struct cuda *cuda, const struct schedule *schedule,
     args.tasks = slim;
     args.task_count = &counts->slim;
     launch_tasks(cuda, &schedule->slim, &args, slim_blocks(cuda, schedule));
+    if (cuda->attention->tuning.launches == 2)
+        return;
 
     gpu_launch(cuda->gpu, (struct launch){"attention_merge_spans",
                                           &merging,
@@ -466,7 +478,8 @@ static void launch_attention(struct cuda *cuda, const struct op *op)
     if (form.is_bidirectional)
         args.cache.entries = attention->unkept;
     launch_store(cuda, op, args.cache);
-    launch_schedule(cuda, schedule, args);
+    if (attention->tuning.launches != 1)
+        launch_schedule(cuda, schedule, args);
 }
 
 void cuda_attention_op(struct cuda *cuda, const struct op *op)

@@ -70,7 +70,8 @@ static void set_step(struct rig *rig, const struct trial *trial)
 }
 
 /* The first step fills the inputs, and captures the graph if there is one. */
-static double seconds_a_layer(struct gpu *gpu, const struct trial *trial, int layers)
+static double seconds_a_layer(struct gpu *gpu, const struct trial *trial, int layers,
+                              struct attention_tuning tuning)
 {
     struct rig_model model = trial->model;
     model.layers = layers;
@@ -78,6 +79,7 @@ static double seconds_a_layer(struct gpu *gpu, const struct trial *trial, int la
     const struct step_limits limits = {rows, trial->streams, .block_size = 16,
                                        .sequence_length = trial->past + trial->tokens};
     struct rig *rig = rig_create(gpu, &model, limits, (struct backend_options){0});
+    cuda_attention_tune(&rig->cuda, tuning);
     struct sequence inputs = sequence_draw(&model, MIN_OF(rows, 512), 1);
     set_step(rig, trial);
     rig_begin(rig);
@@ -114,11 +116,20 @@ static void report(struct gpu *gpu, const struct trial *trial)
     const double operations = 2 * seen * trial->streams * trial->tokens * model->heads *
                               (model->size + (latent ? latent : model->size));
 
-    const int layers = trial->tokens > 100 ? 4 : (int)MIN_OF(MAX_OF(2e9 / bytes, 2), 128);
-    const double seconds = seconds_a_layer(gpu, trial, layers);
-    printf("%-14s %3d x %5d tokens after %5d: %8.1f us %6.2f TB/s %6.1f TFLOP/s\n", trial->name,
+    const int layers = trial->tokens > 100 ? 4 : (int)MIN_OF(MAX_OF(5e8 / bytes, 2), 128);
+    const double seconds = seconds_a_layer(gpu, trial, layers, (struct attention_tuning){0});
+    printf("%-14s %3d x %5d tokens after %5d: %8.1f us %6.2f TB/s %6.1f TFLOP/s", trial->name,
            trial->streams, trial->tokens, trial->past, seconds * 1e6, bytes / seconds / 1e12,
            operations / seconds / 1e12);
+    static const struct attention_tuning tunings[] = {
+        {.launches = 1}, {.launches = 2}, {0, 1}, {0, 2}, {0, 12}, {2}, {4}, {1 << 20}};
+    for (size_t i = 0; i < (trial->tokens > 1    ? 1
+                            : model->size == 128 ? COUNT_OF(tunings)
+                                                 : 2);
+         i++)
+        printf(" | w%d b%d l%d %.1f", tunings[i].walked, tunings[i].slim_blocks,
+               tunings[i].launches, 1e6 * seconds_a_layer(gpu, trial, layers, tunings[i]));
+    printf("\n");
     fflush(stdout);
 }
 
