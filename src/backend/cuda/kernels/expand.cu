@@ -1,0 +1,204 @@
+/* Adds the products with B to a tile of bare sums, and then ends them as product_ending.cuh does. A
+ * row that has no adapter gets just that ending. */
+#include "backend/cuda/kernels/adapting.cuh"
+
+enum {
+    EXPAND_WARPS = EXPAND_THREADS / WARP,
+    WARP_PANELS = 2 * EXPAND_SIDE / EXPAND_WARPS / PANEL_COLUMNS,
+    RANK_STEP = 4 * RANK_UNIT,
+};
+
+/* EXPAND_SIDE columns of one part, for one group. */
+struct side {
+    int part, first;
+    int columns;            /* of the whole part */
+    const gpu_delta *delta; /* or NULL */
+};
+
+DEVICE side side_of(const adapting_args &args, const gpu_deltas *deltas, int index)
+{
+    const int tile = blockIdx.x, *tiles = args.tiles;
+    const int later = (tile >= tiles[0]) + (tile >= tiles[0] + tiles[1]);
+    const int within = tile - (later > 0 ? tiles[0] : 0) - (later > 1 ? tiles[1] : 0);
+    const int part = args.matrix.gated ? index : later;
+    const int first = (args.matrix.gated ? tile : 2 * within + index) * EXPAND_SIDE;
+    const int columns = deltas ? deltas->parts[part].columns : 0;
+    if (columns == 0)
+        return {part, first, args.matrix.columns[part], NULL};
+    return {part, first, columns, &deltas->parts[part]};
+}
+
+/* Shared memory is [rows][2 sides]. To fetch and to end, a lane takes four columns of each. */
+DEVICE float *shared_sums(int row, int side, int column)
+{
+    return (float *)shared_memory() + row * EXPAND_STRIDE + side * EXPAND_SIDE + column;
+}
+
+DEVICE void fetch_sums(const adapting_args &args, const row_group &group, const side (&sides)[2])
+{
+    const int at = 4 * (threadIdx.x % WARP);
+    for (int row = threadIdx.x / WARP; row < group.count; row += EXPAND_WARPS) {
+        UNROLL
+        for (int i = 0; i < 2; i++) {
+            if (sides[i].first + at < sides[i].columns)
+                copy_async(shared_sums(row, i, at),
+                           sum_at(args, group.rows[row], sides[i].part, sides[i].first + at), true);
+        }
+    }
+    copy_commit();
+}
+
+typedef float warp_terms[WARP_PANELS][GROUP_TILES][4];
+
+/* For a warp's columns, from `first` on. */
+template <int DEPTH, enum dtype TYPE>
+DEVICE void multiply_up(warp_terms &terms, const adapting_args &args, const row_group &group,
+                        const gpu_delta &delta, int first)
+{
+    const int quad = threadIdx.x % WARP / 4, count = group.count;
+    const int rank = (int)delta.up.stride, columns = delta.up.count, thin_at = delta.down.thin_at;
+    const char *up = delta.up.data;
+    int rows[GROUP_TILES];
+    UNROLL
+    for (int i = 0; i < GROUP_TILES; i++)
+        rows[i] = i * TILE_ROWS + quad < count ? group.rows[i * TILE_ROWS + quad] : -1;
+
+    NO_UNROLL
+    for (int done = 0; done < rank; done += RANK_STEP) {
+        const int at = done + threadIdx.x % 4 * RANK_UNIT;
+        numbers<TYPE, RANK_UNIT> b[WARP_PANELS][2];
+        UNROLL
+        for (int i = 0; i < 2 * WARP_PANELS; i++) {
+            const int column = first + 8 * i + quad;
+            b[i / 2][i % 2] = load_numbers<TYPE, RANK_UNIT>(up, (size_t)column * rank + at,
+                                                            column < columns && at < rank);
+        }
+        numbers<DTYPE_F32, RANK_UNIT> thin[GROUP_TILES];
+        UNROLL
+        for (int i = 0; i < GROUP_TILES; i++)
+            thin[i] = load_numbers<DTYPE_F32, RANK_UNIT>(thin_of(args, rows[i]), thin_at + at,
+                                                         rows[i] >= 0 && at < rank);
+        UNROLL
+        for (int i = 0; i < GROUP_TILES * WARP_PANELS; i++) {
+            const int tile = i / WARP_PANELS, panel = i % WARP_PANELS;
+            if (tile * TILE_ROWS < count)
+                multiply_pieces<DEPTH>(terms[panel][tile], b[panel], thin[tile]);
+        }
+    }
+}
+
+/* Half of the warps take each side. Returns once the sums are there, and complete. */
+template <int DEPTH>
+DEVICE void add_terms(const adapting_args &args, const row_group &group, const side (&sides)[2])
+{
+    const int columns = WARP_PANELS * PANEL_COLUMNS, at = threadIdx.x / WARP * columns;
+    const gpu_delta *delta = at < EXPAND_SIDE ? sides[0].delta : sides[1].delta;
+    const int first = (at < EXPAND_SIDE ? sides[0].first : sides[1].first) + at % EXPAND_SIDE;
+    const bool has_terms = delta && first < delta->up.count;
+
+    warp_terms terms = {};
+    if (has_terms && delta->up.dtype == DTYPE_BF16)
+        multiply_up<DEPTH, DTYPE_BF16>(terms, args, group, *delta, first);
+    else if (has_terms && delta->up.dtype == DTYPE_F16)
+        multiply_up<DEPTH, DTYPE_F16>(terms, args, group, *delta, first);
+    else if (has_terms)
+        multiply_up<DEPTH, DTYPE_F32>(terms, args, group, *delta, first);
+    copy_wait<0>();
+    __syncthreads();
+
+    float *sums = shared_sums(threadIdx.x % 4 * 2, 0, at + threadIdx.x % WARP / 4);
+    const int count = has_terms ? group.count : 0;
+    UNROLL
+    for (int tile = 0; tile < GROUP_TILES; tile++) {
+        UNROLL
+        for (int i = 0; i < 4 * WARP_PANELS && tile * TILE_ROWS < count; i++)
+            sums[(tile * TILE_ROWS + i % 2) * EXPAND_STRIDE + i / 2 * 8] += terms[i / 4][tile][i % 4];
+    }
+    __syncthreads();
+}
+
+/* For four columns. One that is neutral changes no bit, not even a zero's sign. */
+struct affine {
+    float4 gain, bias;
+};
+
+DEVICE affine affine_of(const adapting_args &args, int member, const side &s, int at)
+{
+    const gpu_matrix &m = args.matrix;
+    const int column = s.first + at;
+    affine a = {make_float4(1, 1, 1, 1), make_float4(-0.0f, -0.0f, -0.0f, -0.0f)};
+    if (column >= s.columns)
+        return a;
+    if (s.delta && s.delta->gain)
+        a.gain = *(const float4 *)(s.delta->gain + column);
+    if (s.delta && s.delta->bias)
+        a.bias = *(const float4 *)(s.delta->bias + column);
+    else if (m.biases)
+        a.bias = *(const float4 *)(m.biases + (size_t)member * m.panels * PANEL_COLUMNS +
+                                   matrix_place(m, s.part, column));
+    return a;
+}
+
+DEVICE float4 multiply4(float4 x, float4 y)
+{
+    return make_float4(x.x * y.x, x.y * y.y, x.z * y.z, x.w * y.w);
+}
+
+DEVICE void end_rows(const adapting_args &args, const row_group &group, const side (&sides)[2])
+{
+    const int at = 4 * (threadIdx.x % WARP), head = own_head(args), columns = sides[0].columns;
+    if ((int)threadIdx.x / WARP >= group.count)
+        return;
+    const affine ends[2] = {affine_of(args, group.expert + head, sides[0], at),
+                            affine_of(args, group.expert + head, sides[1], at)};
+    NO_UNROLL
+    for (int row = threadIdx.x / WARP; row < group.count; row += EXPAND_WARPS) {
+        float4 x[2];
+        UNROLL
+        for (int i = 0; i < 2; i++)
+            x[i] = add4(multiply4(*(const float4 *)shared_sums(row, i, at), ends[i].gain),
+                        ends[i].bias);
+
+        int column = sides[0].first + at;
+        NO_UNROLL
+        for (int i = args.matrix.gated; i < 2; i++, column += EXPAND_SIDE, x[0] = x[1]) {
+            float4 out = activate4(args.activation, x[0]);
+            if (args.matrix.gated)
+                out = multiply4(out, x[1]);
+            put4(args.outputs[sides[0].part], group.rows[row], head * columns + column, out,
+                 columns - column);
+        }
+    }
+}
+
+template <int DEPTH> DEVICE void expand(const adapting_args &args)
+{
+    begin_adapting(args);
+    for (int i = blockIdx.y; i < args.group_count && args.groups[i].count > 0; i += gridDim.y) {
+        const row_group &group = args.groups[i];
+        const gpu_deltas *deltas = deltas_of(args, group);
+        const side sides[2] = {side_of(args, deltas, 0), side_of(args, deltas, 1)};
+        UNROLL
+        for (int j = 0; j < 2; j++) {
+            if (sides[j].delta)
+                prefetch_rows(sides[j].delta->up, sides[j].first, EXPAND_SIDE);
+        }
+        grid_wait();
+
+        fetch_sums(args, group, sides);
+        add_terms<DEPTH>(args, group, sides);
+        end_rows(args, group, sides);
+        __syncthreads();
+    }
+    end_adapting();
+}
+
+KERNEL(expand_narrow, adapting_args, EXPAND_THREADS, EXPAND_BLOCKS)
+{
+    expand<2>(args);
+}
+
+KERNEL(expand_float32, adapting_args, EXPAND_THREADS, 1)
+{
+    expand<3>(args);
+}
