@@ -51,11 +51,7 @@ static const struct op *op_of(const struct cuda *cuda, const struct change *chan
 static int member_of(const struct cuda *cuda, const struct change *change)
 {
     const struct op *op = op_of(cuda, change);
-    int member = 0;
-    while (op && op->bank.kind != BANK_NONE && op - member > cuda->base.plan->ops.items &&
-           cuda_op_of(cuda, op - member)->matrix.members == 0)
-        member++;
-    return member;
+    return op ? op->bank.index : 0;
 }
 
 /* The slices of one fused module share its A. `previous` is the op's change before, or NULL. */

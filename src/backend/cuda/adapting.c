@@ -4,6 +4,10 @@
 #include "backend/cuda/adapter.h"
 #include "backend/cuda/kernels/adapting.h"
 
+enum {
+    FEW_ROWS = 128
+};
+
 struct cuda_adapting {
     /* On the device. */
     struct gpu_adapter *adapters;         /* of each seat */
@@ -19,10 +23,10 @@ struct cuda_adapting {
     struct row_group **filling; /* for each seat */
 };
 
-/* Each adapter leaves at most one group unfilled. */
-static int most_groups(const struct cuda *cuda, int rows, int chunks)
+/* Smaller groups keep more of the GPU busy, and larger ones read the weights less often. */
+static int group_rows_for(int rows)
 {
-    return MIN_OF(rows, rows / GROUP_ROWS + MIN_OF(chunks, cuda->limits.adapters) + 1);
+    return rows <= FEW_ROWS ? TILE_ROWS : GROUP_ROWS;
 }
 
 static int heads_of(struct bank bank)
@@ -52,7 +56,7 @@ void cuda_adapting_lay_out(struct cuda *cuda, struct region *region)
     }
 
     const size_t rows = cuda->most_rows, seats = cuda->limits.adapters + 1;
-    const size_t groups = most_groups(cuda, cuda->most_rows, cuda->most_chunks);
+    const size_t groups = rows / TILE_ROWS + seats; /* each seat may leave one unfilled */
     struct cuda_adapting own = {.thin_floats = rows * thin};
     own.adapters = gpu_take(region, seats, sizeof *own.adapters);
     for (int space = 0; space < ROW_SPACES; space++)
@@ -86,21 +90,21 @@ void cuda_adapting_free(struct cuda *cuda)
 static void stage_groups(struct cuda *cuda, enum row_space space)
 {
     struct cuda_adapting *own = cuda->adapting;
-    const int rows = cuda->rows[space], most = most_groups(cuda, rows, cuda->chunks);
-    memset(own->grouped, 0, most * sizeof *own->grouped);
+    const int rows = cuda->rows[space];
     memset(own->filling, 0, (cuda->limits.adapters + 1) * sizeof(struct row_group *));
 
     struct row_group *next = own->grouped;
     for (int row = 0; row < rows; row++) {
         const int seat = cuda->seats[row];
         struct row_group **group = &own->filling[seat];
-        if (!*group || (*group)->count == GROUP_ROWS) {
+        if (!*group || (*group)->count == group_rows_for(rows)) {
             *group = next++;
-            (*group)->ops = own->seated[seat].ops;
+            **group = (struct row_group){own->seated[seat].ops};
         }
         (*group)->rows[(*group)->count++] = row;
     }
-    cuda_stage(cuda, own->groups[space], own->grouped, most * sizeof *own->grouped);
+    own->grouped->total = (int32_t)(next - own->grouped);
+    cuda_stage(cuda, own->groups[space], own->grouped, own->grouped->total * sizeof *next);
 }
 
 /* Leaves them in `cuda->seats` too. */
@@ -163,54 +167,47 @@ static void find_groups(struct cuda *cuda, struct seating seating, struct bank b
     for (enum row_space space = 0; space < ROW_SPACES; space++) {
         if (seating.seats == cuda->row_seats[space] && rows == cuda->rows[space]) {
             args->groups = own->groups[space];
-            args->group_count = most_groups(cuda, rows, cuda->chunks);
             return;
         }
     }
 
-    const struct gather_args gather = {
-        seating, bank.kind == BANK_EXPERTS ? cuda->dispatch.experts : NULL, rows, own->gathered};
+    const struct gather_args gather = {seating,
+                                       bank.kind == BANK_EXPERTS ? cuda->dispatch.experts : NULL,
+                                       rows, group_rows_for(rows), own->gathered};
     gpu_launch(cuda->gpu, (struct launch){"shrink_gather",
                                           &gather,
                                           {1},
                                           MIN_OF(ROUND_UP(rows, WARP), GATHER_THREADS),
                                           sizeof(int)});
     args->groups = own->gathered;
-    args->group_count = rows;
     args->is_gathered = true;
 }
 
-/* Few of the groups may have rows, so there are no more blocks than can run at once. */
-static void launch_over_groups(struct cuda *cuda, struct launch launch, int group_count,
-                               int resident)
-{
-    const int room = gpu_facts(cuda->gpu)->multiprocessors * resident;
-    const int each = MAX_OF(launch.blocks[0] * launch.blocks[2], 1);
-    launch.blocks[1] = MIN_OF(group_count, MAX_OF(room / each, 1));
-    gpu_launch(cuda->gpu, launch);
-}
-
+/* How many tasks there are is known only on the device, so there are as many blocks as can run at
+ * once, unless even a group for each row would leave some idle. */
 static void adapt_heads(struct cuda *cuda, const struct adapting_args *args, int heads)
 {
     const enum dtype type = args->input.type;
-    const int most_tiles = gpu_facts(cuda->gpu)->multiprocessors;
-    char shrink[32];
-    snprintf(shrink, sizeof shrink, "shrink_%s", dtype_name(type));
-    launch_over_groups(
-        cuda,
-        (struct launch){shrink,
-                        args,
-                        {MIN_OF(cuda->adapting->reaches[args->op].tiles, most_tiles), 0, heads},
-                        SHRINK_THREADS,
-                        SHRINK_SHARED_FLOATS * sizeof(float)},
-        args->group_count, 1);
-    launch_over_groups(cuda,
-                       (struct launch){type == DTYPE_F32 ? "expand_float32" : "expand_narrow",
-                                       args,
-                                       {args->tiles[0] + args->tiles[1] + args->tiles[2], 0, heads},
-                                       EXPAND_THREADS,
-                                       EXPAND_SHARED_FLOATS * sizeof(float)},
-                       args->group_count, EXPAND_BLOCKS);
+    const int64_t rows = args->input.rows;
+    const int group_rows = group_rows_for(args->input.rows);
+    const int room = DIVIDE_UP(gpu_facts(cuda->gpu)->multiprocessors, heads);
+    char name[32];
+    snprintf(name, sizeof name, "shrink_%s_%d", dtype_name(type), group_rows);
+    gpu_launch(cuda->gpu, (struct launch){name,
+                                          args,
+                                          {(int)MIN_OF(rows * args->weight_tiles, room), heads},
+                                          SHRINK_THREADS,
+                                          sizeof(float) * group_rows * SHRINK_ROW_FLOATS});
+
+    const int tiles = args->tiles[0] + args->tiles[1] + args->tiles[2];
+    const int blocks = room * EXPAND_BLOCKS(group_rows);
+    snprintf(name, sizeof name, "expand_%s_%d", type == DTYPE_F32 ? "float32" : "narrow",
+             group_rows);
+    gpu_launch(cuda->gpu, (struct launch){name,
+                                          args,
+                                          {(int)MIN_OF(rows * tiles, blocks), heads},
+                                          EXPAND_THREADS,
+                                          sizeof(float) * group_rows * EXPAND_ROW_FLOATS});
 }
 
 void cuda_adapting_multiply(struct cuda *cuda, const struct cuda_product *product,
@@ -231,15 +228,18 @@ void cuda_adapting_multiply(struct cuda *cuda, const struct cuda_product *produc
         .matrix = *matrix,
         .op = seating.op,
         .input = product->input,
-        .sums = is_head ? product->outputs[0] : (struct view){own->sums, DTYPE_F32, rows, width, width},
+        .sums =
+            is_head ? product->outputs[0] : (struct view){own->sums, DTYPE_F32, rows, width, width},
         .activation = product->activation,
+        .weight_tiles = own->reaches[seating.op].tiles,
         .thin = own->thin,
         .thin_width = own->reaches[seating.op].thin_width,
     };
     memcpy(args.outputs, product->outputs, sizeof args.outputs);
     for (int part = 0; part < (matrix->gated ? 1 : matrix->parts); part++)
-        args.tiles[part] = DIVIDE_UP(is_head ? cuda_adapting_head_columns(cuda) : matrix->columns[part],
-                                     matrix->gated ? EXPAND_SIDE : 2 * EXPAND_SIDE);
+        args.tiles[part] =
+            DIVIDE_UP(is_head ? cuda_adapting_head_columns(cuda) : matrix->columns[part],
+                      matrix->gated ? EXPAND_SIDE : 2 * EXPAND_SIDE);
     find_groups(cuda, seating, product->bank, &args);
 
     struct cuda_product bare = *product;
@@ -248,7 +248,8 @@ void cuda_adapting_multiply(struct cuda *cuda, const struct cuda_product *produc
     cuda_linear_multiply(cuda->gpu, &bare, &cuda->dispatch);
 
     const int heads = heads_of(product->bank);
-    const int together = (int)MIN_OF(own->thin_floats / rows / MAX_OF(args.thin_width, 1), (size_t)heads);
+    const int together =
+        (int)MIN_OF(own->thin_floats / rows / MAX_OF(args.thin_width, 1), (size_t)heads);
     for (; args.first_head < heads; args.first_head += together)
         adapt_heads(cuda, &args, MIN_OF(heads - args.first_head, together));
 }

@@ -20,8 +20,8 @@ struct seating cuda_adapting_seating(const struct cuda *cuda, const struct op *o
 /* The most logits that a row may have on this rank. */
 int cuda_adapting_head_columns(const struct cuda *cuda);
 
-/* As cuda_linear_multiply, with what the rows' adapters change. The head's output must have room for
- * those columns, and for whole panels. */
+/* As cuda_linear_multiply, with what the rows' adapters change. The head's output must have room
+ * for those columns, and for whole panels. */
 void cuda_adapting_multiply(struct cuda *cuda, const struct cuda_product *product,
                             struct seating seating);
 

@@ -1,6 +1,8 @@
 /* The CUDA back end's op table, and the memory behind it. */
 #include "backend/cuda/cuda.h"
 
+#include "backend/cuda/adapter.h"
+#include "backend/cuda/adapting.h"
 #include "backend/cuda/attention.h"
 #include "backend/cuda/exchange.h"
 #include "backend/cuda/head.h"
@@ -46,6 +48,7 @@ static void lay_out_buffers(struct cuda *cuda, struct region *region)
     cuda_linear_lay_out(cuda, region);
     cuda_rows_lay_out(cuda, region);
     cuda_routing_lay_out(cuda, region);
+    cuda_adapting_lay_out(cuda, region);
     cuda_attention_lay_out(cuda, region);
     cuda_exchange_lay_out(cuda, region);
     if (cuda->base.plan->head.matrix)
@@ -93,6 +96,7 @@ static void cuda_free(struct backend *backend)
     cuda_steps_free(cuda);
     cuda_exchange_free(cuda);
     cuda_head_free(cuda);
+    cuda_adapting_free(cuda);
     cuda_attention_free(cuda);
     gpu_free(cuda->gpu, cuda->buffer_memory);
     gpu_free(cuda->gpu, cuda->weight_memory);
@@ -110,6 +114,9 @@ static const struct backend_table table = {
     .write_tile = cuda_cache_write_tile,
     .count_buffers = count_buffers,
     .load = load,
+    .adapter_bytes = cuda_adapter_bytes,
+    .load_adapter = cuda_adapter_load,
+    .free_adapter = cuda_adapter_free,
     .begin = cuda_steps_begin,
     .sample = cuda_steps_sample,
     .collect = cuda_steps_collect,

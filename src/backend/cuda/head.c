@@ -2,6 +2,7 @@
  * from pinned memory and writes its results there, so no copy is queued. */
 #include "backend/cuda/head.h"
 
+#include "backend/cuda/adapting.h"
 #include "backend/cuda/exchange.h"
 #include "backend/cuda/kernels/head.h"
 #include "backend/cuda/sampler.h"
@@ -67,6 +68,11 @@ bool cuda_head_load(struct cuda *cuda, struct error *error)
     return gpu_check(cuda->gpu, error);
 }
 
+const float *cuda_head_gains(const struct cuda *cuda)
+{
+    return cuda->sampling->gains;
+}
+
 static bool reserve_lists(struct gpu *gpu, struct mailbox *mailbox, size_t count)
 {
     const bool is_wasteful = count == 0 && mailbox->capacity > KEPT_LIST_ITEMS;
@@ -113,21 +119,28 @@ static struct view some_rows(struct view view, struct columns rows)
 }
 
 /* Those of this rank's tokens, at the start of each row. */
-static struct view compute_logits(struct cuda *cuda, struct columns rows)
+static struct view compute_logits(struct cuda *cuda, struct columns rows, struct seating seating)
 {
     const struct plan *plan = cuda->base.plan;
     const struct cuda_head *head = cuda->sampling;
     const struct view hidden = some_rows(cuda_view(cuda, plan->result), rows);
-    const struct view logits = {head->logits, DTYPE_F32, rows.count, plan->head.columns,
-                                head->stride};
+    const struct view logits = {head->logits, DTYPE_F32, rows.count,
+                                cuda_adapting_head_columns(cuda), head->stride};
     const struct cuda_product product = {
         .matrix = &cuda->head,
         .input = cuda_linear_input(cuda, &cuda->head, (struct bank){0}, hidden),
         .outputs = {logits},
     };
-    cuda_linear_multiply(cuda->gpu, &product, &cuda->dispatch);
+    cuda_adapting_multiply(cuda, &product, seating);
 
-    const struct head_finish_args args = {logits, head->gains, plan->logit_scale, plan->logit_cap};
+    const struct head_finish_args args = {
+        .logits = logits,
+        .columns = plan->head.columns,
+        .seating = seating,
+        .gains = head->gains,
+        .scale = plan->logit_scale,
+        .cap = plan->logit_cap,
+    };
     if (args.gains || args.scale != 1 || args.cap > 0)
         gpu_launch(cuda->gpu, (struct launch){
                                   .kernel = "head_finish",
@@ -149,7 +162,9 @@ void cuda_head_sample(struct cuda *cuda, struct scored_token *results)
 
     for (int first = 0; first < cuda->step->output_count; first += CUDA_HEAD_ROWS) {
         const int count = MIN_OF(cuda->step->output_count - first, CUDA_HEAD_ROWS);
-        const struct view logits = compute_logits(cuda, (struct columns){first, count});
+        struct seating seating = cuda_adapting_seating(cuda, NULL, plan->result);
+        seating.seats = seating.seats ? seating.seats + first : NULL;
+        const struct view logits = compute_logits(cuda, (struct columns){first, count}, seating);
         if (plan->share.ranks > 1)
             cuda_exchange_logits(cuda, logits);
         if (!samples)
@@ -163,6 +178,7 @@ void cuda_head_sample(struct cuda *cuda, struct scored_token *results)
                                         .maxima = head->maxima,
                                         .stride = logits.stride,
                                         .vocab_size = plan->vocab_size,
+                                        .seating = seating,
                                         .edits = mailbox->lists,
                                         .results = mailbox->results + first,
                                     });

@@ -1,4 +1,5 @@
 /* Launches the products of linears and of banks. */
+#include "backend/cuda/adapting.h"
 #include "backend/cuda/tiling.h"
 
 static int packed_width(const struct gpu_matrix *matrix, struct bank bank)
@@ -131,5 +132,5 @@ void cuda_linear_op(struct cuda *cuda, const struct op *op)
         .activation = op->activation};
     for (int i = 0; i < MAX_OP_VALUES && op->outputs[i]; i++)
         product.outputs[i] = cuda_view(cuda, op->outputs[i]);
-    cuda_linear_multiply(cuda->gpu, &product, &cuda->dispatch);
+    cuda_adapting_multiply(cuda, &product, cuda_adapting_seating(cuda, op, op->inputs[0]));
 }

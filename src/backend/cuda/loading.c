@@ -266,3 +266,20 @@ bool cuda_loading_run(struct cuda *cuda, struct error *error)
     gpu_finish(cuda->gpu);
     return gpu_check(cuda->gpu, error) && !error->kind;
 }
+
+bool cuda_loading_run_table(struct gpu *gpu, struct gpu_matrix *table, const struct weight *whole,
+                            struct error *error)
+{
+    table->columns[0] = whole->columns;
+    table->panels = DIVIDE_UP(whole->columns, PANEL_COLUMNS);
+    table->biases = NULL;
+    table->cells = gpu_alloc(gpu, (size_t)table->panels * table->slabs * table->cell_bytes,
+                             "a whole table", error);
+    struct loader loader = {gpu};
+    add_member(&loader, table, 0, whole);
+    load_pieces(&loader, 1, error);
+    array_free(&loader.pieces);
+    if (error->kind)
+        gpu_free(gpu, table->cells);
+    return !error->kind;
+}

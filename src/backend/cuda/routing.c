@@ -1,7 +1,7 @@
 /* Launches the ops around a bank of experts. */
 #include "backend/cuda/kernels/routing.h"
 
-#include "backend/cuda/state.h"
+#include "backend/cuda/adapting.h"
 
 void cuda_routing_lay_out(struct cuda *cuda, struct region *region)
 {
@@ -24,6 +24,7 @@ void cuda_routing_op(struct cuda *cuda, const struct op *op)
     const struct routing_args args = {
         .routing = op->routing,
         .bias = cuda_op_of(cuda, op)->bias,
+        .seating = cuda_adapting_seating(cuda, op, op->inputs[0]),
         .x = cuda_view(cuda, op->inputs[0]),
         .routes = cuda_view(cuda, op->inputs[1]),
         .out = cuda_view(cuda, op->outputs[0]),

@@ -1,7 +1,7 @@
 /* Launches the ops that make a row from a few others. */
 #include "backend/cuda/kernels/rows.h"
 
-#include "backend/cuda/state.h"
+#include "backend/cuda/adapting.h"
 
 enum {
     LONGEST_NORM = 4 * NORM_FOURS * NORM_THREADS
@@ -37,12 +37,15 @@ static struct view view_if_any(const struct cuda *cuda, int value)
 
 static void look_up(struct cuda *cuda, const struct op *op)
 {
+    const struct share share = cuda->base.plan->share;
     const struct lookup_args args = {
         .kind = op->kind,
         .step = cuda->on_device,
         .table = cuda_op_of(cuda, op)->matrix,
         .own = {op->weights->skipped, op->weights->columns},
-        .takes_given = op->kind == OP_EMBED_TOKENS && cuda->base.plan->share.rank == 0,
+        .takes_given = op->kind == OP_EMBED_TOKENS && share.rank == 0,
+        .takes_added = op->kind == OP_EMBED_TOKENS && share.rank + 1 >= share.ranks,
+        .seating = cuda_adapting_seating(cuda, op, op->outputs[0]),
         .out = cuda_view(cuda, op->outputs[0]),
     };
     gpu_launch(cuda->gpu, (struct launch){"lookup_rows",
@@ -60,6 +63,7 @@ static void normalize(struct cuda *cuda, const struct op *op)
         .sum = view_if_any(cuda, op->outputs[1]),
         .gain = cuda_op_of(cuda, op)->gain,
         .bias = cuda_op_of(cuda, op)->bias,
+        .seating = cuda_adapting_seating(cuda, op, op->outputs[0]),
         .size = op->norm.size,
         .eps = op->norm.eps,
         .factor = op->factor,

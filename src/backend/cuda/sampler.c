@@ -12,7 +12,7 @@ static int threads_for(int vocab_size)
 
 void cuda_sampler_run(struct gpu *gpu, const struct sampler_args *args)
 {
-    const int runs = DIVIDE_UP(args->seats ? args->stride : args->vocab_size, LOGITS_RUN);
+    const int runs = DIVIDE_UP(args->seating.seats ? args->stride : args->vocab_size, LOGITS_RUN);
     gpu_launch(gpu, (struct launch){
                         .kernel = "sampler_survey",
                         .args = args,

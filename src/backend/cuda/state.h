@@ -105,6 +105,10 @@ bool cuda_shares_the_head(const struct plan *plan, const struct op *op);
 /* loading.c. Fills them from the checkpoint. */
 bool cuda_loading_run(struct cuda *cuda, struct error *error);
 
+/* Makes a rank's share of a table the whole, in new cells that the caller frees. Any thread may. */
+bool cuda_loading_run_table(struct gpu *gpu, struct gpu_matrix *table, const struct weight *whole,
+                            struct error *error);
+
 /* linear.c. A product writes, for each sibling, activation(sum + bias); or if it is gated,
  * activation(gate + bias) * (factor + bias). A bias that the matrix lacks is not added. */
 struct cuda_product {

@@ -1,4 +1,5 @@
 /* Sends a step to the device, and keeps the graphs that decoding replays. */
+#include "backend/cuda/adapting.h"
 #include "backend/cuda/attention.h"
 #include "backend/cuda/exchange.h"
 #include "backend/cuda/head.h"
@@ -99,17 +100,12 @@ static void stage_padding(struct cuda *cuda)
     STAGE_ITEMS(cuda, cuda->on_device.outputs + first, outputs, count);
 }
 
-static void stage_seats(struct cuda *cuda)
+static void drop_adapting_graphs(struct cuda *cuda)
 {
-    const struct step *step = cuda->step;
-    for (enum row_space space = 0; space < ROW_SPACES; space++) {
-        memset(cuda->seats, 0, cuda->rows[space] * sizeof *cuda->seats);
-        for (int i = 0; i < step->chunk_count; i++) {
-            const struct columns rows = step_chunk_rows(&step_chunks(step)[i], space);
-            for (int row = rows.first; row < rows.first + rows.count; row++)
-                cuda->seats[row] = step_chunks(step)[i].adapter;
-        }
-        STAGE_ITEMS(cuda, cuda->row_seats[space], cuda->seats, cuda->rows[space]);
+    gpu_finish(cuda->gpu);
+    for (int i = 0; i < GRAPH_SIZES; i++) {
+        gpu_graph_free(cuda->gpu, cuda->graphs[true][i]);
+        cuda->graphs[true][i] = NULL;
     }
 }
 
@@ -152,8 +148,8 @@ void cuda_steps_begin(struct backend *backend, const struct step *step,
     STAGE_ITEMS(cuda, to->blocks, step_blocks(step), step->block_count);
     STAGE_ITEMS(cuda, to->given, step_given(step, 0), (size_t)step->given_count * to->given_width);
     stage_padding(cuda);
-    if (cuda->adapts)
-        stage_seats(cuda);
+    if (cuda->adapts && cuda_adapting_begin(cuda, adapters))
+        drop_adapting_graphs(cuda);
     cuda_attention_begin(cuda);
     cuda_exchange_count(cuda);
 

@@ -36,7 +36,8 @@ struct tables {
     struct step_output outputs[MOST_ROWS];
     struct step_token tokens[MOST_ROWS];
     struct step_chunk chunks[MOST_ROWS];
-    int32_t last_drawn[MOST_ROWS], seats[MOST_ROWS], vocab_sizes[2];
+    int32_t last_drawn[MOST_ROWS], seats[MOST_ROWS];
+    struct gpu_adapter adapters[2];
     struct scored_token results[MOST_ROWS];
     struct token_value edits[MOST_ROWS * 3 * MOST_EDITS];
 };
@@ -67,8 +68,8 @@ static struct batch batch_create(int rows, int vocab_size)
     const int stride = ROUND_UP(vocab_size + ADDED_TOKENS, LOGITS_RUN);
     const size_t count = (size_t)rows * stride;
     struct tables *t = checked(gpu_pin(gpu, sizeof *t, "tables", &error));
-    t->vocab_sizes[0] = vocab_size;
-    t->vocab_sizes[1] = vocab_size + ADDED_TOKENS;
+    t->adapters[0].vocab_size = vocab_size;
+    t->adapters[1].vocab_size = vocab_size + ADDED_TOKENS;
     for (int row = 0; row < rows; row++) {
         const int chunk = row / CHUNK_ROWS;
         t->tokens[row].chunk = chunk;
@@ -86,8 +87,7 @@ static struct batch batch_create(int rows, int vocab_size)
             .maxima = checked(gpu_alloc(gpu, count / LOGITS_RUN * sizeof(float), "runs", &error)),
             .stride = stride,
             .vocab_size = vocab_size,
-            .seats = t->seats,
-            .vocab_sizes = t->vocab_sizes,
+            .seating = {t->seats, t->adapters},
             .edits = t->edits,
             .results = t->results,
         },
@@ -109,7 +109,7 @@ static void batch_free(struct batch *batch)
 
 static int count_of(const struct batch *batch, int row)
 {
-    return batch->tables->vocab_sizes[batch->tables->seats[row]];
+    return batch->tables->adapters[batch->tables->seats[row]].vocab_size;
 }
 
 static float random_logit(struct random *random, enum landscape landscape)
@@ -189,7 +189,7 @@ static void run(struct batch *batch, struct columns rows)
     struct sampler_args args = batch->args;
     args.first_output = rows.first;
     args.rows = rows.count;
-    args.seats += rows.first;
+    args.seating.seats += rows.first;
     args.results += rows.first;
     for (int i = 0; i < rows.count; i++)
         args.results[i] = (struct scored_token){.top = batch->tops + (rows.first + i) * stride};

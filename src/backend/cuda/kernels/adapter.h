@@ -26,7 +26,8 @@ struct gpu_delta {
     struct weight_rows replaced;
     int32_t *replaced_columns; /* rising */
 
-    /* For each output, padded to a multiple of four; or NULL. The bias is in place of the model's. */
+    /* For each output, padded to a multiple of four; or NULL. The bias is in place of the model's.
+     */
     float *gain, *bias;
 };
 

@@ -2,17 +2,12 @@
  *
  * Adapters come in any type, and their arithmetic is that of float32. So each number goes to the
  * tensor cores as a sum of bfloat16 pieces, whose products are exact: one piece for bfloat16, two
- * for float16, and three for float32. Products are kept down to DEPTH pieces, which is two where the
- * model rounds its inputs to 16 bits anyway, and otherwise three. */
+ * for float16, and three for float32. Products are kept down to DEPTH pieces, which is two where
+ * the model rounds its inputs to 16 bits anyway, and otherwise three. */
 #pragma once
 
 #include "backend/cuda/kernels/adapting.h"
 #include "backend/cuda/kernels/product_ending.cuh"
-
-enum {
-    TILE_ROWS = 8,
-    GROUP_TILES = GROUP_ROWS / TILE_ROWS,
-};
 
 DEVICE constexpr int bytes_of(enum dtype type)
 {
@@ -40,7 +35,8 @@ DEVICE numbers<TYPE, COUNT> load_numbers(const void *items, size_t index, bool i
         return n;
     if constexpr (WORDS == 2) {
         const uint2 two = *(const uint2 *)from;
-        n = {{two.x, two.y}};
+        n.words[0] = two.x;
+        n.words[1] = two.y;
     }
     UNROLL
     for (int i = 0; i < WORDS / 4; i++) {
@@ -77,8 +73,8 @@ DEVICE uint32_t piece_of(const numbers<TYPE, COUNT> &n, int pair, int level)
 }
 
 /* Adds the products of 16 rows of weights with a tile of rows. Lane l has its share of the inputs
- * for the weights l / 4 and l / 4 + 8, and for the row l / 4. It gets the sums of those weights with
- * the rows l % 4 * 2 and the next. */
+ * for the weights l / 4 and l / 4 + 8, and for the row l / 4. It gets the sums of those weights
+ * with the rows l % 4 * 2 and the next. */
 template <int DEPTH, enum dtype WEIGHTS, enum dtype INPUTS, int COUNT>
 DEVICE void multiply_pieces(float (&sums)[4], const numbers<WEIGHTS, COUNT> (&w)[2],
                             const numbers<INPUTS, COUNT> &x)
@@ -99,7 +95,7 @@ DEVICE void multiply_pieces(float (&sums)[4], const numbers<WEIGHTS, COUNT> (&w)
 /* Only in a bank of heads is this above 0. */
 DEVICE int own_head(const adapting_args &args)
 {
-    return args.first_head + blockIdx.z;
+    return args.first_head + blockIdx.y;
 }
 
 DEVICE const gpu_deltas *deltas_of(const adapting_args &args, const row_group &group)
@@ -109,7 +105,7 @@ DEVICE const gpu_deltas *deltas_of(const adapting_args &args, const row_group &g
 
 DEVICE float *thin_of(const adapting_args &args, int row)
 {
-    return args.thin + ((size_t)row * gridDim.z + blockIdx.z) * args.thin_width;
+    return args.thin + ((size_t)row * gridDim.y + blockIdx.y) * args.thin_width;
 }
 
 DEVICE float *sum_at(const adapting_args &args, int row, int part, int column)
@@ -118,27 +114,35 @@ DEVICE float *sum_at(const adapting_args &args, int row, int part, int column)
            matrix_place(args.matrix, part, column);
 }
 
-/* Starts to fetch some rows into the L2 cache, while the kernel before still runs. */
-DEVICE void prefetch_rows(const weight_rows &rows, int first, int count)
-{
-#if HOPPER
-    const size_t row_bytes = rows.stride * bytes_of(rows.dtype);
-    const int bytes = (int)(min(count, rows.count - first) * row_bytes) & -16, piece = 8192;
-    for (int at = threadIdx.x * piece; first < rows.count && at < bytes; at += blockDim.x * piece)
-        prefetch_bulk(rows.data + first * row_bytes + at, min(bytes - at, piece));
-#endif
-}
+/* Each tile of each group is a task. A block has neighbouring ones, mostly of one adapter. */
+struct tasks {
+    int next, end;
+    int fetched; /* the first whose weights are not on their way */
+};
 
-/* Blocks that find no work do not wait, so one always must. */
-DEVICE void begin_adapting(const adapting_args &args)
+DEVICE tasks own_tasks(const adapting_args &args, int tiles)
 {
     grid_release();
     if (args.is_gathered)
         grid_wait();
+    const int all = args.groups->total * tiles, each = all / gridDim.x, more = all % gridDim.x;
+    const int block = blockIdx.x, first = block * each + min(block, more);
+    return {first, first + each + (block < more), first};
 }
 
-DEVICE void end_adapting()
+/* On Hopper a block's last warp has the L2 cache fetch the weights of the next few tasks, and so of
+ * the first ones while the kernel before still runs. */
+DEVICE bool should_prefetch(const tasks &t, int ahead)
 {
-    if (blockIdx.x + blockIdx.y + blockIdx.z == 0)
-        grid_wait();
+    return HOPPER && threadIdx.x >= blockDim.x - WARP && t.fetched < min(t.next + ahead, t.end);
+}
+
+DEVICE void prefetch_rows(const weight_rows &rows, int first, int count)
+{
+#if HOPPER
+    const int row_bytes = (int)rows.stride * bytes_of(rows.dtype), piece = 8192;
+    const int bytes = MAX_OF(min(count, rows.count - first), 0) * row_bytes & -16;
+    for (int at = threadIdx.x % WARP * piece; at < bytes; at += WARP * piece)
+        prefetch_bulk(rows.data + (size_t)first * row_bytes + at, min(bytes - at, piece));
+#endif
 }

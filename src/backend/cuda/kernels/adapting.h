@@ -4,48 +4,52 @@
 #include "backend/cuda/kernels/adapter.h"
 
 enum {
+    /* The most rows in a group: among few rows, and among many. Kernels' names end with these. */
+    TILE_ROWS = 8,
     GROUP_ROWS = 32,
     GATHER_THREADS = 1024,
 
     SHRINK_WARPS = 16, /* which divide the inputs, so their number decides bits */
     SHRINK_THREADS = SHRINK_WARPS * WARP,
-    SHRINK_SHARED_FLOATS = SHRINK_WARPS * GROUP_ROWS * TILE_WEIGHT_ROWS,
+    SHRINK_ROW_FLOATS = SHRINK_WARPS * TILE_WEIGHT_ROWS, /* of shared memory */
 
     /* A block finishes two sides of a tile: a gate and its factor, or else neighbouring columns. */
     EXPAND_THREADS = 256,
-    EXPAND_BLOCKS = 2, /* that fit a multiprocessor */
     EXPAND_SIDE = 128,
-    EXPAND_STRIDE = 2 * EXPAND_SIDE + 4,
-    EXPAND_SHARED_FLOATS = GROUP_ROWS * EXPAND_STRIDE,
+    EXPAND_ROW_FLOATS = 2 * EXPAND_SIDE + 4,
 };
 
-/* Rows of one adapter, and of one expert, wherever they lie. No bit depends on how they are grouped.
+/* That fit a multiprocessor. */
+#define EXPAND_BLOCKS(group_rows) ((group_rows) == TILE_ROWS ? 3 : 2)
+
+/* Rows of one adapter, and of one expert, wherever they lie. No bit depends on how they are
+ * grouped.
  */
 struct row_group {
     const struct gpu_deltas *const *ops; /* the adapter's, or NULL for none */
-    int32_t expert;
-    int32_t count; /* once it is 0, it is in all later groups too */
+    int32_t expert, count;
+    int32_t total; /* in the first of a list: how many it has */
     int32_t rows[GROUP_ROWS];
 };
 
-/* Makes groups where the host cannot. One block fills `rows` of them. */
+/* Makes groups where the host cannot. It takes one block. */
 struct gather_args {
     struct seating seating;
     const int32_t *experts; /* of each row, or NULL */
-    int rows;
+    int rows, group_rows;
     struct row_group *groups;
 };
 
-/* Blocks are [tiles][some that share the groups][heads]. */
+/* Blocks are [some that share all tiles of all groups][heads]. */
 struct adapting_args {
     struct gpu_matrix matrix;
     int op;
     const struct row_group *groups;
-    int group_count;
     bool is_gathered; /* the groups come from a kernel, so they must be waited for */
     int first_head;
 
     struct view input, sums, outputs[MAX_OP_VALUES];
+    int weight_tiles;         /* the most that an adapter has */
     int tiles[MAX_OP_VALUES]; /* that each output is finished in */
     enum activation activation;
 

@@ -25,7 +25,8 @@ DEVICE double squares_of_place(const dora_args &args, int at, int column)
 {
     double squares = 0;
     for (int index = threadIdx.x % WARP; index < args.delta.columns; index += WARP) {
-        const float base = index < args.matrix.columns[0] ? matrix_get(args.matrix, 0, index, at) : 0;
+        const float base =
+            index < args.matrix.columns[0] ? matrix_get(args.matrix, 0, index, at) : 0;
         const double entry = adapt_entry(args.delta, index, column, base);
         squares += entry * entry;
     }

@@ -6,6 +6,7 @@ enum {
     EXPAND_WARPS = EXPAND_THREADS / WARP,
     WARP_PANELS = 2 * EXPAND_SIDE / EXPAND_WARPS / PANEL_COLUMNS,
     RANK_STEP = 4 * RANK_UNIT,
+    TASKS_AHEAD = 3,
 };
 
 /* EXPAND_SIDE columns of one part, for one group. */
@@ -15,9 +16,20 @@ struct side {
     const gpu_delta *delta; /* or NULL */
 };
 
-DEVICE side side_of(const adapting_args &args, const gpu_deltas *deltas, int index)
+DEVICE int count_tiles(const adapting_args &args)
 {
-    const int tile = blockIdx.x, *tiles = args.tiles;
+    return args.tiles[0] + args.tiles[1] + args.tiles[2];
+}
+
+DEVICE const row_group &group_of(const adapting_args &args, int task)
+{
+    return args.groups[task / count_tiles(args)];
+}
+
+DEVICE side side_of(const adapting_args &args, int task, int index)
+{
+    const gpu_deltas *deltas = deltas_of(args, group_of(args, task));
+    const int tile = task % count_tiles(args), *tiles = args.tiles;
     const int later = (tile >= tiles[0]) + (tile >= tiles[0] + tiles[1]);
     const int within = tile - (later > 0 ? tiles[0] : 0) - (later > 1 ? tiles[1] : 0);
     const int part = args.matrix.gated ? index : later;
@@ -31,12 +43,15 @@ DEVICE side side_of(const adapting_args &args, const gpu_deltas *deltas, int ind
 /* Shared memory is [rows][2 sides]. To fetch and to end, a lane takes four columns of each. */
 DEVICE float *shared_sums(int row, int side, int column)
 {
-    return (float *)shared_memory() + row * EXPAND_STRIDE + side * EXPAND_SIDE + column;
+    return (float *)shared_memory() + row * EXPAND_ROW_FLOATS + side * EXPAND_SIDE + column;
 }
 
-DEVICE void fetch_sums(const adapting_args &args, const row_group &group, const side (&sides)[2])
+DEVICE void fetch_sums(const adapting_args &args, int task)
 {
+    const row_group &group = group_of(args, task);
+    const side sides[2] = {side_of(args, task, 0), side_of(args, task, 1)};
     const int at = 4 * (threadIdx.x % WARP);
+    grid_wait();
     for (int row = threadIdx.x / WARP; row < group.count; row += EXPAND_WARPS) {
         UNROLL
         for (int i = 0; i < 2; i++) {
@@ -48,19 +63,17 @@ DEVICE void fetch_sums(const adapting_args &args, const row_group &group, const 
     copy_commit();
 }
 
-typedef float warp_terms[WARP_PANELS][GROUP_TILES][4];
-
 /* For a warp's columns, from `first` on. */
-template <int DEPTH, enum dtype TYPE>
-DEVICE void multiply_up(warp_terms &terms, const adapting_args &args, const row_group &group,
-                        const gpu_delta &delta, int first)
+template <int DEPTH, enum dtype TYPE, int TILES>
+DEVICE void multiply_up(float (&terms)[WARP_PANELS][TILES][4], const adapting_args &args,
+                        const row_group &group, const gpu_delta &delta, int first)
 {
     const int quad = threadIdx.x % WARP / 4, count = group.count;
     const int rank = (int)delta.up.stride, columns = delta.up.count, thin_at = delta.down.thin_at;
     const char *up = delta.up.data;
-    int rows[GROUP_TILES];
+    int rows[TILES];
     UNROLL
-    for (int i = 0; i < GROUP_TILES; i++)
+    for (int i = 0; i < TILES; i++)
         rows[i] = i * TILE_ROWS + quad < count ? group.rows[i * TILE_ROWS + quad] : -1;
 
     NO_UNROLL
@@ -73,13 +86,13 @@ DEVICE void multiply_up(warp_terms &terms, const adapting_args &args, const row_
             b[i / 2][i % 2] = load_numbers<TYPE, RANK_UNIT>(up, (size_t)column * rank + at,
                                                             column < columns && at < rank);
         }
-        numbers<DTYPE_F32, RANK_UNIT> thin[GROUP_TILES];
+        numbers<DTYPE_F32, RANK_UNIT> thin[TILES];
         UNROLL
-        for (int i = 0; i < GROUP_TILES; i++)
+        for (int i = 0; i < TILES; i++)
             thin[i] = load_numbers<DTYPE_F32, RANK_UNIT>(thin_of(args, rows[i]), thin_at + at,
                                                          rows[i] >= 0 && at < rank);
         UNROLL
-        for (int i = 0; i < GROUP_TILES * WARP_PANELS; i++) {
+        for (int i = 0; i < TILES * WARP_PANELS; i++) {
             const int tile = i / WARP_PANELS, panel = i % WARP_PANELS;
             if (tile * TILE_ROWS < count)
                 multiply_pieces<DEPTH>(terms[panel][tile], b[panel], thin[tile]);
@@ -88,15 +101,16 @@ DEVICE void multiply_up(warp_terms &terms, const adapting_args &args, const row_
 }
 
 /* Half of the warps take each side. Returns once the sums are there, and complete. */
-template <int DEPTH>
-DEVICE void add_terms(const adapting_args &args, const row_group &group, const side (&sides)[2])
+template <int DEPTH, int TILES> DEVICE void add_terms(const adapting_args &args, int task)
 {
+    const row_group &group = group_of(args, task);
     const int columns = WARP_PANELS * PANEL_COLUMNS, at = threadIdx.x / WARP * columns;
-    const gpu_delta *delta = at < EXPAND_SIDE ? sides[0].delta : sides[1].delta;
-    const int first = (at < EXPAND_SIDE ? sides[0].first : sides[1].first) + at % EXPAND_SIDE;
+    const side own = side_of(args, task, at / EXPAND_SIDE);
+    const gpu_delta *delta = own.delta;
+    const int first = own.first + at % EXPAND_SIDE;
     const bool has_terms = delta && first < delta->up.count;
 
-    warp_terms terms = {};
+    float terms[WARP_PANELS][TILES][4] = {};
     if (has_terms && delta->up.dtype == DTYPE_BF16)
         multiply_up<DEPTH, DTYPE_BF16>(terms, args, group, *delta, first);
     else if (has_terms && delta->up.dtype == DTYPE_F16)
@@ -109,10 +123,11 @@ DEVICE void add_terms(const adapting_args &args, const row_group &group, const s
     float *sums = shared_sums(threadIdx.x % 4 * 2, 0, at + threadIdx.x % WARP / 4);
     const int count = has_terms ? group.count : 0;
     UNROLL
-    for (int tile = 0; tile < GROUP_TILES; tile++) {
+    for (int tile = 0; tile < TILES; tile++) {
         UNROLL
         for (int i = 0; i < 4 * WARP_PANELS && tile * TILE_ROWS < count; i++)
-            sums[(tile * TILE_ROWS + i % 2) * EXPAND_STRIDE + i / 2 * 8] += terms[i / 4][tile][i % 4];
+            sums[(tile * TILE_ROWS + i % 2) * EXPAND_ROW_FLOATS + i / 2 * 8] +=
+                terms[i / 4][tile][i % 4];
     }
     __syncthreads();
 }
@@ -144,11 +159,13 @@ DEVICE float4 multiply4(float4 x, float4 y)
     return make_float4(x.x * y.x, x.y * y.y, x.z * y.z, x.w * y.w);
 }
 
-DEVICE void end_rows(const adapting_args &args, const row_group &group, const side (&sides)[2])
+DEVICE void end_rows(const adapting_args &args, int task)
 {
-    const int at = 4 * (threadIdx.x % WARP), head = own_head(args), columns = sides[0].columns;
+    const row_group &group = group_of(args, task);
     if ((int)threadIdx.x / WARP >= group.count)
         return;
+    const side sides[2] = {side_of(args, task, 0), side_of(args, task, 1)};
+    const int at = 4 * (threadIdx.x % WARP), head = own_head(args), columns = sides[0].columns;
     const affine ends[2] = {affine_of(args, group.expert + head, sides[0], at),
                             affine_of(args, group.expert + head, sides[1], at)};
     NO_UNROLL
@@ -171,34 +188,31 @@ DEVICE void end_rows(const adapting_args &args, const row_group &group, const si
     }
 }
 
-template <int DEPTH> DEVICE void expand(const adapting_args &args)
+template <int DEPTH, int TILES> DEVICE void expand(const adapting_args &args)
 {
-    begin_adapting(args);
-    for (int i = blockIdx.y; i < args.group_count && args.groups[i].count > 0; i += gridDim.y) {
-        const row_group &group = args.groups[i];
-        const gpu_deltas *deltas = deltas_of(args, group);
-        const side sides[2] = {side_of(args, deltas, 0), side_of(args, deltas, 1)};
-        UNROLL
-        for (int j = 0; j < 2; j++) {
-            if (sides[j].delta)
-                prefetch_rows(sides[j].delta->up, sides[j].first, EXPAND_SIDE);
+    for (tasks t = own_tasks(args, count_tiles(args)); t.next < t.end; t.next++) {
+        for (; should_prefetch(t, TASKS_AHEAD); t.fetched++) {
+            NO_UNROLL
+            for (int i = 0; i < 2; i++) {
+                const side s = side_of(args, t.fetched, i);
+                if (s.delta)
+                    prefetch_rows(s.delta->up, s.first, EXPAND_SIDE);
+            }
         }
-        grid_wait();
-
-        fetch_sums(args, group, sides);
-        add_terms<DEPTH>(args, group, sides);
-        end_rows(args, group, sides);
+        fetch_sums(args, t.next);
+        add_terms<DEPTH, TILES>(args, t.next);
+        end_rows(args, t.next);
         __syncthreads();
     }
-    end_adapting();
 }
 
-KERNEL(expand_narrow, adapting_args, EXPAND_THREADS, EXPAND_BLOCKS)
-{
-    expand<2>(args);
-}
+#define EXPAND(name, depth, group_rows, blocks)                                                    \
+    KERNEL(expand_##name##_##group_rows, adapting_args, EXPAND_THREADS, blocks)                    \
+    {                                                                                              \
+        expand<depth, (group_rows) / TILE_ROWS>(args);                                             \
+    }
 
-KERNEL(expand_float32, adapting_args, EXPAND_THREADS, 1)
-{
-    expand<3>(args);
-}
+EXPAND(narrow, 2, 8, EXPAND_BLOCKS(8))
+EXPAND(narrow, 2, 32, EXPAND_BLOCKS(32))
+EXPAND(float32, 3, 8, 1)
+EXPAND(float32, 3, 32, 1)

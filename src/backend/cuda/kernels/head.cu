@@ -1,7 +1,7 @@
 /* What lies between the head's product and the sampler. */
 #include "backend/cuda/kernels/head.h"
 
-#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/adapter.cuh"
 
 /* Unit rows scale their logits, since weights that were scaled would have to be rounded again. The
  * floor is that of torch's `normalize`. A warp takes a token. */
@@ -26,9 +26,11 @@ KERNEL(head_finish, head_finish_args, HEAD_THREADS, 1)
 {
     grid_follow();
     const int token = blockIdx.x * HEAD_THREADS + threadIdx.x;
-    if (token >= args.logits.width)
+    const gpu_deltas *deltas = deltas_of(args.seating, blockIdx.y);
+    if (token >= (deltas ? deltas->parts[0].columns : args.columns))
         return;
+    const float *gains = gain_for(deltas, args.gains);
     float *logit = view_row(args.logits, blockIdx.y) + token;
-    const float scaled = (args.gains ? *logit * args.gains[token] : *logit) * args.scale;
+    const float scaled = (gains ? *logit * gains[token] : *logit) * args.scale;
     *logit = args.cap > 0 ? tanhf(scaled * (1 / args.cap)) * args.cap : scaled;
 }

@@ -1,5 +1,5 @@
 /* Reads rows of tables, which lie as the columns of a matrix. */
-#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/adapter.cuh"
 #include "backend/cuda/kernels/rows.h"
 
 DEVICE int index_of(const lookup_args &args, const step_token &token)
@@ -25,5 +25,12 @@ KERNEL(lookup_rows, lookup_args, ROW_THREADS, 4)
         value = args.step.given[(size_t)token.given * args.step.given_width + column];
     else if (own >= 0 && own < args.own.count)
         value = matrix_get(args.table, 0, own, at);
+
+    const gpu_deltas *deltas = deltas_of(args.seating, row);
+    if (deltas && own >= 0 && (own < args.own.count || args.takes_added) &&
+        index < deltas->parts[0].columns) {
+        const gpu_delta &delta = deltas->parts[0];
+        value = adapt_entry(delta, index, column, value) * (delta.gain ? delta.gain[column] : 1);
+    }
     view_row(args.out, row)[column] = value;
 }

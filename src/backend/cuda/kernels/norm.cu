@@ -1,6 +1,6 @@
 /* Norms. A block holds a run of columns in its registers. Its size, and so the order of its sums,
  * follows from the run's length alone. */
-#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/adapter.cuh"
 #include "backend/cuda/kernels/rows.h"
 
 /* A thread's columns. Those past the run are zero. */
@@ -60,7 +60,7 @@ KERNEL(norm_rows, norm_args, NORM_THREADS, 1)
     const int row = blockIdx.x, size = args.size, first = blockIdx.y * size;
     float *scratch = (float *)shared_memory();
     grid_release();
-    const held gain = load(args.gain, size);
+    const held gain = load(gain_for(deltas_of(args.seating, row), args.gain), size);
     grid_wait();
 
     held x = load(view_row(args.x, row) + first, size);
@@ -92,7 +92,7 @@ KERNEL(norm_rows, norm_args, NORM_THREADS, 1)
         x.at[i][j] = x.at[i][j] * scale * gain.at[i][j];
     }
     if (args.bias) {
-        const held bias = load(args.bias, size);
+        const held bias = load(bias_for(deltas_of(args.seating, row), args.bias), size);
         EACH_HELD (i, j) {
             x.at[i][j] += bias.at[i][j];
         }

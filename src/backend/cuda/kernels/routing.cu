@@ -2,7 +2,7 @@
  * token's choice and the order of its sum depend on its own logits alone. */
 #include "backend/cuda/kernels/routing.h"
 
-#include "backend/cuda/kernels/common.cuh"
+#include "backend/cuda/kernels/adapter.cuh"
 
 enum {
     CLOSED = 0
@@ -74,9 +74,10 @@ KERNEL(routing_choose, routing_args, WARP, 1)
     const routing &how = args.routing;
     float *scores = (float *)shared_memory(), *merits = scores + how.experts;
     uint32_t *keys = (uint32_t *)(merits + how.experts);
+    const float *bias = bias_for(deltas_of(args.seating, blockIdx.x), args.bias);
     score(how, view_row(args.x, blockIdx.x), scores);
     for (int i = threadIdx.x; i < how.experts; i += WARP) {
-        merits[i] = args.bias ? scores[i] + args.bias[i] : scores[i];
+        merits[i] = bias ? scores[i] + bias[i] : scores[i];
         keys[i] = key_of(merits[i]);
     }
     if (how.groups > 0)

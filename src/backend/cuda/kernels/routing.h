@@ -1,7 +1,7 @@
 /* The argument of the kernels around a bank of experts. */
 #pragma once
 
-#include "backend/cuda/kernels/layout.h"
+#include "backend/cuda/kernels/adapter.h"
 
 enum {
     SORT_THREADS = MAX_EXPERTS,
@@ -11,6 +11,7 @@ enum {
 struct routing_args {
     struct routing routing;
     const float *bias;
+    struct seating seating; /* for that bias */
     struct view x, routes, out;
     struct gpu_dispatch dispatch;
     const int32_t *seats; /* of the tokens' adapters, or NULL */

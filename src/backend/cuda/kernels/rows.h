@@ -1,7 +1,7 @@
 /* The arguments of the kernels that make a row from a few others. */
 #pragma once
 
-#include "backend/cuda/kernels/layout.h"
+#include "backend/cuda/kernels/adapter.h"
 #include "checkpoint/pooling_mode.h"
 
 enum {
@@ -35,6 +35,8 @@ struct lookup_args {
     struct gpu_matrix table;
     struct columns own; /* the rows of the whole table that it holds */
     bool takes_given;
+    bool takes_added; /* the tokens that adapters add */
+    struct seating seating;
     struct view out;
 };
 
@@ -42,6 +44,7 @@ struct lookup_args {
 struct norm_args {
     struct view x, y, out, sum; /* y and sum have no data unless an addition is fused */
     const float *gain, *bias;
+    struct seating seating;
     int size;
     float eps, factor;
     bool centered;

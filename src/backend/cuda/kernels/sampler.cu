@@ -4,7 +4,8 @@
 
 DEVICE logits_row row_of(const sampler_args &args, int row)
 {
-    const int count = args.seats ? args.vocab_sizes[args.seats[row]] : args.vocab_size;
+    const seating &s = args.seating;
+    const int count = s.seats ? s.adapters[s.seats[row]].vocab_size : args.vocab_size;
     return {args.logits + (size_t)row * args.stride, count, DIVIDE_UP(count, LOGITS_RUN),
             args.maxima + (size_t)row * (args.stride / LOGITS_RUN), 0};
 }

@@ -1,7 +1,7 @@
 /* What the sampler's kernels take. */
 #pragma once
 
-#include "backend/cuda/kernels/layout.h"
+#include "backend/cuda/kernels/adapter.h"
 
 enum {
     LOGITS_RUN = 256, /* tokens that share a maximum and a random number, as on the CPU */
@@ -20,9 +20,8 @@ struct sampler_args {
     float *maxima; /* scratch: [rows][stride / LOGITS_RUN] */
     int stride;
 
-    /* A row has vocab_sizes[seats[row]] tokens; without seats, the model's. */
-    int vocab_size;
-    const int32_t *seats, *vocab_sizes;
+    int vocab_size; /* the model's; with seats, a row has its adapter's */
+    struct seating seating;
 
     /* These may be pinned memory of the host, as may each result's `top`. */
     const struct token_value *edits; /* the step's */

@@ -4,6 +4,7 @@
 
 enum {
     LANE_INPUTS = INPUT_UNIT / 4,
+    TASKS_AHEAD = 2,
     WORDS_IN_FLIGHT = 64, /* that a lane loads before it multiplies */
 };
 
@@ -14,13 +15,16 @@ struct weight_tile {
     int part, first;
 };
 
-/* False if the op has too few. */
-DEVICE bool find_tile(const gpu_deltas &deltas, int index, weight_tile &to)
+/* False if the task's adapter has too few. */
+DEVICE bool find_tile(const adapting_args &args, int task, weight_tile &to)
 {
-    int first = index * TILE_WEIGHT_ROWS;
+    const gpu_deltas *deltas = deltas_of(args, args.groups[task / args.weight_tiles]);
+    if (!deltas)
+        return false;
+    int first = task % args.weight_tiles * TILE_WEIGHT_ROWS;
     UNROLL
     for (int set = 0; set < 2 * MAX_OP_VALUES; set++) {
-        const gpu_delta *delta = &deltas.parts[set / 2];
+        const gpu_delta *delta = &deltas->parts[set / 2];
         const weight_rows *rows = set % 2 ? &delta->replaced : &delta->down;
         if (first >= 0)
             to = {delta, rows, set / 2, first};
@@ -56,10 +60,11 @@ DEVICE void sum_as_warp(const adapting_args &args, const row_group &group, weigh
     const int warp = threadIdx.x / WARP, quad = threadIdx.x % WARP / 4, lane = threadIdx.x % 4;
     const int stride = (int)tile.rows->stride, weight_count = tile.rows->count - tile.first;
     const char *weights = tile.rows->data + (size_t)tile.first * stride * bytes_of(WEIGHTS);
+    const int count = group.count;
     int rows[TILES];
     UNROLL
     for (int i = 0; i < TILES; i++)
-        rows[i] = i * TILE_ROWS + quad < group.count ? group.rows[i * TILE_ROWS + quad] : -1;
+        rows[i] = i * TILE_ROWS + quad < count ? group.rows[i * TILE_ROWS + quad] : -1;
     grid_wait();
 
     float sums[TILES][4] = {};
@@ -72,39 +77,31 @@ DEVICE void sum_as_warp(const adapting_args &args, const row_group &group, weigh
             const int at = first + turn * ROUND + lane * LANE_INPUTS;
             UNROLL
             for (int i = 0; i < 2; i++)
-                w[turn][i] = load_numbers<WEIGHTS, LANE_INPUTS>(
-                    weights, (quad + 8 * i) * stride + at, quad + 8 * i < weight_count && at < stride);
+                w[turn][i] =
+                    load_numbers<WEIGHTS, LANE_INPUTS>(weights, (quad + 8 * i) * stride + at,
+                                                       quad + 8 * i < weight_count && at < stride);
             UNROLL
             for (int i = 0; i < TILES; i++)
                 x[turn][i] = load_inputs<INPUTS>(args, rows[i], at);
         }
         UNROLL
         for (int i = 0; i < TURNS * TILES; i++) {
-            if (first + i / TILES * ROUND < stride)
+            if (first + i / TILES * ROUND < stride && i % TILES * TILE_ROWS < count)
                 multiply_pieces<INPUTS == DTYPE_F32 ? 3 : 2>(sums[i % TILES], w[i / TILES],
                                                              x[i / TILES][i % TILES]);
         }
     }
 
-    float *to = (float *)shared_memory() + (warp * GROUP_ROWS + 2 * lane) * TILE_WEIGHT_ROWS + quad;
+    float *to =
+        (float *)shared_memory() + (warp * TILES * TILE_ROWS + 2 * lane) * TILE_WEIGHT_ROWS + quad;
     UNROLL
     for (int i = 0; i < 4 * TILES; i++)
         to[(i / 4 * TILE_ROWS + i % 2) * TILE_WEIGHT_ROWS + i / 2 % 2 * 8] = sums[i / 4][i % 4];
 }
 
-template <enum dtype INPUTS, int TILES>
-DEVICE void sum_in_tiles(const adapting_args &args, const row_group &group, weight_tile tile)
-{
-    if (tile.rows->dtype == DTYPE_BF16)
-        sum_as_warp<INPUTS, DTYPE_BF16, TILES>(args, group, tile);
-    else if (tile.rows->dtype == DTYPE_F16)
-        sum_as_warp<INPUTS, DTYPE_F16, TILES>(args, group, tile);
-    else
-        sum_as_warp<INPUTS, DTYPE_F32, TILES>(args, group, tile);
-}
-
 /* A thread takes one row's product with one row of weights. */
-DEVICE void store_sum(const adapting_args &args, const row_group &group, weight_tile tile)
+DEVICE void store_sum(const adapting_args &args, const row_group &group, weight_tile tile,
+                      int group_rows)
 {
     static_assert(SHRINK_THREADS == GROUP_ROWS * TILE_WEIGHT_ROWS);
     if ((int)threadIdx.x / TILE_WEIGHT_ROWS >= group.count)
@@ -114,7 +111,7 @@ DEVICE void store_sum(const adapting_args &args, const row_group &group, weight_
     float sum = 0;
     UNROLL
     for (int warp = 0; warp < SHRINK_WARPS; warp++)
-        sum += ((const float *)shared_memory())[warp * SHRINK_THREADS + threadIdx.x];
+        sum += ((const float *)shared_memory())[warp * group_rows * TILE_WEIGHT_ROWS + threadIdx.x];
 
     if (tile.rows == &tile.delta->down)
         thin_of(args, row)[tile.rows->thin_at + index] = sum * tile.delta->scale;
@@ -122,46 +119,50 @@ DEVICE void store_sum(const adapting_args &args, const row_group &group, weight_
         *sum_at(args, row, tile.part, tile.delta->replaced_columns[index]) = sum;
 }
 
-template <enum dtype INPUTS> DEVICE void shrink(const adapting_args &args)
+template <enum dtype INPUTS, int TILES> DEVICE void shrink(const adapting_args &args)
 {
-    begin_adapting(args);
-    for (int i = blockIdx.y; i < args.group_count && args.groups[i].count > 0; i += gridDim.y) {
-        const row_group &group = args.groups[i];
-        const gpu_deltas *deltas = deltas_of(args, group);
+    for (tasks t = own_tasks(args, args.weight_tiles); t.next < t.end; t.next++) {
         weight_tile tile;
-        for (int index = blockIdx.x; deltas && find_tile(*deltas, index, tile); index += gridDim.x) {
-            prefetch_rows(*tile.rows, tile.first, TILE_WEIGHT_ROWS);
-            if (group.count <= TILE_ROWS)
-                sum_in_tiles<INPUTS, 1>(args, group, tile);
-            else
-                sum_in_tiles<INPUTS, GROUP_TILES>(args, group, tile);
-            __syncthreads();
-            store_sum(args, group, tile);
-            __syncthreads();
+        for (; should_prefetch(t, TASKS_AHEAD); t.fetched++) {
+            if (find_tile(args, t.fetched, tile))
+                prefetch_rows(*tile.rows, tile.first, TILE_WEIGHT_ROWS);
         }
+        if (!find_tile(args, t.next, tile))
+            continue;
+
+        const row_group &group = args.groups[t.next / args.weight_tiles];
+        if (tile.rows->dtype == DTYPE_BF16)
+            sum_as_warp<INPUTS, DTYPE_BF16, TILES>(args, group, tile);
+        else if (tile.rows->dtype == DTYPE_F16)
+            sum_as_warp<INPUTS, DTYPE_F16, TILES>(args, group, tile);
+        else
+            sum_as_warp<INPUTS, DTYPE_F32, TILES>(args, group, tile);
+        __syncthreads();
+        store_sum(args, group, tile, TILES * TILE_ROWS);
+        __syncthreads();
     }
-    end_adapting();
+
+    /* The next kernel must not pass the one before, even if this has no work. */
+    if (blockIdx.x == 0)
+        grid_wait();
 }
 
-KERNEL(shrink_bfloat16, adapting_args, SHRINK_THREADS, 1)
-{
-    shrink<DTYPE_BF16>(args);
-}
+#define SHRINK(name, type, group_rows)                                                             \
+    KERNEL(shrink_##name##_##group_rows, adapting_args, SHRINK_THREADS, 1)                         \
+    {                                                                                              \
+        shrink<type, (group_rows) / TILE_ROWS>(args);                                              \
+    }
 
-KERNEL(shrink_float16, adapting_args, SHRINK_THREADS, 1)
-{
-    shrink<DTYPE_F16>(args);
-}
-
-KERNEL(shrink_float32, adapting_args, SHRINK_THREADS, 1)
-{
-    shrink<DTYPE_F32>(args);
-}
+SHRINK(bfloat16, DTYPE_BF16, 8)
+SHRINK(bfloat16, DTYPE_BF16, 32)
+SHRINK(float16, DTYPE_F16, 8)
+SHRINK(float16, DTYPE_F16, 32)
+SHRINK(float32, DTYPE_F32, 8)
+SHRINK(float32, DTYPE_F32, 32)
 
 /* Each warp groups 32 neighbouring rows at a time. */
 KERNEL(shrink_gather, gather_args, GATHER_THREADS, 1)
 {
-    static_assert(GROUP_ROWS == WARP);
     int *made = (int *)shared_memory();
     if (threadIdx.x == 0)
         *made = 0;
@@ -175,19 +176,20 @@ KERNEL(shrink_gather, gather_args, GATHER_THREADS, 1)
         const int expert = is_row && args.experts ? args.experts[row] : 0;
         const uint32_t alike = __match_any_sync(ALL_LANES, seat * MAX_EXPERTS + expert);
         const int place = __popc(alike & ((1u << lane) - 1));
+        const int count = __popc(alike), most = args.group_rows;
 
-        int index = is_row && place == 0 ? atomicAdd(made, 1) : 0;
-        index = __shfl_sync(ALL_LANES, index, __ffs(alike) - 1);
-        row_group &group = args.groups[index];
+        int first = is_row && place == 0 ? atomicAdd(made, DIVIDE_UP(count, most)) : 0;
+        first = __shfl_sync(ALL_LANES, first, __ffs(alike) - 1);
+        row_group &group = args.groups[first + place / most];
         if (is_row)
-            group.rows[place] = row;
-        if (is_row && place == 0) {
+            group.rows[place % most] = row;
+        if (is_row && place % most == 0) {
             group.ops = args.seating.adapters[seat].ops;
             group.expert = expert;
-            group.count = __popc(alike);
+            group.count = min(count - place, most);
         }
     }
     __syncthreads();
-    for (int index = *made + threadIdx.x; index < args.rows; index += blockDim.x)
-        args.groups[index].count = 0;
+    if (threadIdx.x == 0)
+        args.groups->total = *made;
 }
