@@ -41,10 +41,11 @@ void cuda_routing_op(struct cuda *cuda, const struct op *op)
 
     const int sorters = ROUND_UP(MIN_OF(MAX_OF(experts, args.out.rows), SORT_THREADS), WARP);
     if (op->kind == OP_DISPATCH)
-        gpu_launch(
-            cuda->gpu,
-            (struct launch){
-                "routing_sort", &args, {tokens > 0}, sorters, (WARP + sorters) * sizeof(int)});
+        gpu_launch(cuda->gpu, (struct launch){"routing_sort",
+                                              &args,
+                                              {tokens > 0},
+                                              sorters,
+                                              (WARP + SORT_RUNS * experts) * sizeof(int)});
     gpu_launch(cuda->gpu, (struct launch){op->kind == OP_DISPATCH ? "routing_copy" : "routing_mix",
                                           &args,
                                           {tokens, DIVIDE_UP(args.out.width, 4 * MOVE_THREADS)},

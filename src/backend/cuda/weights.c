@@ -40,7 +40,9 @@ static struct gpu_matrix format_of(const struct cuda *cuda, const struct weight 
 static struct gpu_matrix lay_out_matrix(const struct cuda *cuda, struct region *region,
                                         const struct op *op)
 {
-    struct gpu_matrix m = format_of(cuda, op->weights, op_looks_up(op));
+    /* A tied table is rounded as the head is, also in a stage without the head. */
+    const bool is_tied = cuda_shares_the_head(plan_whole(cuda->base.plan), op);
+    struct gpu_matrix m = format_of(cuda, op->weights, op_looks_up(op) && !is_tied);
     m.members = op_span(op);
     m.parts = op->weight_count;
     m.gated = op->kind == OP_GATED_LINEAR;

@@ -51,7 +51,7 @@ def row_errors(scores, exact):
 
 def assert_rounds_like(ours, peer, exact, factor):
     """Rounding to 16 bits has no bound worth the name, so `peer`, which rounds too, is the measure.
-    A quartile is compared, since a tie between experts can throw any single row far off."""
+    A quartile is compared, since other experts can throw any single row far off."""
     errors = [np.quantile(row_errors(run, exact), 0.75) for run in (ours, peer)]
     print("upper quartile of the error: {:.1e}, against {:.1e}".format(*errors))
     assert errors[0] < factor * errors[1]

@@ -68,7 +68,7 @@ class Model:
         assert serve(server, self.requests, at_once=16) == self.expected
 
 
-@pytest.fixture(scope="module", params=cases(MODELS, ["even-windows"]))
+@pytest.fixture(scope="module", params=cases(MODELS, ["even-windows", "even-latent"]))
 def model(request, build, gpu, tmp_path_factory):
     family, settings, flags = MODELS[request.param]
     folder = tiny.save(tmp_path_factory.mktemp("model"), family, **settings)

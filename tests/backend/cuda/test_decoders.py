@@ -13,7 +13,7 @@ from models.test_reference import SCALED, assert_follows, logprobs_of, random_id
 YARN = rope("yarn", **SCALED, mscale=0.9, mscale_all_dim=0.6)
 MIXTURES = {
     "mixtral": ("mixtral", {"sliding_window": 40}),
-    "qwen3-moe": ("qwen3_moe", {"head_dim": 40, "norm_topk_prob": True, "mlp_only_layers": [1]}),
+    "qwen3-moe": ("qwen3_moe", {"head_dim": 40, "norm_topk_prob": True, "mlp_only_layers": [2]}),
     "v2-lite": ("deepseek_v2", {"q_lora_rank": None, **YARN}),
     "v2-groups": ("deepseek_v2", {"topk_method": "group_limited_greedy", "mlp_bias": True}),
     "v3": ("deepseek_v3", YARN),
@@ -70,7 +70,9 @@ def scores_by(model, ids):
 
 
 def check_16_bits(build, folder, case, prompt, dtype, env=None):
-    save(folder, case, dtype=getattr(torch, dtype))
+    """Rounding may choose other experts. With those in the last layer alone, that spoils one row."""
+    experts_last = {"num_hidden_layers": 1, "first_k_dense_replace": 0} if case in MIXTURES else {}
+    save(folder, case, dtype=getattr(torch, dtype), **experts_last)
     with start(build, folder, f"--dtype={dtype}", CHUNKS, env=env) as server:
         ids, ours = scores_of(server, prompt, 12)
     exact = scores_by(tiny.load(folder), ids)

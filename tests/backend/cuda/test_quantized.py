@@ -22,7 +22,7 @@ PROMPT = random_ids(90)
 MODELS = {
     "odd": ("llama", {"attention_bias": True}),
     "even": ("llama", {**EVEN, "tie_word_embeddings": True}),
-    "latent": ("deepseek_v3", EVEN_DEEPSEEK),
+    "latent": ("deepseek_v3", EVEN_DEEPSEEK),  # its experts are in the last layer
 }
 
 
@@ -53,13 +53,29 @@ def test_a_quantized_checkpoint(build, tmp_path, name):
     check_weights(build, save_quantized(tmp_path, name))
 
 
-AT_LOAD = [f"{coding}-{model}" for coding in ("int8", "int4", "fp8") for model in MODELS]
+@pytest.mark.parametrize("model", cases(MODELS, ["even"]))
+def test_fp8_made_at_load(build, tmp_path, model):
+    check_weights(build, save(tmp_path, model), "--quantization=fp8")
 
 
-@pytest.mark.parametrize("case", cases(AT_LOAD, ["int8-odd", "fp8-even"]))
-def test_quantizing_at_load(build, tmp_path, case):
-    coding, model = case.split("-")
-    check_weights(build, save(tmp_path, model), f"--quantization={coding}")
+@pytest.mark.parametrize("coding", ["int8", "int4"])
+@pytest.mark.parametrize("model", cases(MODELS, ["odd"]))
+def test_integers_made_at_load_cost_what_they_do_on_the_cpu(build, tmp_path, model, coding):
+    """The devices choose other codes, for other formats."""
+    flag = f"--quantization={coding}"
+    with (
+        start(build, save(tmp_path, model), flag) as server,
+        start(build, tmp_path, flag, "--dtype=float32") as wide,
+        start(build, tmp_path, flag, "--dtype=float32", device="cpu") as peer,
+        start(build, tmp_path, "--dtype=float32", device="cpu") as plain,
+        start(build, tmp_path, "--dtype=bfloat16", device="cpu") as rounded,
+    ):
+        ids, ours = scores_of(server, PROMPT, 4)
+        unrounded, exact = scores_given(wide, ids), scores_given(plain, ids)
+        assert_rounds_like(unrounded, scores_given(peer, ids), exact, factor=1.3)
+        assert_rounds_like(
+            ours - unrounded, scores_given(rounded, ids) - exact, 0 * exact, factor=2
+        )
 
 
 @pytest.mark.parametrize("dtype", cases(["float32", "bfloat16"], ["bfloat16"]))

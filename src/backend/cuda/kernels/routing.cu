@@ -121,37 +121,60 @@ DEVICE int sum_before(int x, int *scratch)
     return sum - x + warp_sum(lane < warp ? scratch[lane] : 0);
 }
 
-/* A counting sort, in one block with at least a thread for each expert. The order within an expert
- * is left to chance, since no row's result depends on its place. */
+/* Gives a warp's choices their rows, in order. `next` has the warp's next row for each expert. */
+DEVICE void place_choices(const routing_args &args, int first, int end, int *next)
+{
+    const gpu_dispatch &to = args.dispatch;
+    const int lane = threadIdx.x % WARP;
+    for (int choice = first + lane; choice - lane < end; choice += WARP) {
+        const int expert = choice < end ? expert_of(args, choice) : NO_EXPERT;
+        const unsigned alike = __match_any_sync(ALL_LANES, expert);
+        const int before = __popc(alike & ((1u << lane) - 1));
+        int place = choice < end && before == 0 ? atomicAdd(next + expert, __popc(alike)) : 0;
+        place = __shfl_sync(ALL_LANES, place, __ffs(alike) - 1) + before;
+        __syncwarp();
+        if (choice >= end)
+            continue;
+        to.places[choice] = place;
+        to.experts[place] = expert;
+        to.seats[place] = args.seats ? args.seats[choice / args.routing.top_k] : 0;
+    }
+}
+
+/* A counting sort, in one block with at least a thread for each expert. It is stable, since ranks
+ * gather these rows by their places. Some warps each count and place a run of the choices. */
 KERNEL(routing_sort, routing_args, SORT_THREADS, 1)
 {
     const gpu_dispatch &to = args.dispatch;
     const int own = threadIdx.x, experts = args.routing.experts, choices = args.out.rows;
-    int *scratch = (int *)shared_memory(), *counts = scratch + WARP;
-    counts[own] = 0;
+    const int runs = min(DIVIDE_UP(choices, WARP), SORT_RUNS), length = DIVIDE_UP(choices, runs);
+    const int start = own / WARP * length, end = min(start + length, choices);
+    int *scratch = (int *)shared_memory(), *counts = scratch + WARP; /* [runs][experts] */
+    for (int i = own; i < runs * experts; i += blockDim.x)
+        counts[i] = 0;
     grid_follow();
     if (own < experts)
         to.chosen[own] = NO_EXPERT;
     __syncthreads();
     for (int choice = own; choice < choices; choice += blockDim.x)
-        atomicAdd(counts + expert_of(args, choice), 1);
+        atomicAdd(counts + choice / length * experts + expert_of(args, choice), 1);
     __syncthreads();
 
-    const int count = counts[own], first = sum_before(count, scratch);
-    const int turn = sum_before(count > 0, scratch);
-    counts[own] = first;
+    int count = 0;
+    for (int run = 0; own < experts && run < runs; run++)
+        count += counts[run * experts + own];
+    const int first = sum_before(count, scratch), turn = sum_before(count > 0, scratch);
+    for (int run = 0, row = first; own < experts && run < runs; run++) {
+        const int in_run = counts[run * experts + own];
+        counts[run * experts + own] = row;
+        row += in_run;
+    }
     if (own < experts)
         to.first_rows[own + 1] = first + count;
     if (count > 0)
         to.chosen[turn] = own;
     __syncthreads();
-
-    for (int choice = own; choice < choices; choice += blockDim.x) {
-        const int expert = expert_of(args, choice), place = atomicAdd(counts + expert, 1);
-        to.places[choice] = place;
-        to.experts[place] = expert;
-        to.seats[place] = args.seats ? args.seats[choice / args.routing.top_k] : 0;
-    }
+    place_choices(args, start, end, counts + own / WARP * experts);
 }
 
 /* In these two, blocks are [tokens][runs of columns]. */

@@ -5,6 +5,7 @@
 
 enum {
     SORT_THREADS = MAX_EXPERTS,
+    SORT_RUNS = 16,
     MOVE_THREADS = 256,
 };
 
