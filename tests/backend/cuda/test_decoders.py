@@ -70,7 +70,7 @@ def scores_by(model, ids):
 
 
 def check_16_bits(build, folder, case, prompt, dtype, env=None):
-    """Rounding may choose other experts. With those in the last layer alone, that spoils one row."""
+    """Rounding may choose other experts. With those in the last layer, that spoils one row."""
     experts_last = {"num_hidden_layers": 1, "first_k_dense_replace": 0} if case in MIXTURES else {}
     save(folder, case, dtype=getattr(torch, dtype), **experts_last)
     with start(build, folder, f"--dtype={dtype}", CHUNKS, env=env) as server:

@@ -31,51 +31,47 @@ def save(folder, name):
     return tiny.save(folder, family, dtype=torch.bfloat16, **settings)
 
 
-def check_weights(build, folder, *flags):
-    """Weights are widened to 16 bits and meet inputs of 16, which rounds twice as often as the
-    CPU's FP8 in bfloat16 does, and more finely than its integers."""
+def check_in_float32(build, folder, *flags):
     with (
+        start(build, folder, "--dtype=float32", *flags) as server,
         start(build, folder, "--dtype=float32", *flags, device="cpu") as exact,
-        start(build, folder, "--dtype=bfloat16", *flags, device="cpu") as rounded,
-    ):
-        with start(build, folder, "--dtype=float32", *flags) as server:
-            ids, ours = scores_of(server, PROMPT, 4)
-        assert np.abs(ours - scores_given(exact, ids)).max() < TOLERANCE
-
-        for dtype, env in ("auto", None), ("bfloat16", AMPERE):
-            with start(build, folder, f"--dtype={dtype}", *flags, env=env) as server:
-                ids, ours = scores_of(server, PROMPT, 4)
-            assert_rounds_like(ours, scores_given(rounded, ids), scores_given(exact, ids), factor=2)
-
-
-@pytest.mark.parametrize("name", cases(FORMATS, ["gptq-random"]))
-def test_a_quantized_checkpoint(build, tmp_path, name):
-    check_weights(build, save_quantized(tmp_path, name))
-
-
-@pytest.mark.parametrize("model", cases(MODELS, ["even"]))
-def test_fp8_made_at_load(build, tmp_path, model):
-    check_weights(build, save(tmp_path, model), "--quantization=fp8")
-
-
-@pytest.mark.parametrize("coding", ["int8", "int4"])
-@pytest.mark.parametrize("model", cases(MODELS, ["odd"]))
-def test_integers_made_at_load_cost_what_they_do_on_the_cpu(build, tmp_path, model, coding):
-    """The devices choose other codes, for other formats."""
-    flag = f"--quantization={coding}"
-    with (
-        start(build, save(tmp_path, model), flag) as server,
-        start(build, tmp_path, flag, "--dtype=float32") as wide,
-        start(build, tmp_path, flag, "--dtype=float32", device="cpu") as peer,
-        start(build, tmp_path, "--dtype=float32", device="cpu") as plain,
-        start(build, tmp_path, "--dtype=bfloat16", device="cpu") as rounded,
     ):
         ids, ours = scores_of(server, PROMPT, 4)
-        unrounded, exact = scores_given(wide, ids), scores_given(plain, ids)
-        assert_rounds_like(unrounded, scores_given(peer, ids), exact, factor=1.3)
-        assert_rounds_like(
-            ours - unrounded, scores_given(rounded, ids) - exact, 0 * exact, factor=2
-        )
+        assert np.abs(ours - scores_given(exact, ids)).max() < TOLERANCE
+
+
+@pytest.mark.parametrize("name", cases(FORMATS, ["gptq-random", "fp8-block", "ct-mixed"]))
+def test_a_quantized_checkpoint(build, tmp_path, name):
+    """In bfloat16 the GPU rounds scales, weights and inputs, and the CPU only inputs."""
+    folder = save_quantized(tmp_path, name)
+    check_in_float32(build, folder)
+    with (
+        start(build, folder, "--dtype=float32", device="cpu") as exact,
+        start(build, folder, "--dtype=bfloat16", device="cpu") as peer,
+    ):
+        for dtype, env in ("auto", None), ("float16", AMPERE):
+            with start(build, folder, f"--dtype={dtype}", env=env) as server:
+                ids, ours = scores_of(server, PROMPT, 4)
+            assert_rounds_like(ours, scores_given(peer, ids), scores_given(exact, ids), factor=2)
+
+
+def test_fp8_made_at_load_in_float32(build, tmp_path):
+    check_in_float32(build, save(tmp_path, "odd"), "--quantization=fp8")
+
+
+@pytest.mark.parametrize("coding", ["int8", "int4", "fp8"])
+@pytest.mark.parametrize("dtype", cases(["bfloat16", "float16", "float32"], ["bfloat16"]))
+@pytest.mark.parametrize("model", cases(MODELS, ["odd"]))
+def test_quantizing_at_load_costs_what_it_does_on_the_cpu(build, tmp_path, model, dtype, coding):
+    """Each device and type holds other scales, and so chooses other codes."""
+    flags = [f"--quantization={coding}", f"--dtype={dtype}"]
+    with (
+        start(build, save(tmp_path, model), *flags) as server,
+        start(build, tmp_path, *flags, device="cpu") as peer,
+        start(build, tmp_path, "--dtype=float32", device="cpu") as plain,
+    ):
+        ids, ours = scores_of(server, PROMPT, 4)
+        assert_rounds_like(ours, scores_given(peer, ids), scores_given(plain, ids), factor=1.3)
 
 
 @pytest.mark.parametrize("dtype", cases(["float32", "bfloat16"], ["bfloat16"]))
