@@ -13,8 +13,7 @@ size_t tiling_shared_bytes(struct spread spread, const struct gpu_matrix *matrix
     const struct tiling t = spread.tiling;
     const size_t slab = t.row_warps * spread.warp_rows * SLAB_ROW_BYTES +
                         t.panel_warps * spread.warp_panels * matrix->cell_bytes;
-    return slab * t.stage_slabs * t.stages + t.panel_warps * t.row_warps * TURNED_BYTES +
-           2 * MAX_STAGES * sizeof(uint64_t);
+    return slab * t.stage_slabs * t.stages + 2 * MAX_STAGES * sizeof(uint64_t);
 }
 
 /* Gives it as many stages as fit, and shortens them if those are too few. */
@@ -25,13 +24,13 @@ static struct spread fit(struct spread spread, const struct gpu_matrix *matrix, 
         for (t->stages = MAX_STAGES; t->stages > 2 && tiling_shared_bytes(spread, matrix) > bytes;)
             t->stages--;
         t->copying_warps = MIN_OF(t->stages, COPYING_WARPS);
-        if (t->stages >= 3 || t->stage_slabs == 1)
+        if (t->stages >= 4 || t->stage_slabs == 1)
             return spread;
     }
 }
 
 /* In cycles of one multiprocessor, which is bound by its way to the L2 cache, by its shared memory
- * or by its tensor cores. */
+ * or by its tensor cores. Each panel is one more copy, which settles ties. */
 static int slab_cycles(struct spread spread, const struct gpu_matrix *matrix, bool in_groups)
 {
     const struct tiling t = spread.tiling;
@@ -45,7 +44,7 @@ static int slab_cycles(struct spread spread, const struct gpu_matrix *matrix, bo
     const int decoding = matrix->coding ? spread.warp_panels * DECODING_CYCLES : 0;
     const int of_warp = spread.warp_panels * spread.warp_rows * (in_groups ? 2 : 3) + decoding;
     const int multiplying = DIVIDE_UP(warps, 4) * of_warp + LATENCY_CYCLES;
-    return MAX_OF(MAX_OF(fetching, reading), multiplying);
+    return MAX_OF(MAX_OF(fetching, reading), multiplying) + panels;
 }
 
 static bool has_kernel(const struct gpu_facts *gpu, struct spread spread)
@@ -83,8 +82,9 @@ struct spread tiling_choose(const struct gpu_facts *gpu, const struct gpu_matrix
         }
     }
 
-    /* Experts' blocks cannot take turns, so two share a multiprocessor to hide their starts. */
-    const bool shares = members > 1 && best_tiles > gpu->multiprocessors && best.warp_rows < 64;
-    best.most_blocks = members == 1 ? gpu->multiprocessors : 0;
+    /* Two blocks share a multiprocessor if they have codes to decode, or as experts are short. */
+    const bool shares = (members > 1 || matrix->coding) && best_tiles > gpu->multiprocessors &&
+                        best.warp_panels * best.warp_rows <= 64;
+    best.most_blocks = members > 1 ? 0 : gpu->multiprocessors * (shares ? 2 : 1);
     return fit(best, matrix, shares ? gpu->shared_bytes / 2 - 1024 : gpu->shared_bytes);
 }

@@ -244,17 +244,28 @@ DEVICE float sigmoid(float x)
     return __fdividef(1, 1 + fast_exp2(x * -LOG2_E));
 }
 
+/* Three activations are x sigmoid(x (linear + cubic x^2)), since (1 + tanh(u)) / 2 = sigmoid(2u).
+ */
+DEVICE bool is_swish(enum activation activation)
+{
+    return activation == ACTIVATION_SILU || activation == ACTIVATION_GELU_TANH ||
+           activation == ACTIVATION_GELU_QUICK;
+}
+
+DEVICE float swish(enum activation activation, float x)
+{
+    const bool is_tanh = activation == ACTIVATION_GELU_TANH;
+    const float linear = is_tanh ? 1.59576912f : activation == ACTIVATION_SILU ? 1 : 1.702f;
+    return x * sigmoid(x * fmaf((is_tanh ? 0.07135482f : 0) * x, x, linear));
+}
+
 DEVICE float activate(enum activation activation, float x)
 {
+    if (is_swish(activation))
+        return swish(activation, x);
     switch (activation) {
-    case ACTIVATION_SILU:
-        return x * sigmoid(x);
     case ACTIVATION_GELU:
         return 0.5f * x * (1 + erff(x * 0.70710678f));
-    case ACTIVATION_GELU_TANH: /* (1 + tanh(u)) / 2 = sigmoid(2u) */
-        return x * sigmoid(x * (1.59576912f + 0.07135482f * (x * x)));
-    case ACTIVATION_GELU_QUICK:
-        return x * sigmoid(x * 1.702f);
     case ACTIVATION_RELU:
         return x <= 0 ? 0 : x;
     case ACTIVATION_TANH:

@@ -8,17 +8,17 @@
  * multiply. Weights do not depend on the kernel before, so their first stages overlap with it. */
 #pragma once
 
-#include "backend/cuda/kernels/product_ending.cuh"
+#include "backend/cuda/kernels/product_panel.cuh"
 
 enum {
     ROW_TILES_TOGETHER = 8 /* that meet the same weights at about the same time */
 };
 
-/* Shared memory: [stages] inputs, [stages] weights, the warps' turned sums, and the barriers. */
+/* Shared memory: [stages] inputs, [stages] weights, and the barriers. */
 struct pipeline {
     int tile_rows, tile_panels;
     int input_bytes, weight_bytes; /* of a stage */
-    char *weights, *turned;
+    char *weights;
     uint64_t *filled, *emptied;
 };
 
@@ -31,8 +31,7 @@ DEVICE pipeline lay_out_pipeline(const product_args &args, int warp_panels, int 
     p.input_bytes = t.stage_slabs * p.tile_rows * SLAB_ROW_BYTES;
     p.weight_bytes = t.stage_slabs * p.tile_panels * args.matrix.cell_bytes;
     p.weights = shared_memory() + t.stages * p.input_bytes;
-    p.turned = p.weights + t.stages * p.weight_bytes;
-    p.filled = (uint64_t *)(p.turned + t.panel_warps * t.row_warps * TURNED_BYTES);
+    p.filled = (uint64_t *)(p.weights + t.stages * p.weight_bytes);
     p.emptied = p.filled + MAX_STAGES;
     return p;
 }
@@ -234,39 +233,6 @@ DEVICE void multiply_as_group(float (&sums)[TILES][4], const uint32_t (&a)[4][4]
 }
 #endif
 
-/* A lane has two rows of two columns in each tile. Shared memory gives it 8 columns of one row. */
-template <int PANELS, int TILES>
-DEVICE void end_tile(const product_args &args, const float (&sums)[PANELS][TILES][4], member own,
-                     tile at, float *turned)
-{
-    constexpr int PARTS = DIVIDE_UP(TILES, 2), PART_TILES = TILES / PARTS;
-    const int lane = threadIdx.x % WARP;
-    NO_UNROLL
-    for (int part = 0; part < PANELS * PARTS; part++) {
-        const int panel = at.first_panel + part / PARTS;
-        const int first_row = at.first_row + part % PARTS * 16, row = first_row + lane / 2;
-        if (panel >= args.matrix.panels || first_row >= own.end_row)
-            continue;
-
-        float *to = turned + lane % 4 * 2 * TURNED_STRIDE + lane / 4;
-        UNROLL
-        for (int known = 0; known < PANELS * PARTS; known++) {
-            if (known != part)
-                continue;
-            UNROLL
-            for (int i = 0; i < 4 * PART_TILES; i++)
-                to[(i / 4 * 8 + i % 2) * TURNED_STRIDE + i / 2 % 2 * 8] =
-                    sums[known / PARTS][known % PARTS * 2 + i / 4][i % 4];
-        }
-        __syncwarp();
-        const float4 *from = (const float4 *)(turned + lane / 2 * TURNED_STRIDE) + lane % 2;
-        if (lane / 2 < 8 * PART_TILES && row >= own.first_row && row < own.end_row)
-            end_sums(args,
-                     {own.index, row, panel * PANEL_COLUMNS + lane % 2 * 4, from[0], from[2]});
-        __syncwarp();
-    }
-}
-
 /* A warp has PANELS panels by TILES tiles of 8 rows. IN_GROUPS, four warps share their rows. */
 template <enum coding CODING, enum dtype TYPE, int PANELS, int TILES, bool IN_GROUPS>
 DEVICE void consume(const product_args &args, const pipeline &p, member own)
@@ -288,7 +254,7 @@ DEVICE void consume(const product_args &args, const pipeline &p, member own)
             const char *cell =
                 p.weights + from.stage * p.weight_bytes + first_panel * t.stage_slabs * cell_bytes;
             barrier_wait(p.filled + from.stage, from.parity);
-            NO_UNROLL
+            UNROLL_BY(TILES == 1 ? 4 : TILES == 2 ? 2 : 1)
             for (int slab = min(left, t.stage_slabs); slab > 0; slab--) {
                 uint32_t a[PANELS][4][4];
                 UNROLL
@@ -309,8 +275,10 @@ DEVICE void consume(const product_args &args, const pipeline &p, member own)
                 barrier_arrive(p.emptied + from.stage);
             advance(from, 1, t.stages);
         }
-        end_tile(args, sums, own, {at.first_row + first_row, at.first_panel + first_panel, false},
-                 (float *)(p.turned + warp * TURNED_BYTES));
+        UNROLL
+        for (int i = 0; i < PANELS; i++)
+            end_panel(args, sums[i], own, at.first_row + first_row,
+                      at.first_panel + first_panel + i);
     }
 }
 
@@ -366,5 +334,5 @@ DEVICE void multiply(const product_args &args)
 #define PRODUCTS(format, ...)                                                                      \
     PRODUCT(format, 1, 8, false, 2, __VA_ARGS__)                                                   \
     PRODUCT(format, 1, 16, false, 2, __VA_ARGS__)                                                  \
-    PRODUCT(format, 1, 32, false, 1, __VA_ARGS__)                                                  \
+    PRODUCT(format, 1, 32, false, 2, __VA_ARGS__)                                                  \
     WIDE_PRODUCTS(format, __VA_ARGS__)

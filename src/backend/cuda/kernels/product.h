@@ -13,10 +13,6 @@ enum {
     MAX_STAGES = 16,
     SLAB_ROW_BYTES = 2 * SLAB,
 
-    /* A warp turns its sums in shared memory, 16 rows at a time. */
-    TURNED_STRIDE = PANEL_COLUMNS + 4,
-    TURNED_BYTES = 16 * TURNED_STRIDE * 4,
-
     FLOAT_TILE_ROWS = 32,
     FLOAT_TILE_PANELS = 4,
     FLOAT_THREADS = 2 * FLOAT_TILE_ROWS * FLOAT_TILE_PANELS,

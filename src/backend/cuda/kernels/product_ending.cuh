@@ -21,6 +21,14 @@ DEVICE member find_member(const product_args &args)
     return {expert, args.first_rows[expert], args.first_rows[expert + 1]};
 }
 
+DEVICE int part_of(const gpu_matrix &m, int panel)
+{
+    if (m.gated)
+        return 0;
+    return (m.parts > 1 && panel >= m.first_panels[1]) +
+           (m.parts > 2 && panel >= m.first_panels[2]);
+}
+
 DEVICE float4 add4(float4 x, float4 y)
 {
     return make_float4(x.x + y.x, x.y + y.y, x.z + y.z, x.w + y.w);
@@ -75,9 +83,7 @@ DEVICE void end_sums(const product_args &args, eight_sums s)
     }
 
     const int panel = s.place / PANEL_COLUMNS;
-    const int part = m.gated ? 0
-                             : (m.parts > 1 && panel >= m.first_panels[1]) +
-                                   (m.parts > 2 && panel >= m.first_panels[2]);
+    const int part = part_of(m, panel);
     int column = s.place - (m.gated ? panel * 8 : m.first_panels[part] * PANEL_COLUMNS);
     NO_UNROLL
     for (int half = m.gated; half < 2; half++, column += 8, s.low = s.high) {

@@ -15,6 +15,8 @@
 #define DEVICE static __device__ __forceinline__
 #define DEVICE_CALL static __device__ __noinline__
 #define UNROLL _Pragma("unroll")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(unroll(count))
 #define NO_UNROLL _Pragma("unroll 1")
 
 /* A kernel has one parameter, `args`. At least `blocks` blocks of `threads` fit a multiprocessor.

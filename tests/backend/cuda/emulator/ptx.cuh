@@ -6,6 +6,7 @@
 #define DEVICE static inline
 #define DEVICE_CALL static inline
 #define UNROLL
+#define UNROLL_BY(count)
 #define NO_UNROLL
 
 #define KERNEL(name, type, threads, blocks)                                                        \
