@@ -72,7 +72,7 @@ static void normalize(struct cuda *cuda, const struct op *op)
     struct launch launch = {
         "norm_unit_length", &args, {args.out.rows}, ROW_THREADS, WARP * sizeof(double)};
     if (op->kind == OP_NORM) {
-        launch.kernel = "norm_rows";
+        launch.kernel = args.size % 4 == 0 ? "norm_rows" : "norm_ragged_rows";
         launch.blocks[1] = args.out.width / args.size;
         launch.threads = ROUND_UP(DIVIDE_UP(args.size, 4 * NORM_FOURS), WARP);
     }

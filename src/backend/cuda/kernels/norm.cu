@@ -13,37 +13,37 @@ DEVICE int column_of(int four)
     return 4 * (four * blockDim.x + threadIdx.x);
 }
 
-DEVICE held load(const float *run, int size)
+template <bool IN_FOURS> DEVICE held load(const float *run, int size)
 {
     held x = {};
     UNROLL
     for (int i = 0; i < NORM_FOURS; i++) {
         const int column = column_of(i);
-        if (size % 4 == 0 && column < size) {
+        if (IN_FOURS && column < size) {
             const float4 four = *(const float4 *)(run + column);
             x.at[i][0] = four.x, x.at[i][1] = four.y, x.at[i][2] = four.z, x.at[i][3] = four.w;
         }
         UNROLL
         for (int j = 0; j < 4; j++) {
-            if (size % 4 != 0 && column + j < size)
+            if (!IN_FOURS && column + j < size)
                 x.at[i][j] = run[column + j];
         }
     }
     return x;
 }
 
-DEVICE void store(const view &to, const held &x, int size)
+template <bool IN_FOURS> DEVICE void store(const view &to, const held &x, int size)
 {
     const int row = blockIdx.x, first = blockIdx.y * size;
     UNROLL
     for (int i = 0; i < NORM_FOURS; i++) {
         const int column = column_of(i);
-        if (size % 4 == 0 && column < size)
+        if (IN_FOURS && column < size)
             view_set4(to, row, first + column,
                       make_float4(x.at[i][0], x.at[i][1], x.at[i][2], x.at[i][3]));
         UNROLL
         for (int j = 0; j < 4; j++) {
-            if (size % 4 != 0 && column + j < size)
+            if (!IN_FOURS && column + j < size)
                 view_set(to, row, first + column + j, x.at[i][j]);
         }
     }
@@ -55,21 +55,21 @@ DEVICE void store(const view &to, const held &x, int size)
         UNROLL                                                                                     \
     for (int j = 0; j < 4; j++)
 
-KERNEL(norm_rows, norm_args, NORM_THREADS, 1)
+template <bool IN_FOURS> DEVICE void normalize(const norm_args &args)
 {
     const int row = blockIdx.x, size = args.size, first = blockIdx.y * size;
     float *scratch = (float *)shared_memory();
     grid_release();
-    const held gain = load(gain_for(deltas_of(args.seating, row), args.gain), size);
+    const held gain = load<IN_FOURS>(gain_for(deltas_of(args.seating, row), args.gain), size);
     grid_wait();
 
-    held x = load(view_row(args.x, row) + first, size);
+    held x = load<IN_FOURS>(view_row(args.x, row) + first, size);
     if (args.y.data) {
-        const held y = load(view_row(args.y, row) + first, size);
+        const held y = load<IN_FOURS>(view_row(args.y, row) + first, size);
         EACH_HELD (i, j) {
             x.at[i][j] += y.at[i][j] * args.factor;
         }
-        store(args.sum, x, size);
+        store<IN_FOURS>(args.sum, x, size);
     }
 
     if (args.centered) {
@@ -92,12 +92,23 @@ KERNEL(norm_rows, norm_args, NORM_THREADS, 1)
         x.at[i][j] = x.at[i][j] * scale * gain.at[i][j];
     }
     if (args.bias) {
-        const held bias = load(bias_for(deltas_of(args.seating, row), args.bias), size);
+        const held bias = load<IN_FOURS>(bias_for(deltas_of(args.seating, row), args.bias), size);
         EACH_HELD (i, j) {
             x.at[i][j] += bias.at[i][j];
         }
     }
-    store(args.out, x, size);
+    store<IN_FOURS>(args.out, x, size);
+}
+
+KERNEL(norm_rows, norm_args, NORM_THREADS, 1)
+{
+    normalize<true>(args);
+}
+
+/* For a size that 4 does not divide. */
+KERNEL(norm_ragged_rows, norm_args, NORM_THREADS, 1)
+{
+    normalize<false>(args);
 }
 
 /* The floor is that of torch's `normalize`. */

@@ -96,7 +96,7 @@ template <int TILES>
 DEVICE void end_panel(const product_args &args, const float (&sums)[TILES][4], member own,
                       int first_row, int panel)
 {
-    constexpr int TOGETHER = TILES < 4 ? TILES : 4;
+    constexpr int TOGETHER = TILES > 8 ? 4 : TILES > 1 ? 2 : 1;
     const gpu_matrix &m = args.matrix;
     if (panel >= m.panels)
         return;
