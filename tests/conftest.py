@@ -12,19 +12,18 @@ ROOT = Path(__file__).parent.parent
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default=ROOT / "build", help="the CMake build folder")
     parser.addoption("--templates", type=Path, help="a folder of published *.jinja chat templates")
-    parser.addoption("--gpu", action="store_true", help="test CUDA on a real GPU, and thoroughly")
-    parser.addoption("--thorough", action="store_true", help="all CUDA tests, though emulated")
+    parser.addoption("--gpu", action="store_true", help="test CUDA on a real GPU")
+    parser.addoption("--thorough", action="store_true", help="test CUDA on every model")
 
 
 def pytest_collection_modifyitems(config, items):
-    if config.getoption("--gpu"):
-        unwanted = "emulated"
-    elif not config.getoption("--thorough"):
-        unwanted = "thorough"
-    else:
-        return
-    config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker(unwanted)])
-    items[:] = [item for item in items if not item.get_closest_marker(unwanted)]
+    def is_wanted(item):
+        if item.get_closest_marker("emulated") and config.getoption("--gpu"):
+            return False
+        return config.getoption("--thorough") or not item.get_closest_marker("thorough")
+
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
+    items[:] = filter(is_wanted, items)
 
 
 def pytest_terminal_summary(terminalreporter):

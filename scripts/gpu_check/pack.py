@@ -13,6 +13,8 @@ MOST_BYTES = 50_000_000
 
 # The other machine's own must be used, since its loader and its driver depend on them.
 SYSTEM_LIBRARY = re.compile(r"/(ld-linux.*|lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+))\.so")
+LOADED_LATE = ["libmpi.so.40", "libucp.so.0"]
+NEEDLESS_MODULE = re.compile("ucx|ofi|psm|openib|slurm|flux|romio|_op_|_osc_|treematch")
 
 
 def libraries_of(program: Path) -> set[Path]:
@@ -21,22 +23,42 @@ def libraries_of(program: Path) -> set[Path]:
     return {Path(path) for path in paths if not SYSTEM_LIBRARY.search(path)}
 
 
+def copy_program(program: Path, folder: Path) -> None:
+    """It finds its libraries by RPATH, since LD_LIBRARY_PATH would reach PyTorch too."""
+    folder.mkdir(parents=True, exist_ok=True)
+    copy = folder / program.name
+    subprocess.run(["strip", "--strip-debug", program, "-o", copy], check=True)
+    path = "$ORIGIN/lib:$ORIGIN/../lib"
+    subprocess.run(["patchelf", "--force-rpath", "--set-rpath", path, copy], check=True)
+
+
+def list_open_mpi() -> list[Path]:
+    """mpirun, and the modules for one machine."""
+    path = subprocess.check_output(["ompi_info", "--path", "pkglibdir", "--parsable"], text=True)
+    modules = Path(path.strip().split(":")[-1]).glob("mca_*.so")
+    mpirun = Path(shutil.which("mpirun.openmpi") or "mpirun.openmpi")
+    return [mpirun, *(module for module in modules if not NEEDLESS_MODULE.search(module.name))]
+
+
+def find_library(name: str) -> Path:
+    return Path(subprocess.check_output(["cc", f"-print-file-name={name}"], text=True).strip())
+
+
 def gather_programs(build: Path, to: Path) -> None:
-    """They find their libraries by RPATH, since LD_LIBRARY_PATH would reach PyTorch too."""
     tests = ROOT / "tests/backend/cuda"
     sources = [*tests.glob("test_*.c"), *tests.glob("probe_*.c")]
-    programs = [build / "samewise", *(build / "tests" / source.stem for source in sources)]
-    programs += build.glob("tests/nccl/*.so.*")
+    programs = [build / "samewise", build / "tests/nccl/libnccl.so.2"]
+    programs += [build / "tests" / source.stem for source in sources]
     for program in programs:
-        copy = to / program.relative_to(build)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run(["strip", "--strip-debug", program, "-o", copy], check=True)
-        path = "$ORIGIN/lib:$ORIGIN/../lib"
-        subprocess.run(["patchelf", "--force-rpath", "--set-rpath", path, copy], check=True)
+        copy_program(program, to / program.parent.relative_to(build))
+    open_mpi = list_open_mpi()
+    for program in open_mpi:
+        copy_program(program, to / "openmpi")
 
+    loaded = [find_library(name) for name in LOADED_LATE]
     (to / "lib").mkdir()
-    for library in set().union(*map(libraries_of, programs)):
-        shutil.copy(library, to / "lib")
+    for library in set(loaded).union(*map(libraries_of, programs + open_mpi + loaded)):
+        copy_program(library, to / "lib")
 
 
 def pack_programs(build: Path, archive: Path) -> None:

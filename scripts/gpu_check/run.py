@@ -18,8 +18,13 @@ HERE = Path(__file__).resolve().parent
 TESTS = "tests/backend/cuda"
 PARTS = ["kernels", "models", "sanitizer", "bench"]
 
-# PyTorch's threads would crowd out the other tests. One GPU cannot hold two ranks of the real NCCL.
-SHARING = {"OMP_NUM_THREADS": "1", "LD_LIBRARY_PATH": f"{HERE}/build/tests/nccl"}
+TEST_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",  # PyTorch's would crowd out the other tests
+    "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+    "LD_LIBRARY_PATH": f"{HERE}/build/tests/nccl",  # the real one refuses two ranks on one GPU
+    "PATH": f"{HERE}/build/openmpi",
+    "OMPI_MCA_mca_base_component_path": f"{HERE}/build/openmpi",
+}
 
 
 @dataclass
@@ -50,8 +55,9 @@ def sanitizer_jobs() -> list[Job]:
 
 
 def jobs_of(options: argparse.Namespace) -> list[Job]:
-    workers = min(12, len(os.sched_getaffinity(0)))
-    pytest = [sys.executable, "-m", "pytest", TESTS, "--gpu", "-q", "--tb=short", f"-n{workers}"]
+    workers = min(8, len(os.sched_getaffinity(0)))
+    pytest = [sys.executable, "-m", "pytest", TESTS, "--gpu", "-q", "--tb=short", "--durations=8"]
+    pytest += ["-p", "xdist.plugin", f"-n{workers}", "--dist=loadgroup"]
     bench = [sys.executable, "-m", "bench.gpu", *shlex.split(options.bench)]
     parts = {
         "kernels": [Job(test.name, [str(test)], 240) for test in kernel_tests()],
@@ -65,7 +71,7 @@ def jobs_of(options: argparse.Namespace) -> list[Job]:
 def run(job: Job, options: argparse.Namespace) -> tuple[bool, str]:
     """Returns whether the job passed, and its line of the summary."""
     environment = dict(os.environ, PYTHONUNBUFFERED="1")
-    for name, value in ({} if job.is_alone else SHARING).items():
+    for name, value in ({} if job.is_alone else TEST_ENVIRONMENT).items():
         inherited = environment.get(name) if name.endswith("PATH") else None
         environment[name] = f"{value}:{inherited}" if inherited else value
 
@@ -97,7 +103,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", help=f"some of {PARTS}, or 'unpack' for none")
     parser.add_argument("--logs", type=Path, default=HERE / "logs", help="a folder for all output")
     parser.add_argument("--seconds", type=int, help="the limit of each job")
-    parser.add_argument("--pytest", default="", help="more flags, as in --pytest='-k bits'")
+    parser.add_argument("--pytest", default="", help="more flags, as in --pytest=--thorough")
     parser.add_argument("--bench", default="", help="flags for bench.gpu")
     options = parser.parse_args()
     if unknown := set(options.parts) - {*PARTS, "unpack"}:

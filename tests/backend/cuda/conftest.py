@@ -11,6 +11,7 @@ VISIBLE_DEVICES = os.environ.get("CUDA_VISIBLE_DEVICES")  # before tests/conftes
 def gpu(request, build, no_gpu):
     """Lets every process that a module starts find a GPU."""
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("torch.cuda.is_available", lambda: False)  # the references stay on the CPU
         if not request.config.getoption("--gpu"):
             patch.setenv("LD_LIBRARY_PATH", f"{build}/tests/emulator:{build}/tests/nccl")
         elif VISIBLE_DEVICES is None:

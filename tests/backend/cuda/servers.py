@@ -20,10 +20,15 @@ def start(build, folder, *flags, device="cuda", env=None):
     return Server(build, folder, *ours, *flags, env=env)
 
 
-def cases(names, quick):
-    """Parameters of which only the `quick` ones always run."""
+def cases(names, quick, grouped=False):
+    """Parameters of which only the `quick` ones always run. A group's tests share a process."""
     assert set(quick) <= set(names)
-    return [pytest.param(n, marks=[] if n in quick else pytest.mark.thorough) for n in names]
+
+    def marks(name):
+        group = [pytest.mark.xdist_group(name)] if grouped else []
+        return group if name in quick else [*group, pytest.mark.thorough]
+
+    return [pytest.param(name, marks=marks(name)) for name in names]
 
 
 def scores_of(server, prompt, steps):

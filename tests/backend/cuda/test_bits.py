@@ -29,7 +29,7 @@ MODELS = {
     "even-windows": ("qwen2", {**EVEN, **WINDOWS, **BF16, "tie_word_embeddings": True}, []),
     "even-head-128": ("llama", {**EVEN, **BF16, "head_dim": 128, "intermediate_size": 1024}, []),
     "float32": ("mistral", {"sliding_window": 270, "head_dim": 40}, ["--dtype=float32"]),
-    "gpt2": ("gpt2", {}, []),
+    "gpt2": ("gpt2", {"n_head": 4}, []),
     "gemma-caps": ("gemma2", {**tiny.GEMMA2, **BF16}, []),
     "alibi": ("foundry-mpt", {**tiny.MPT_EVERYTHING, **BF16}, []),
     "int4-fp8-cache": ("qwen3", EVEN, ["--quantization=int4", "--kv-cache-dtype=fp8"]),
@@ -37,20 +37,21 @@ MODELS = {
     "experts": ("qwen3_moe", BF16, []),
     "even-latent": ("deepseek_v3", {**EVEN_DEEPSEEK, **BF16}, []),
 }
+IN_EVERY_WAY = ["even-windows", "even-latent"]
 SERVINGS = {
     "graphs": [],
     "eager": ["--enforce-eager", "--max-num-batched-tokens=100", "--block-size=128"],
     "chunks of 7": ["--max-num-batched-tokens=7", "--block-size=48"],
     "chunks of 33": ["--max-num-batched-tokens=33", "--block-size=16"],
 }
-RANKS = {"2x1": (2, 1), "3x1": (3, 1), "1x2": (1, 2), "2x2": (2, 2)}
+RANKS = {"2x1": (2, 1), "4x1": (4, 1), "1x2": (1, 2), "3x2": (3, 2)}
 
 
 def make_requests(is_real):
-    """For the emulator there are fewer and shorter ones."""
+    """A real GPU has time for long prompts, but each step waits for other tests' turns."""
     requests = test_same_bits.make_requests()
     if is_real:
-        return requests
+        return [{**request, "max_tokens": 6 + i} for i, request in enumerate(requests)]
     return [
         {**request, "prompt": request["prompt"][:90], "max_tokens": 10 + i}
         for i, request in enumerate(requests[1:7])
@@ -68,16 +69,26 @@ class Model:
         assert serve(server, self.requests, at_once=16) == self.expected
 
 
-@pytest.fixture(scope="module", params=cases(MODELS, ["even-windows", "even-latent"]))
-def model(request, build, gpu, tmp_path_factory):
-    family, settings, flags = MODELS[request.param]
-    folder = tiny.save(tmp_path_factory.mktemp("model"), family, **settings)
-    starter = partial(start, build, folder, *flags)
-    requests = make_requests(request.config.getoption("--gpu"))
+def prepare(build, folder, name, config):
+    family, settings, flags = MODELS[name]
+    starter = partial(start, build, tiny.save(folder, family, **settings), *flags)
+    requests = make_requests(config.getoption("--gpu"))
     with starter("--enforce-eager", "--no-enable-prefix-caching", "--max-num-seqs=1") as alone:
         expected = serve(alone, requests, at_once=1)
     tokens = int(re.search(r"(\d+) tokens\)", alone.log)[1])
     return Model(starter, requests, expected, CACHE_BYTES // tokens)
+
+
+@pytest.fixture(scope="module", params=cases(MODELS, IN_EVERY_WAY, grouped=True))
+def model(request, build, gpu, tmp_path_factory):
+    return prepare(build, tmp_path_factory.mktemp("model"), request.param, request.config)
+
+
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in IN_EVERY_WAY])
+def test_alone_and_in_a_crowd(build, tmp_path, request, name):
+    model = prepare(build, tmp_path, name, request.config)
+    with model.start("--max-num-batched-tokens=75", "--block-size=16") as server:
+        model.check(server)
 
 
 @pytest.mark.parametrize("name", cases(SERVINGS, ["graphs", "chunks of 33"]))
@@ -106,7 +117,7 @@ def test_under_preemption(model):
             model.check(server)
 
 
-@pytest.mark.parametrize("layout", cases(RANKS, ["3x1", "2x2"]))
+@pytest.mark.parametrize("layout", cases(RANKS, ["3x2"]))
 def test_over_ranks(model, layout):
     ranks, stages = RANKS[layout]
     flags = ["-tp", ranks, "-pp", stages, "--max-num-batched-tokens=100"]

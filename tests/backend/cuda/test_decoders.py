@@ -39,7 +39,10 @@ IN_16_BITS = [
     *("mpt-12-on-4-everything", "falcon-71-on-1-alibi", "baichuan2-13b-bf16", "jais"),
     *("mixtral", "qwen3-moe", "v2-lite", "v3"),
 ]
-CHUNKS = "--max-num-batched-tokens=100"
+QUICK_FLOAT32 = ["gemma2", "gpt2", "mpt-12-on-4-everything", "v3", "qwen3-moe", "even-qwen3"]
+QUICK_BFLOAT16 = ["even-llama", "even-gemma2", "even-bloom", "even-mixtral", "even-v3-latent-512"]
+QUICK_BFLOAT16 += ["gemma3-bf16", "falcon-71-on-1-alibi"]
+QUICK_FLOAT16 = ["even-qwen2", "llama-ungrouped-head-80", "v2-lite"]
 
 
 @pytest.fixture
@@ -48,17 +51,19 @@ def prompt(request):
     return random_ids(700 if request.config.getoption("--gpu") else 110)
 
 
+def chunks(prompt):
+    return f"--max-num-batched-tokens={len(prompt) * 3 // 4}"
+
+
 def save(folder, case, **changes):
     family, settings = CASES[case]
     return tiny.save(folder, family, **{**settings, **changes})
 
 
-@pytest.mark.parametrize(
-    "case", cases(CASES, ["gemma2", "gpt2", "mpt-12-on-4-everything", "v3", "even-qwen3"])
-)
+@pytest.mark.parametrize("case", cases(CASES, QUICK_FLOAT32))
 def test_in_float32(build, tmp_path, case, prompt):
     model = tiny.load(save(tmp_path, case))
-    with start(build, tmp_path, "--dtype=float32", CHUNKS) as server:
+    with start(build, tmp_path, "--dtype=float32", chunks(prompt)) as server:
         assert_follows(server, model, prompt, steps=8)
     assert "CUDA" in server.log
 
@@ -73,7 +78,7 @@ def check_16_bits(build, folder, case, prompt, dtype, env=None):
     """Rounding may choose other experts. With those in the last layer, that spoils one row."""
     experts_last = {"num_hidden_layers": 1, "first_k_dense_replace": 0} if case in MIXTURES else {}
     save(folder, case, dtype=getattr(torch, dtype), **experts_last)
-    with start(build, folder, f"--dtype={dtype}", CHUNKS, env=env) as server:
+    with start(build, folder, f"--dtype={dtype}", chunks(prompt), env=env) as server:
         ids, ours = scores_of(server, prompt, 12)
     exact = scores_by(tiny.load(folder), ids)
     theirs = scores_by(tiny.load(folder, getattr(torch, dtype)), ids)
@@ -84,11 +89,11 @@ def check_16_bits(build, folder, case, prompt, dtype, env=None):
     assert case in MIXTURES or errors.max() < 2 * their_errors.max()
 
 
-@pytest.mark.parametrize("case", cases(IN_16_BITS, ["even-llama", "gemma3-bf16", "even-v3"]))
+@pytest.mark.parametrize("case", cases(IN_16_BITS, QUICK_BFLOAT16))
 def test_bfloat16_is_closer_than_in_transformers(build, tmp_path, case, prompt):
     check_16_bits(build, tmp_path, case, prompt, "bfloat16")
 
 
-@pytest.mark.parametrize("case", cases(IN_16_BITS, ["even-qwen2", "mixtral"]))
+@pytest.mark.parametrize("case", cases(IN_16_BITS, QUICK_FLOAT16))
 def test_float16_is_closer_than_in_transformers(build, tmp_path, case, prompt):
     check_16_bits(build, tmp_path, case, prompt, "float16", env=AMPERE)

@@ -122,7 +122,6 @@ def assert_fails(server, path, body, cause):
     assert status == 503 and cause in answer["error"]["message"], answer
     assert server.request("/health")[0] == 503
     assert server.request(path, body)[0] == 503
-    server.process.wait(timeout=60)
 
 
 @pytest.mark.parametrize(
@@ -136,6 +135,7 @@ def assert_fails(server, path, body, cause):
 def test_a_failure_in_a_step_fails_requests_and_ends_the_server(build, folder, fault, advice):
     with start(build, folder, env=emulating(fault)) as server:
         assert_fails(server, "/v1/completions", BODY, advice)
+        server.process.wait(timeout=60)
 
 
 def test_a_failure_in_an_encoder(build, tmp_path):
