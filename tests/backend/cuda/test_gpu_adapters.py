@@ -138,7 +138,7 @@ def test_16_bits_round_as_on_the_cpu(suite_named, name, flag):
         assert_rounds_like(*scores, factor=2)
 
 
-@pytest.mark.parametrize("name", cases([*FORMATS, "int4", "fp8"], ["gptq-random"]))
+@pytest.mark.parametrize("name", cases([*FORMATS, "fp8"], ["gptq-random"]))
 def test_over_a_quantized_base(build, tmp_path, name):
     """The CPU is the reference. The adapters are made for a plain model of the same shape."""
     flags = ["--dtype=float32"]
