@@ -123,25 +123,60 @@ DEVICE destination open_destination(const attention_output &out, const attention
     return {partial, 0, 0, 0};
 }
 
-/* The column is even. Adding zero drops the sign of a zero, which masked keys could change. */
-DEVICE void write_pair(const attention_output &out, const destination &to, int column, float x,
-                       float y)
+/* A thread's columns of a row: COUNT pairs, `step` apart from an even one on. */
+template <int COUNT> struct row_pairs {
+    int first, step;
+    float2 at[COUNT];
+};
+
+template <int COUNT, typename F> DEVICE void for_each_pair(const row_pairs<COUNT> &pairs, int size, F f)
 {
-    if (column >= out.size)
-        return;
+    UNROLL
+    for (int j = 0; j < COUNT; j++) {
+        if (pairs.first + j * pairs.step < size)
+            f(pairs.first + j * pairs.step, pairs.at[j]);
+    }
+}
+
+template <enum dtype TYPE, int COUNT>
+DEVICE void set_pairs(const attention_output &out, const destination &to,
+                      const row_pairs<COUNT> &pairs)
+{
+    view typed = out.view;
+    typed.type = TYPE;
+    for_each_pair(pairs, out.size, [&](int column, float2 pair) {
+        view_set2(typed, to.token, to.first_column + column, pair.x, pair.y);
+    });
+}
+
+/* Each branch is a straight run of stores. Adding zero drops the sign of a zero, which masked keys
+ * could change. */
+template <int COUNT>
+DEVICE void write_pairs(const attention_output &out, const destination &to, row_pairs<COUNT> pairs)
+{
     if (to.partial) {
-        *(float2 *)(to.partial + column) = make_float2(x, y);
+        for_each_pair(pairs, out.size,
+                      [&](int column, float2 pair) { *(float2 *)(to.partial + column) = pair; });
         return;
     }
-    x = fmaf(x, to.factor, 0);
-    y = fmaf(y, to.factor, 0);
-    if (out.size % 2 == 0) {
-        view_set2(out.view, to.token, to.first_column + column, x, y);
-        return;
+    UNROLL
+    for (int j = 0; j < COUNT; j++)
+        pairs.at[j] =
+            make_float2(fmaf(pairs.at[j].x, to.factor, 0), fmaf(pairs.at[j].y, to.factor, 0));
+
+    if (out.size % 2 != 0) {
+        for_each_pair(pairs, out.size, [&](int column, float2 pair) {
+            NO_UNROLL
+            for (int i = 0; i < MIN_OF(out.size - column, 2); i++)
+                view_set(out.view, to.token, to.first_column + column + i, i ? pair.y : pair.x);
+        });
+    } else if (out.view.type == DTYPE_BF16) {
+        set_pairs<DTYPE_BF16>(out, to, pairs);
+    } else if (out.view.type == DTYPE_F16) {
+        set_pairs<DTYPE_F16>(out, to, pairs);
+    } else {
+        set_pairs<DTYPE_F32>(out, to, pairs);
     }
-    NO_UNROLL
-    for (int i = 0; i < MIN_OF(out.size - column, 2); i++)
-        view_set(out.view, to.token, to.first_column + column + i, i ? y : x);
 }
 
 /* Calls `attend(task, kv_head)`, which must call grid_wait, for this block's share. A block with

@@ -47,7 +47,7 @@ enum {
 
 /* What a block does for one KV head: some rows of one chunk, or of one window, over some keys. */
 struct attention_task {
-    int32_t table;       /* for cache_slot */
+    int32_t table;       /* for cache_find */
     int32_t first_token; /* of the chunk, in the step */
     int32_t past;
     int32_t first_row, rows;

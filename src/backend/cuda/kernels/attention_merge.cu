@@ -41,6 +41,6 @@ KERNEL(attention_merge_spans, merge_args, MERGE_WARPS *WARP, 3)
         }
     }
     const destination to = final_destination(out, merge.token, head, total.sum);
-    write_pair(out, to, column, mixed.x, mixed.y);
-    write_pair(out, to, column + 2, mixed.z, mixed.w);
+    write_pairs<2>(out, to,
+                   {column, 2, {make_float2(mixed.x, mixed.y), make_float2(mixed.z, mixed.w)}});
 }

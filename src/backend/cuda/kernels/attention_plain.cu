@@ -37,7 +37,7 @@ DEVICE float2 cached_pair(const gpu_cache &cache, const char *head, int i)
 
 DEVICE char *entry_of(const gpu_cache &cache, const plain_task &at, int key)
 {
-    return cache_entry(cache, at.kv_head, cache_slot(cache, at.task.table, key));
+    return cache_entry(cache, at.kv_head, cache_slot(cache, cache_find(cache, at.task.table, key)));
 }
 
 DEVICE int own_row(int r)
@@ -215,10 +215,8 @@ DEVICE void attend_task(const attention_args &args, const attention_task &task, 
             break;
         const query_row row = find_row(args, task, kv_head, own_row(r));
         const destination to = open_destination(args.out, task, row, totals[r], first_column == 0);
-        for (int column = first_column; column < args.out.size; column += 2 * WARP) {
-            const float2 total = total_pair(args, at, r, column);
-            write_pair(args.out, to, column, total.x, total.y);
-        }
+        for (int column = first_column; column < args.out.size; column += 2 * WARP)
+            write_pairs<1>(args.out, to, {column, 0, {total_pair(args, at, r, column)}});
     }
 }
 

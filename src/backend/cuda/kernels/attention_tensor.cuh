@@ -49,10 +49,10 @@ template <class S> DEVICE int key_index(int j, int i)
     return part_index<S>() * S::PART_KEYS + 8 * j + lane_index() % 4 * 2 + i % 2;
 }
 
-template <class S> DEVICE void load_queries(uint32_t (&q)[4], int step)
+template <class S> DEVICE void load_queries(uint32_t (&q)[4], int slab, int step)
 {
     const int row = team_index<S>() * WARP_ROWS + lane_index() % 16;
-    load_matrices(q, shared_piece<S::ROWS>(0, row, 2 * step + lane_index() / 16));
+    load_matrices(q, shared_piece<S::ROWS>(0, row, 2 * step + lane_index() / 16) + slab * S::ROWS * SLAB_BYTES);
 }
 
 template <class S> DEVICE void score_tile(tile_scores<S> &scores)
@@ -63,7 +63,7 @@ template <class S> DEVICE void score_tile(tile_scores<S> &scores)
         uint32_t q[S::SIZE / 16][4];
         UNROLL
         for (int step = 0; step < S::SIZE / 16; step++)
-            load_queries<S>(q[step], step);
+            load_queries<S>(q[step], step / SLAB_STEPS, step % SLAB_STEPS);
         group_fence();
         UNROLL
         for (int step = 0; step < S::SIZE / 16; step++)
@@ -74,16 +74,19 @@ template <class S> DEVICE void score_tile(tile_scores<S> &scores)
 #endif
     const int lane = lane_index();
     const int row = part_index<S>() * S::PART_KEYS + lane / 16 * 8 + lane % 8;
-    UNROLL
-    for (int step = 0; step < S::SIZE / 16; step++) {
-        uint32_t q[4], k[4];
-        load_queries<S>(q, step);
+    UNROLL_BY(S::SIZE <= 128 ? 2 : 1)
+    for (int slab = 0; slab < S::SIZE / SLAB; slab++) {
         UNROLL
-        for (int j = 0; j < S::PART_KEYS / 8; j += 2) {
-            load_matrices(k, shared_piece<S::KEYS>(S::KEYS_AT, row, 2 * step + lane / 8 % 2) +
-                                 8 * j * SLAB_BYTES);
-            warp_mma<S::TYPE>(scores.at[j], q, k[0], k[1]);
-            warp_mma<S::TYPE>(scores.at[j + 1], q, k[2], k[3]);
+        for (int step = 0; step < SLAB_STEPS; step++) {
+            const char *keys = shared_piece<S::KEYS>(S::KEYS_AT, row, 2 * step + lane / 8 % 2);
+            uint32_t q[4], k[4];
+            load_queries<S>(q, slab, step);
+            UNROLL
+            for (int j = 0; j < S::PART_KEYS / 8; j += 2) {
+                load_matrices(k, keys + (slab * S::KEYS + 8 * j) * SLAB_BYTES);
+                warp_mma<S::TYPE>(scores.at[j], q, k[0], k[1]);
+                warp_mma<S::TYPE>(scores.at[j + 1], q, k[2], k[3]);
+            }
         }
     }
 }
@@ -282,10 +285,10 @@ template <class S> DEVICE void mix_tile(mixture<S> &span, const tile_weights<S> 
     for (int step = 0; step < S::KEYS / 16; step++) {
         UNROLL
         for (int j = 0; j < S::PART_COLUMNS / 8; j += 2) {
+            const char *values = shared_piece<S::KEYS>(S::VALUES_AT, lane_index() % 16,
+                                                       first_piece + j % SLAB_PIECES);
             uint32_t v[4];
-            load_matrices_transposed(
-                v, shared_piece<S::KEYS>(S::VALUES_AT, lane_index() % 16, first_piece + j) +
-                       16 * step * SLAB_BYTES);
+            load_matrices_transposed(v, values + (j / SLAB_PIECES * S::KEYS + 16 * step) * SLAB_BYTES);
             warp_mma<S::TYPE>(span.values[j], weights.at[step], v[0], v[1]);
             warp_mma<S::TYPE>(span.values[j + 1], weights.at[step], v[2], v[3]);
         }
@@ -322,9 +325,8 @@ template <class S>
 DEVICE void attend_tile(const attention_args &args, walk<S> &at, mixture<S> &span)
 {
     const gpu_cache &cache = args.cache;
-    const key_tile<S> next = find_tile<S>(cache, at.task, at.tile.first_key + S::KEYS);
     const bool is_first = at.tile.first_key <= at.task.first_key;
-    const bool is_last = next.first_key >= at.task.end_key;
+    const bool is_last = at.tile.first_key + S::KEYS >= at.task.end_key;
 
     if (is_first && !S::IS_LATENT)
         copy_wait<1>();
@@ -335,6 +337,7 @@ DEVICE void attend_tile(const attention_args &args, walk<S> &at, mixture<S> &spa
     publish_tile<S>();
     if (!is_first && !S::IS_LATENT)
         copy_tile<S, TILE_OF_VALUES>(cache, at.task, at.kv_head, at.tile);
+    const key_tile<S> next = find_tile<S>(cache, at.task, at.tile.first_key + S::KEYS);
 
     tile_scores<S> scores;
     tile_weights<S> weights;
@@ -369,16 +372,18 @@ template <class S>
 DEVICE void write_rows(const attention_args &args, const walk<S> &at, const mixture<S> &total)
 {
     const int first_column = part_index<S>() * S::PART_COLUMNS + lane_index() % 4 * 2;
-    UNROLL
-    for (int r = 0; r < 2; r++) {
-        if (lane_row<S>(r) >= at.task.rows)
-            break;
-        const destination to =
-            open_destination(args.out, at.task, at.rows[r], total.rows[r], first_column == 0);
+    NO_UNROLL
+    for (int r = 0; r < 2 && lane_row<S>(r) < at.task.rows; r++) {
+        row_pairs<S::PART_COLUMNS / 8> pairs = {first_column, 8, {}};
         UNROLL
-        for (int j = 0; j < S::PART_COLUMNS / 8; j++)
-            write_pair(args.out, to, first_column + 8 * j, total.values[j][2 * r],
-                       total.values[j][2 * r + 1]);
+        for (int j = 0; j < S::PART_COLUMNS / 8; j++) {
+            const float(&four)[4] = total.values[j];
+            pairs.at[j] = r ? make_float2(four[2], four[3]) : make_float2(four[0], four[1]);
+        }
+        const query_row row = r ? query_row(at.rows[1]) : query_row(at.rows[0]);
+        const softmax sums = r ? softmax(total.rows[1]) : softmax(total.rows[0]);
+        write_pairs(args.out, open_destination(args.out, at.task, row, sums, first_column == 0),
+                    pairs);
     }
 }
 

@@ -10,6 +10,7 @@ enum {
     PIECE_BYTES = 16,
     SLAB_PIECES = 8,
     SLAB_BYTES = SLAB_PIECES * PIECE_BYTES,
+    SLAB_STEPS = SLAB / 16, /* of a product */
     COPIED_ROWS = WARP / SLAB_PIECES, /* by a warp at a time */
 };
 
@@ -63,12 +64,13 @@ DEVICE void copy_queries(const attention_args &args, const attention_task &task,
     UNROLL
     for (int first = 0; first < S::ROWS; first += S::WARPS * COPIED_ROWS) {
         const int row = first + threadIdx.x / SLAB_PIECES;
+        char *to = shared_piece<S::ROWS>(0, row, threadIdx.x % SLAB_PIECES);
         const uint16_t *query = (const uint16_t *)args.queries +
                                 query_start(args, task, find_row(args, task, kv_head, row));
         UNROLL
         for (int slab = 0; slab < S::SIZE / SLAB; slab++) {
             const int piece = slab * SLAB_PIECES + threadIdx.x % SLAB_PIECES;
-            copy_async(shared_piece<S::ROWS>(0, row, piece), query + 8 * piece,
+            copy_async(to + slab * S::ROWS * SLAB_BYTES, query + 8 * piece,
                        row < task.rows && 8 * piece < args.cache.padded_size);
         }
     }
@@ -77,7 +79,7 @@ DEVICE void copy_queries(const attention_args &args, const attention_task &task,
 /* The KEYS keys from `first_key` on, and where the runs that this warp copies start. */
 template <class S> struct key_tile {
     int first_key;
-    int slots[S::RUNS];
+    cache_place places[S::RUNS];
 };
 
 template <class S> DEVICE int run_start(int run)
@@ -94,7 +96,7 @@ DEVICE key_tile<S> find_tile(const gpu_cache &cache, const attention_task &task,
     for (int run = 0; run < S::RUNS; run++) {
         const int key = first_key + run_start<S>(run);
         if (key < task.end_key && key + S::RUN_KEYS > task.first_key)
-            tile.slots[run] = cache_slot(cache, task.table, key);
+            tile.places[run] = cache_find(cache, task.table, key);
     }
     return tile;
 }
@@ -109,7 +111,7 @@ DEVICE void prefetch_tile(const gpu_cache &cache, const attention_task &task, in
     for (int run = 0; run < S::RUNS; run++) {
         const int key = tile.first_key + run_start<S>(run);
         if (lane_index() == 0 && task_has(task, key))
-            prefetch_bulk(cache_entry(cache, kv_head, tile.slots[run]),
+            prefetch_bulk(cache_entry(cache, kv_head, cache_slot(cache, tile.places[run])),
                           MIN_OF(task.end_key - key, S::RUN_KEYS) * cache.entry_bytes);
     }
 #endif
@@ -128,18 +130,20 @@ DEVICE void copy_tile(const gpu_cache &cache, const attention_task &task, int kv
 {
     constexpr int AT = HALF == TILE_OF_KEYS ? S::KEYS_AT : S::VALUES_AT;
     constexpr int GROWTH = S::IS_FP8 ? 2 : 1, PIECES = S::SIZE / 8 / GROWTH;
-    UNROLL
+    UNROLL_BY(S::SIZE <= 128 ? 8 : 1)
     for (int i = 0; i < S::RUNS * S::RUN_KEYS; i += COPIED_ROWS) {
-        const int run = i / S::RUN_KEYS, within = i % S::RUN_KEYS + lane_index() / SLAB_PIECES;
+        const int run = S::RUNS == 1 ? 0 : i / S::RUN_KEYS;
+        const int within = i % S::RUN_KEYS + lane_index() / SLAB_PIECES;
         const int row = run_start<S>(run) + within;
-        const char *from = cache_entry(cache, kv_head, tile.slots[run] + within) +
+        const char *from = cache_entry(cache, kv_head, cache_slot(cache, tile.places[run]) + within) +
                            (HALF == TILE_OF_KEYS ? 0 : cache.values_at);
+        char *to = shared_piece<S::KEYS>(AT, row, lane_index() % SLAB_PIECES * GROWTH);
         const bool is_there = task_has(task, tile.first_key + row);
         UNROLL
         for (int first = 0; first < PIECES; first += SLAB_PIECES) {
             const int piece = first + lane_index() % SLAB_PIECES;
             if (piece < PIECES)
-                copy_async(shared_piece<S::KEYS>(AT, row, piece * GROWTH),
+                copy_async(to + first / SLAB_PIECES * GROWTH * S::KEYS * SLAB_BYTES,
                            from + piece * PIECE_BYTES,
                            is_there && piece * GROWTH * 8 < cache.padded_size);
         }
@@ -188,7 +192,7 @@ DEVICE void widen_keys(const gpu_cache &cache, const attention_task &task, int k
                        const key_tile<S> &tile)
 {
     const int lane = lane_index(), row = run_start<S>(0) + lane;
-    const int slot = (lane < S::RUN_KEYS ? tile.slots[0] : tile.slots[S::RUNS - 1]);
+    const int slot = lane < S::RUN_KEYS ? cache_slot(cache, tile.places[0]) : cache_slot(cache, tile.places[S::RUNS - 1]);
     const bool has_row = lane < S::RUNS * S::RUN_KEYS;
     float2 scales = make_float2(0, 0);
     if (has_row && task_has(task, tile.first_key + row))

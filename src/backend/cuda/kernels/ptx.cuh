@@ -18,6 +18,8 @@
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL_BY(count) PRAGMA(unroll(count))
 #define NO_UNROLL _Pragma("unroll 1")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(unroll(count))
 
 /* A kernel has one parameter, `args`. At least `blocks` blocks of `threads` fit a multiprocessor.
  */

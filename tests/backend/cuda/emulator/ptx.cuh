@@ -8,6 +8,7 @@
 #define UNROLL
 #define UNROLL_BY(count)
 #define NO_UNROLL
+#define UNROLL_BY(count)
 
 #define KERNEL(name, type, threads, blocks)                                                        \
     static void name(const type &args);                                                            \
