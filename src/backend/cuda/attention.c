@@ -11,7 +11,6 @@
 enum {
     PARTIALS_BYTES = 128 << 20,
     MOST_PARTIALS = 8192,
-    SLIM_BLOCKS = 3,       /* on a multiprocessor, as far as registers go */
     BLOCK_OVERHEAD = 1024, /* bytes of shared memory that the driver takes for each */
     PLAIN = 0,             /* in place of a size for the tensor cores */
 };
@@ -20,6 +19,7 @@ struct block_shape {
     char kernel[32];
     int rows, warps;
     size_t shared_bytes;
+    bool is_piped; /* one block stays on each multiprocessor */
 };
 
 /* What ops must agree on to share their tasks. It has no padding. */
@@ -93,8 +93,9 @@ static int kernel_size(const struct backend *backend, struct form form)
                : PLAIN;
 }
 
-static struct block_shape shape_of(const struct backend *backend, struct form form, int warps)
+static struct block_shape shape_of(const struct cuda *cuda, struct form form, int warps)
 {
+    const struct backend *backend = &cuda->base;
     const int size = kernel_size(backend, form);
     if (size == PLAIN)
         return (struct block_shape){"attend_plain", WARP_ROWS, SLIM_WARPS,
@@ -103,6 +104,11 @@ static struct block_shape shape_of(const struct backend *backend, struct form fo
     const bool is_slim = warps == SLIM_WARPS;
     struct block_shape shape = {.rows = is_slim ? WARP_ROWS : BROAD_ROWS(size), .warps = warps};
     shape.shared_bytes = TENSOR_SHARED_BYTES(size, shape.rows, warps);
+    if (!is_slim && IS_PIPED(size) && gpu_facts(cuda->gpu)->is_hopper) {
+        shape.warps += COPYING_WARPS;
+        shape.shared_bytes = PIPED_SHARED_BYTES(size);
+        shape.is_piped = true;
+    }
     const char *type = backend->cache_is_fp8                ? "fp8"
                        : backend->cache_dtype == DTYPE_BF16 ? "bf16"
                                                             : "f16";
@@ -123,7 +129,7 @@ bool cuda_attention_check(const struct cuda *cuda, struct error *error)
         if (op->attention.latent >= form.size)
             return error_fail(error, ERROR_UNSUPPORTED,
                               "the op attention has no CUDA kernel for latents that are all value");
-        if (shape_of(&cuda->base, form, SLIM_WARPS).shared_bytes > gpu->shared_bytes)
+        if (shape_of(cuda, form, SLIM_WARPS).shared_bytes > gpu->shared_bytes)
             return error_fail(error, ERROR_UNSUPPORTED,
                               "the op attention has no CUDA kernel for heads of %d on %s, whose "
                               "shared memory is too small",
@@ -140,8 +146,8 @@ static size_t partial_floats(struct form form)
 static struct schedule make_schedule(const struct cuda *cuda, const struct op *op)
 {
     const struct form form = form_of(cuda->base.plan, op);
-    struct schedule schedule = {form, shape_of(&cuda->base, form, SLIM_WARPS),
-                                shape_of(&cuda->base, form, BROAD_WARPS)};
+    struct schedule schedule = {form, shape_of(cuda, form, SLIM_WARPS),
+                                shape_of(cuda, form, BROAD_WARPS)};
     if (schedule.broad.shared_bytes > gpu_facts(cuda->gpu)->shared_bytes)
         schedule.broad = schedule.slim;
 
@@ -424,6 +430,8 @@ static int slim_blocks(const struct cuda *cuda, const struct schedule *schedule)
 static void launch_tasks(struct cuda *cuda, const struct block_shape *shape,
                          const struct attention_args *args, int blocks)
 {
+    if (shape->is_piped)
+        blocks = MIN_OF(blocks, gpu_facts(cuda->gpu)->multiprocessors);
     gpu_launch(
         cuda->gpu,
         (struct launch){shape->kernel, args, {blocks}, shape->warps * WARP, shape->shared_bytes});
@@ -474,6 +482,7 @@ static void launch_attention(struct cuda *cuda, const struct op *op)
         .slopes = op->attention.slopes ? state->table : NULL,
         .biases = op->attention.bias.table ? state->table : NULL,
         .context = cuda->base.plan->context,
+        .turns = (attention->tuning.walked + 1) % 3,
     };
     if (form.is_bidirectional)
         args.cache.entries = attention->unkept;

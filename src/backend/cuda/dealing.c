@@ -120,8 +120,7 @@ static void add_broad_tasks(struct deal *deal, const struct dealing_rules *rules
                             const struct dealt_run *run)
 {
     struct attention_task task = run->task;
-    for (int i = DIVIDE_UP(run->task.rows, rules->broad_rows) - 1; i >= 0; i--) {
-        task.first_row = i * rules->broad_rows;
+    for (; task.first_row < run->task.rows; task.first_row += rules->broad_rows) {
         task.rows = MIN_OF(run->task.rows - task.first_row, rules->broad_rows);
         if (!rules->is_bidirectional) {
             task.first_key = first_seen(rules, task.past + task.first_row / rules->group);
@@ -129,6 +128,12 @@ static void add_broad_tasks(struct deal *deal, const struct dealing_rules *rules
         }
         array_push(&deal->broad, task);
     }
+}
+
+static int compare_lengths(const void *a, const void *b)
+{
+    const struct attention_task *x = a, *y = b;
+    return (y->end_key - y->first_key) - (x->end_key - x->first_key);
 }
 
 void deal_step(struct deal *deal, const struct dealing_rules *rules, const struct step *step)
@@ -151,6 +156,8 @@ void deal_step(struct deal *deal, const struct dealing_rules *rules, const struc
         for (int piece = 1; piece < pieces_of(&deal->runs.items[i], walked); piece++)
             add_slim_tasks(deal, rules, &deal->runs.items[i], piece, walked);
     }
+    if (deal->broad.count > 1)
+        qsort(deal->broad.items, deal->broad.count, sizeof *deal->broad.items, compare_lengths);
 }
 
 size_t deal_most_tasks(const struct dealing_rules *rules, int tokens)

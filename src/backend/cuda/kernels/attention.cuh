@@ -108,7 +108,7 @@ struct destination {
 
 DEVICE destination final_destination(const attention_output &out, int token, int head, float sum)
 {
-    return {NULL, token, head * out.size, __fdividef(1, sum)};
+    return {NULL, token, head * out.size, fast_reciprocal(sum)};
 }
 
 /* One of the threads that share the row also notes a partial result's softmax. */
@@ -129,7 +129,8 @@ template <int COUNT> struct row_pairs {
     float2 at[COUNT];
 };
 
-template <int COUNT, typename F> DEVICE void for_each_pair(const row_pairs<COUNT> &pairs, int size, F f)
+template <int COUNT, typename F>
+DEVICE void for_each_pair(const row_pairs<COUNT> &pairs, int size, F f)
 {
     UNROLL
     for (int j = 0; j < COUNT; j++) {
@@ -179,18 +180,27 @@ DEVICE void write_pairs(const attention_output &out, const destination &to, row_
     }
 }
 
-/* Calls `attend(task, kv_head)`, which must call grid_wait, for this block's share. A block with
- * none leaves at once, to make room for the next kernel; but one must stay, or the next would not
- * wait for the one before. */
+/* Calls `attend(task, kv_head)` for this block's share. The tasks get shorter, so the blocks take
+ * their turns forwards and backwards. */
 template <typename F> DEVICE void for_each_task(const attention_args &args, F attend)
 {
-    grid_release();
     const unsigned kv_heads = args.kv_heads, count = *args.task_count * kv_heads;
-    for (unsigned item = blockIdx.x; item < count; item += gridDim.x) {
-        const attention_task task = args.tasks[item / kv_heads];
-        attend(task, item % kv_heads);
-        __syncthreads();
+    for (unsigned first = 0, turn = blockIdx.x; first + turn < count;
+         first += gridDim.x, turn = gridDim.x - 1 - turn) {
+        const attention_task task = args.tasks[(first + turn) / kv_heads];
+        attend(task, (first + turn) % kv_heads);
     }
+}
+
+/* The same as a whole kernel, in which `attend` must call grid_wait. A block without tasks leaves at
+ * once, to make room for the next kernel; but one must stay, or that would not wait for the last. */
+template <typename F> DEVICE void run_tasks(const attention_args &args, F attend)
+{
+    grid_release();
+    for_each_task(args, [&](const attention_task &task, int kv_head) {
+        attend(task, kv_head);
+        __syncthreads();
+    });
     if (blockIdx.x == 0)
         grid_wait();
 }

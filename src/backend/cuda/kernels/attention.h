@@ -13,7 +13,10 @@
 enum {
     WARP_ROWS = 16, /* those of one product on the tensor cores */
     SLIM_WARPS = 4, /* in a block for WARP_ROWS rows, which share the work on each span */
+    SLIM_BLOCKS = 3, /* on a multiprocessor, at most */
     BROAD_WARPS = 8,
+    COPYING_WARPS = 4, /* that a piped block has besides */
+    PIPE_STAGES = 2,
     KEY_QUARTERS = 4, /* of a tile, whose weights are summed apart */
 
     LATENT_SIZE = 576, /* the largest that the tensor cores take, and its value */
@@ -41,6 +44,11 @@ enum {
     (2 * (size) * ((rows) + TILE_KEYS(size) * ((size) == LATENT_SIZE ? 1 : 2)) +                   \
      8 * TILE_KEYS(size) +                                                                         \
      ((rows) == (warps)*WARP_ROWS ? 0 : (rows) * (2 * TILE_KEYS(size) + 64) + (warps)*64))
+
+/* On Hopper, broad blocks for the two smaller sizes are piped. Each stage has queries, keys, values
+ * and scales, and the barriers follow. */
+#define IS_PIPED(size) ((size) <= 128)
+#define PIPED_SHARED_BYTES(size) (PIPE_STAGES * (6 * (size) + 8) * TILE_KEYS(size) + 128)
 
 /* The plain kernel's has the queries, the totals and a span's weights. */
 #define PLAIN_SHARED_BYTES(padded_size) (4 * WARP_ROWS * (2 * (padded_size) + PLAIN_SPAN))
@@ -85,6 +93,7 @@ struct attention_args {
     const float *slopes; /* [heads] */
     const float *biases; /* [heads][2 * context], by the key's distance after its query */
     int context;
+    int turns;
 };
 
 struct merge_args {

@@ -193,7 +193,8 @@ KERNEL(cache_store, store_args, STORE_WARPS *WARP, 6)
     const bool is_padding = chunk.token_count == 0;
     int slot = row;
     if (args.cache.blocks && !is_padding)
-        slot = cache_slot(args.cache, cache_find(args.cache, chunk.tables[args.group], chunk.past + row - chunk.first_token));
+        slot = cache_slot(args.cache, cache_find(args.cache, chunk.tables[args.group],
+                                                 chunk.past + row - chunk.first_token));
     grid_wait();
     if (!is_padding)
         store_entry(args, row, head, cache_entry(args.cache, head, slot));

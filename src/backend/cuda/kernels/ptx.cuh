@@ -18,8 +18,6 @@
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL_BY(count) PRAGMA(unroll(count))
 #define NO_UNROLL _Pragma("unroll 1")
-#define PRAGMA(text) _Pragma(#text)
-#define UNROLL_BY(count) PRAGMA(unroll(count))
 
 /* A kernel has one parameter, `args`. At least `blocks` blocks of `threads` fit a multiprocessor.
  */
@@ -63,6 +61,14 @@ DEVICE float fast_exp2(float x)
     return power;
 }
 
+/* Within 1 unit in the last place. */
+DEVICE float fast_reciprocal(float x)
+{
+    float reciprocal;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
+    return reciprocal;
+}
+
 /* Rounds two floats to a 16-bit type, to nearest. What is too large becomes infinite. */
 template <enum dtype TYPE> DEVICE uint32_t narrow_pair(float low, float high)
 {
@@ -97,6 +103,15 @@ DEVICE uint32_t mask_and_flip(uint32_t x, uint32_t mask, uint32_t bits)
 {
     asm("lop3.b32 %0, %0, %1, %2, 0x6a;" : "+r"(x) : "r"(mask), "r"(bits));
     return x;
+}
+
+/* Two products of bfloat16s. Denormals count. */
+DEVICE uint32_t multiply_bf16_pairs(uint32_t x, uint32_t y)
+{
+    const uint32_t minus_zeros = 0x80008000;
+    uint32_t products;
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(products) : "r"(x), "r"(y), "r"(minus_zeros));
+    return products;
 }
 
 /* ldmatrix: four 8x8 matrices of 16-bit numbers. Lane l names row l % 8 of matrix l / 8. */
@@ -306,7 +321,7 @@ DEVICE void group_mma_transposed(float (&sums)[TILES][4], const uint32_t (&a)[4]
     GROUP_MMA(128, 64, "{%64, %65, %66, %67}, %68", 1);
 }
 
-/* Before a barrier, lets wgmma see what this thread has stored or `copy_async`ed. */
+/* Lets wgmma see the stores and `copy_async`s that this thread has made, or has waited for. */
 DEVICE void group_publish()
 {
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");

@@ -8,7 +8,6 @@
 #define UNROLL
 #define UNROLL_BY(count)
 #define NO_UNROLL
-#define UNROLL_BY(count)
 
 #define KERNEL(name, type, threads, blocks)                                                        \
     static void name(const type &args);                                                            \
@@ -42,6 +41,11 @@ DEVICE float fast_exp2(float x)
     return x < -126 ? 0 : exp2f(x);
 }
 
+DEVICE float fast_reciprocal(float x)
+{
+    return 1 / x;
+}
+
 template <enum dtype TYPE> DEVICE uint32_t emulated_narrow(float x)
 {
     if (x != x)
@@ -72,6 +76,12 @@ template <enum dtype TYPE> DEVICE uint32_t fma_pairs(uint32_t x, uint32_t y, uin
 DEVICE uint32_t mask_and_flip(uint32_t x, uint32_t mask, uint32_t bits)
 {
     return (x & mask) ^ bits;
+}
+
+DEVICE uint32_t multiply_bf16_pairs(uint32_t x, uint32_t y)
+{
+    return narrow_pair<DTYPE_BF16>(float_from_bf16(x) * float_from_bf16(y),
+                                   float_from_bf16(x >> 16) * float_from_bf16(y >> 16));
 }
 
 DEVICE void load_matrices(uint32_t (&to)[4], const void *row)
