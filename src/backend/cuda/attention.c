@@ -28,20 +28,26 @@ struct form {
     int is_bidirectional, in_windows, cache_group;
 };
 
-/* On the device, a step's list is this, its merges, its slim tasks and its broad ones. */
-struct list_counts {
-    int32_t slim, broad, padding[2];
+struct task_counts {
+    int32_t slim, broad;
+};
+
+/* A step's work. The pointers are the device's. */
+struct staged {
+    struct task_counts counts;
+    int merge_count;
+    const struct task_counts *counts_there;
+    const int32_t *slots;
+    const struct attention_merge *merges;
+    const struct attention_task *slim, *broad;
 };
 
 struct schedule {
     struct form form;
     struct block_shape slim, broad;
     struct dealing_rules rules;
-    char *list;
-
-    /* In the running step. */
-    struct list_counts counts;
-    int merges;
+    char *list; /* on the device: room for what is staged */
+    struct staged staged;
 };
 
 struct attention_op {
@@ -156,14 +162,20 @@ static struct schedule make_schedule(const struct cuda *cuda, const struct op *o
     const size_t spans = DIVIDE_UP(cuda->limits.sequence_length, span);
     const size_t wanted = form.is_bidirectional || spans == 1 ? 0 : spans * cuda->most_rows;
     const size_t room = PARTIALS_BYTES / sizeof(float) / partial_floats(form);
+    const struct gpu_facts *gpu = gpu_facts(cuda->gpu);
+    const size_t resident =
+        (gpu->shared_bytes + BLOCK_OVERHEAD) / (schedule.slim.shared_bytes + BLOCK_OVERHEAD);
     schedule.rules = (struct dealing_rules){
+        .kv_heads = form.kv_heads,
         .group = form.heads / form.kv_heads,
         .span = span,
         .broad_rows = schedule.broad.rows,
+        .slim_blocks = (int)MIN_OF(resident, SLIM_BLOCKS) * gpu->multiprocessors,
         .partials = (int)MIN_OF(wanted, MIN_OF(room, MOST_PARTIALS)),
         .is_bidirectional = form.is_bidirectional,
         .in_windows = form.in_windows,
         .cache_group = form.cache_group,
+        .block_size = cuda->limits.block_size,
         .window = form.is_bidirectional ? 0 : op->attention.window,
     };
     return schedule;
@@ -256,7 +268,8 @@ void cuda_attention_lay_out(struct cuda *cuda, struct region *region)
         const size_t tasks = deal_most_tasks(&schedule->rules, cuda->most_rows);
         schedule->list =
             gpu_take(region, 1,
-                     sizeof(struct list_counts) + cuda->most_rows * sizeof(struct attention_merge) +
+                     sizeof(struct task_counts) +
+                         cuda->most_rows * (sizeof(int32_t) + sizeof(struct attention_merge)) +
                          tasks * sizeof(struct attention_task));
         query_bytes = MAX_OF(query_bytes, dtype_size(query_type(&cuda->base, form)) * form.heads *
                                               ROUND_UP(form.size, HEAD_PADDING));
@@ -330,22 +343,36 @@ void cuda_attention_free(struct cuda *cuda)
     free(attention);
 }
 
-/* When decoding, there is a merge for each chunk, so that a graph finds the tasks in one place. */
+/* Returns where the items will lie on the device. */
+static const void *add_to_list(struct buffer *list, const struct schedule *schedule,
+                               struct str items)
+{
+    const char *place = schedule->list + list->size;
+    buffer_append(list, items);
+    return place;
+}
+
+/* When decoding there is a slot and a merge for each chunk, so a graph finds all in its place. */
 static void stage_list(struct cuda *cuda, struct schedule *schedule)
 {
     struct deal *deal = &cuda->attention->deal;
     deal_step(deal, &schedule->rules, cuda->step);
+    while ((int)deal->slots.count < cuda->rows[ROWS_TOKENS])
+        array_push(&deal->slots, NO_SLOT);
     while (cuda->is_decoding && schedule->rules.partials && (int)deal->merges.count < cuda->chunks)
         array_push(&deal->merges, (struct attention_merge){0});
-    schedule->counts = (struct list_counts){(int32_t)deal->slim.count, (int32_t)deal->broad.count};
-    schedule->merges = (int)deal->merges.count;
 
     struct buffer *list = &cuda->attention->list;
+    struct staged *staged = &schedule->staged;
+    *staged = (struct staged){{(int32_t)deal->slim.count, (int32_t)deal->broad.count},
+                              (int)deal->merges.count};
     buffer_truncate(list, 0);
-    buffer_append(list, STR_OF_ITEMS(&schedule->counts, 1));
-    buffer_append(list, STR_OF_ITEMS(deal->merges.items, deal->merges.count));
-    buffer_append(list, STR_OF_ITEMS(deal->slim.items, deal->slim.count));
-    buffer_append(list, STR_OF_ITEMS(deal->broad.items, deal->broad.count));
+    staged->counts_there = add_to_list(list, schedule, STR_OF_ITEMS(&staged->counts, 1));
+    staged->slots = add_to_list(list, schedule, STR_OF_ITEMS(deal->slots.items, deal->slots.count));
+    staged->merges =
+        add_to_list(list, schedule, STR_OF_ITEMS(deal->merges.items, deal->merges.count));
+    staged->slim = add_to_list(list, schedule, STR_OF_ITEMS(deal->slim.items, deal->slim.count));
+    staged->broad = add_to_list(list, schedule, STR_OF_ITEMS(deal->broad.items, deal->broad.count));
     cuda_stage(cuda, schedule->list, list->data, list->size);
 }
 
@@ -380,10 +407,13 @@ static struct turned_heads heads_to_turn(const struct cuda *cuda, const struct o
 static void launch_rotary(struct cuda *cuda, const struct op *op)
 {
     const struct rotary_args args = {heads_to_turn(cuda, op), cuda_view(cuda, op->outputs[0])};
-    gpu_launch(cuda->gpu, (struct launch){"rotary",
-                                          &args,
-                                          {args.to.rows, DIVIDE_UP(args.from.count, STORE_WARPS)},
-                                          STORE_WARPS * WARP});
+    const struct launch launch = {
+        .kernel = HEADS_ARE_ALIGNED(args.from) ? "rotary_aligned" : "rotary",
+        .args = &args,
+        .blocks = {args.to.rows, DIVIDE_UP(args.from.count, WARP_QUERIES * STORE_WARPS)},
+        .threads = STORE_WARPS * WARP,
+    };
+    gpu_launch(cuda->gpu, launch);
 }
 
 static void launch_store(struct cuda *cuda, const struct op *op, struct gpu_cache cache)
@@ -392,10 +422,8 @@ static void launch_store(struct cuda *cuda, const struct op *op, struct gpu_cach
     struct store_args args = {
         .queries = turns[0] ? heads_to_turn(cuda, turns[0]) : heads_of(cuda, op->inputs[0]),
         .keys = turns[1] ? heads_to_turn(cuda, turns[1]) : heads_of(cuda, op->inputs[1]),
-        .tokens = cuda->on_device.tokens,
-        .chunks = cuda->on_device.chunks,
+        .slots = cuda->attention->schedules.items[state_of(cuda, op)->schedule].staged.slots,
         .cache = cache,
-        .group = op->cache_group,
         .key_scale = op->attention.cache_scales.keys,
         .value_scale = op->attention.cache_scales.values,
         .rounded = cuda->attention->queries,
@@ -403,11 +431,15 @@ static void launch_store(struct cuda *cuda, const struct op *op, struct gpu_cach
     };
     if (!op->attention.latent)
         args.values = heads_of(cuda, op->inputs[2]);
-    const int heads = args.keys.count + args.queries.count;
-    gpu_launch(cuda->gpu, (struct launch){"cache_store",
-                                          &args,
-                                          {args.keys.heads.rows, DIVIDE_UP(heads, STORE_WARPS)},
-                                          STORE_WARPS * WARP});
+    const bool is_aligned = HEADS_ARE_ALIGNED(args.queries) && HEADS_ARE_ALIGNED(args.keys);
+    const int warps = args.keys.count + DIVIDE_UP(args.queries.count, WARP_QUERIES);
+    const struct launch launch = {
+        .kernel = is_aligned ? "cache_store_aligned" : "cache_store",
+        .args = &args,
+        .blocks = {args.keys.heads.rows, DIVIDE_UP(warps, STORE_WARPS)},
+        .threads = STORE_WARPS * WARP,
+    };
+    gpu_launch(cuda->gpu, launch);
 }
 
 /* A graph cannot know its tasks, so it has the blocks that fill the GPU, and each takes several. */
@@ -415,16 +447,13 @@ static int slim_blocks(const struct cuda *cuda, const struct schedule *schedule)
 {
     const struct dealing_rules *rules = &schedule->rules;
     if (!cuda->is_decoding)
-        return schedule->counts.slim * schedule->form.kv_heads;
-    const struct gpu_facts *gpu = gpu_facts(cuda->gpu);
-    const size_t resident =
-        (gpu->shared_bytes + BLOCK_OVERHEAD) / (schedule->slim.shared_bytes + BLOCK_OVERHEAD);
-    const size_t most = (size_t)cuda->chunks * schedule->form.kv_heads *
-                        DIVIDE_UP(rules->group, WARP_ROWS) *
-                        DIVIDE_UP(cuda->limits.sequence_length, rules->span);
+        return schedule->staged.counts.slim * rules->kv_heads;
     if (cuda->attention->tuning.slim_blocks)
-        return cuda->attention->tuning.slim_blocks * gpu->multiprocessors;
-    return (int)MIN_OF(most, MIN_OF(resident, SLIM_BLOCKS) * gpu->multiprocessors);
+        return cuda->attention->tuning.slim_blocks * gpu_facts(cuda->gpu)->multiprocessors;
+    const int64_t most = (int64_t)cuda->chunks * rules->kv_heads *
+                         DIVIDE_UP(rules->group, WARP_ROWS) *
+                         DIVIDE_UP(cuda->limits.sequence_length, rules->span);
+    return (int)MIN_OF(most, rules->slim_blocks);
 }
 
 static void launch_tasks(struct cuda *cuda, const struct block_shape *shape,
@@ -440,26 +469,25 @@ static void launch_tasks(struct cuda *cuda, const struct block_shape *shape,
 static void launch_schedule(struct cuda *cuda, const struct schedule *schedule,
                             struct attention_args args)
 {
-    const struct list_counts *counts = (const struct list_counts *)schedule->list;
-    const struct merge_args merging = {(const struct attention_merge *)(counts + 1), args.out};
-    const struct attention_task *slim =
-        (const struct attention_task *)(merging.merges + schedule->merges);
+    const struct staged *staged = &schedule->staged;
+    args.tasks = staged->broad;
+    args.task_count = &staged->counts_there->broad;
+    launch_tasks(cuda, &schedule->broad, &args, staged->counts.broad * args.kv_heads);
 
-    args.tasks = slim + schedule->counts.slim;
-    args.task_count = &counts->broad;
-    launch_tasks(cuda, &schedule->broad, &args, schedule->counts.broad * args.kv_heads);
-
-    args.tasks = slim;
-    args.task_count = &counts->slim;
+    args.tasks = staged->slim;
+    args.task_count = &staged->counts_there->slim;
     launch_tasks(cuda, &schedule->slim, &args, slim_blocks(cuda, schedule));
     if (cuda->attention->tuning.launches == 2)
         return;
 
-    gpu_launch(cuda->gpu, (struct launch){"attention_merge_spans",
-                                          &merging,
-                                          {schedule->merges, DIVIDE_UP(args.out.heads, MERGE_WARPS),
-                                           DIVIDE_UP(args.out.size, MERGE_COLUMNS)},
-                                          MERGE_WARPS * WARP});
+    const struct launch merge = {
+        .kernel = "attention_merge_spans",
+        .args = &(struct merge_args){staged->merges, args.out},
+        .blocks = {staged->merge_count, DIVIDE_UP(args.out.heads, MERGE_WARPS),
+                   DIVIDE_UP(args.out.size, MERGE_COLUMNS)},
+        .threads = MERGE_WARPS * WARP,
+    };
+    gpu_launch(cuda->gpu, merge);
 }
 
 static void launch_attention(struct cuda *cuda, const struct op *op)

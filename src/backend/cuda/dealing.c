@@ -36,6 +36,19 @@ static void add_run(struct deal *deal, const struct dealing_rules *rules,
     array_push(&deal->runs, ((struct dealt_run){task, tokens.count, spans}));
 }
 
+static void find_slots(struct deal *deal, const struct dealing_rules *rules,
+                       const struct step *step)
+{
+    const int size = rules->block_size;
+    for (int row = 0; row < step->token_count; row++) {
+        const struct step_chunk *chunk = &step_chunks(step)[step_tokens(step)[row].chunk];
+        const int32_t *table = step_blocks(step) + chunk->tables[rules->cache_group];
+        const int token = chunk->past + row - chunk->first_token;
+        array_push(&deal->slots,
+                   rules->is_bidirectional ? row : table[token / size] * size + token % size);
+    }
+}
+
 static void find_runs(struct deal *deal, const struct dealing_rules *rules, const struct step *step)
 {
     const struct step_token *tokens = step_tokens(step);
@@ -79,6 +92,33 @@ static bool partials_fit(const struct deal *deal, int walked, int64_t room)
         room -= pieces > 1 ? (int64_t)deal->runs.items[i].tokens * pieces : 0;
     }
     return room >= 0;
+}
+
+/* For each piece of its keys. */
+static int slim_blocks_of(const struct dealt_run *run, const struct dealing_rules *rules)
+{
+    return run->is_slim ? DIVIDE_UP(run->task.rows, WARP_ROWS) * rules->kv_heads : 0;
+}
+
+/* How many spans a slim run's first task takes. Walking them is quicker than dealing them out, if
+ * enough blocks do it and none has more than its share. */
+static int choose_walked(const struct deal *deal, const struct dealing_rules *rules)
+{
+    int64_t spans = 0, walkers = 0;
+    for (size_t i = 0; i < deal->runs.count; i++)
+        spans += (int64_t)deal->runs.items[i].spans * slim_blocks_of(&deal->runs.items[i], rules);
+    const int share = (int)DIVIDE_UP(spans, rules->slim_blocks);
+    for (size_t i = 0; i < deal->runs.count; i++) {
+        if (deal->runs.items[i].spans > share / 4)
+            walkers += slim_blocks_of(&deal->runs.items[i], rules);
+    }
+
+    int walked = 4 * walkers >= rules->slim_blocks ? MAX_OF(share, 1) : 1;
+    if (rules->walked)
+        walked = rules->walked;
+    while (!partials_fit(deal, walked, rules->partials))
+        walked += DIVIDE_UP(walked, 4);
+    return walked;
 }
 
 /* A run's partial results lie as [pieces][tokens]. */
@@ -136,14 +176,20 @@ static int compare_lengths(const void *a, const void *b)
     return (y->end_key - y->first_key) - (x->end_key - x->first_key);
 }
 
+static void sort_longest_first(struct attention_task *tasks, size_t count)
+{
+    if (count > 1)
+        qsort(tasks, count, sizeof *tasks, compare_lengths);
+}
+
 void deal_step(struct deal *deal, const struct dealing_rules *rules, const struct step *step)
 {
-    deal->slim.count = deal->broad.count = deal->merges.count = deal->runs.count = 0;
+    deal->slim.count = deal->broad.count = deal->merges.count = deal->slots.count =
+        deal->runs.count = 0;
+    find_slots(deal, rules, step);
     find_runs(deal, rules, step);
     choose_slim_runs(deal, rules);
-    int walked = MAX_OF(rules->walked, 1);
-    while (!partials_fit(deal, walked, rules->partials))
-        walked += DIVIDE_UP(walked, 4);
+    const int walked = choose_walked(deal, rules);
     add_merges(deal, walked);
 
     for (size_t i = 0; i < deal->runs.count; i++) {
@@ -152,12 +198,12 @@ void deal_step(struct deal *deal, const struct dealing_rules *rules, const struc
         else
             add_broad_tasks(deal, rules, &deal->runs.items[i]);
     }
+    sort_longest_first(deal->broad.items, deal->broad.count);
+    sort_longest_first(deal->slim.items, deal->slim.count);
     for (size_t i = 0; i < deal->runs.count; i++) {
         for (int piece = 1; piece < pieces_of(&deal->runs.items[i], walked); piece++)
             add_slim_tasks(deal, rules, &deal->runs.items[i], piece, walked);
     }
-    if (deal->broad.count > 1)
-        qsort(deal->broad.items, deal->broad.count, sizeof *deal->broad.items, compare_lengths);
 }
 
 size_t deal_most_tasks(const struct dealing_rules *rules, int tokens)
@@ -170,5 +216,6 @@ void deal_free(struct deal *deal)
     array_free(&deal->slim);
     array_free(&deal->broad);
     array_free(&deal->merges);
+    array_free(&deal->slots);
     array_free(&deal->runs);
 }

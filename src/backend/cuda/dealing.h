@@ -7,13 +7,15 @@
 
 /* What the tasks of an op depend on, besides the step. */
 struct dealing_rules {
+    int kv_heads;
     int group; /* query heads for each KV head */
     int span;
     int broad_rows;
-    int partials; /* results that there is room for */
+    int slim_blocks; /* that run at once */
+    int partials;    /* results that there is room for */
 
     bool is_bidirectional, in_windows;
-    int cache_group, window;
+    int cache_group, block_size, window;
 
     /* The spans of a slim task that others follow, which each have one. It is raised as far as the
      * room for partial results demands. */
@@ -31,6 +33,7 @@ struct dealt_run {
 struct deal {
     ARRAY(struct attention_task) slim, broad; /* the longest first, roughly */
     ARRAY(struct attention_merge) merges;
+    int_array slots; /* of each token, in the cache */
     ARRAY(struct dealt_run) runs;
 };
 

@@ -53,7 +53,7 @@ static const struct trial trials[] = {
     {LLAMA, 1, 32000, 1},     {LLAMA, 8, 1000, 1},       {LLAMA, 64, 250, 1},
     {LLAMA, 64, 1000, 1},     {LLAMA, 64, 4000, 1},      {LLAMA, 256, 1000, 1},
     {LLAMA, 1, 4000, 30},     {LLAMA, 1, 0, 512},        {LLAMA, 1, 0, 2048},
-    {LLAMA, 1, 0, 8192},      {LLAMA, 16, 0, 128},
+    {LLAMA, 1, 0, 8192},      {LLAMA, 16, 0, 128}, {LLAMA, 16, 2000, 1}, {LLAMA, 32, 2000, 1},
     {LLAMA_FP8, 1, 2000, 1},  {LLAMA_FP8, 64, 1000, 1},  {LLAMA_FP8, 1, 0, 2048},
     {GEMMA, 1, 2000, 1},      {GEMMA, 64, 1000, 1},      {GEMMA, 1, 0, 2048},
     {DEEPSEEK, 1, 2000, 1},   {DEEPSEEK, 64, 1000, 1},   {DEEPSEEK, 1, 0, 2048},
@@ -76,9 +76,10 @@ static double seconds_a_layer(struct gpu *gpu, const struct trial *trial, int la
     struct rig_model model = trial->model;
     model.layers = layers;
     const int rows = trial->streams * trial->tokens;
-    const struct step_limits limits = {rows, trial->streams, .block_size = 16,
+    const struct step_limits limits = {MAX_OF(rows, 2048), trial->streams, .block_size = 16,
                                        .sequence_length = trial->past + trial->tokens};
     struct rig *rig = rig_create(gpu, &model, limits, (struct backend_options){0});
+    rig->cuda.value_types[RIG_OUT] = model.dtype;
     cuda_attention_tune(&rig->cuda, tuning);
     struct sequence inputs = sequence_draw(&model, MIN_OF(rows, 512), 1);
     set_step(rig, trial);
@@ -122,11 +123,8 @@ static void report(struct gpu *gpu, const struct trial *trial)
            trial->streams, trial->tokens, trial->past, seconds * 1e6, bytes / seconds / 1e12,
            operations / seconds / 1e12);
     static const struct attention_tuning tunings[] = {
-        {.launches = 1}, {.launches = 2}, {0, 1}, {0, 2}, {0, 12}, {2}, {4}, {1 << 20}};
-    for (size_t i = 0; i < (trial->tokens > 1    ? 1
-                            : model->size == 128 ? COUNT_OF(tunings)
-                                                 : 2);
-         i++)
+        {.launches = 1}, {1}, {2}, {.launches = 2}, {0, 2}, {0, 12}, {1 << 20}};
+    for (size_t i = 0; i < (trial->tokens > 1 ? 3 : COUNT_OF(tunings)); i++)
         printf(" | w%d b%d l%d %.1f", tunings[i].walked, tunings[i].slim_blocks,
                tunings[i].launches, 1e6 * seconds_a_layer(gpu, trial, layers, tunings[i]));
     printf("\n");

@@ -215,14 +215,14 @@ TEST(bidirectional_attention_is_right_and_has_the_same_bits_in_a_batch)
  * room for a partial result of each span. */
 TEST(a_long_past_has_the_same_bits_however_its_spans_are_dealt)
 {
-    static const int endings[] = {2200, 1, 40, 1, 500, 0};
+    static const int endings[] = {4200, 1, 40, 1, 0};
     const struct rig_model model = {DTYPE_BF16, false, 1, 1, 16};
-    struct sequence sequence = sequence_draw(&model, 2243, 3);
+    struct sequence sequence = sequence_draw(&model, 4243, 3);
     float *whole = attend(&model, &(struct way){0}, &sequence);
     expect_bits(&model, &(struct way){endings, .options.is_eager = true}, &sequence, whole);
 
     enum {
-        CROWD = 16,
+        CROWD = 9,
         EACH = 30
     };
     const struct step_limits limits = {sequence.tokens, CROWD, .sequence_length = sequence.tokens,

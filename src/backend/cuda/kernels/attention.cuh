@@ -84,13 +84,18 @@ DEVICE float fold(float total, float part, fold_factors factors)
     return fmaf(total, factors.total, part * factors.part);
 }
 
-/* Returns the factors with which the weighted values must follow. If either side has no keys, the
- * other's bits stay. */
+/* If either side has no keys, these leave the other's bits as they are. */
+DEVICE fold_factors factors_of(float total_peak, float part_peak)
+{
+    const float peak = fmaxf(total_peak, part_peak);
+    return {fast_exp2(total_peak - peak), fast_exp2(part_peak - peak)};
+}
+
+/* Returns the factors with which the weighted values must follow. */
 DEVICE fold_factors fold_softmax(softmax &total, softmax part)
 {
-    const float peak = fmaxf(total.peak, part.peak);
-    const fold_factors factors = {fast_exp2(total.peak - peak), fast_exp2(part.peak - peak)};
-    total = {peak, fold(total.sum, part.sum, factors)};
+    const fold_factors factors = factors_of(total.peak, part.peak);
+    total = {fmaxf(total.peak, part.peak), fold(total.sum, part.sum, factors)};
     return factors;
 }
 
@@ -192,8 +197,9 @@ template <typename F> DEVICE void for_each_task(const attention_args &args, F at
     }
 }
 
-/* The same as a whole kernel, in which `attend` must call grid_wait. A block without tasks leaves at
- * once, to make room for the next kernel; but one must stay, or that would not wait for the last. */
+/* The same as a whole kernel, in which `attend` must call grid_wait. A block without tasks leaves
+ * at once, to make room for the next kernel; but one must stay, or that would not wait for the
+ * last. */
 template <typename F> DEVICE void run_tasks(const attention_args &args, F attend)
 {
     grid_release();

@@ -11,8 +11,8 @@
 #include "backend/cuda/kernels/cache.h"
 
 enum {
-    WARP_ROWS = 16, /* those of one product on the tensor cores */
-    SLIM_WARPS = 4, /* in a block for WARP_ROWS rows, which share the work on each span */
+    WARP_ROWS = 16,  /* those of one product on the tensor cores */
+    SLIM_WARPS = 4,  /* in a block for WARP_ROWS rows, which share the work on each span */
     SLIM_BLOCKS = 3, /* on a multiprocessor, at most */
     BROAD_WARPS = 8,
     COPYING_WARPS = 4, /* that a piped block has besides */
@@ -25,7 +25,7 @@ enum {
     PLAIN_SPAN = 128, /* of the kernel without tensor cores, whose blocks are slim */
 
     MERGE_WARPS = 4,
-    MERGE_COLUMNS = 4 * WARP, /* of a warp */
+    MERGE_COLUMNS = 2 * WARP, /* of a warp */
     PARTIAL_EXTRA = 4,        /* floats after a partial result: its peak, its sum, and padding */
     NO_PARTIAL = -1,
 };

@@ -1,5 +1,6 @@
-/* Broad attention on Hopper. Four warps only copy, and run ahead even into the next task. Two groups
- * of four multiply, and take turns at the softmax, so that one's covers the other's products. */
+/* Broad attention on Hopper. Four warps only copy, and run ahead even into the next task. Two
+ * groups of four multiply, and take turns at the softmax, so that one's covers the other's
+ * products. */
 #pragma once
 
 #include "backend/cuda/kernels/attention_softmax.cuh"
@@ -50,7 +51,7 @@ DEVICE void wait_for_operands(pipe &p, unsigned n)
 DEVICE void arrive_as_warp(uint64_t *barrier)
 {
     __syncwarp();
-    if (lane_index() == 0)
+    if (threadIdx.x % WARP == 0)
         barrier_arrive(barrier);
 }
 
@@ -205,7 +206,7 @@ template <class S> DEVICE void attend_piped(const attention_args &args)
     grid_follow();
 
     progress done = {0, 0};
-    if (__shfl_sync(ALL_LANES, warp_index(), 0) < COPYING_WARPS) {
+    if (__shfl_sync(ALL_LANES, warp_index<S>(), 0) < COPYING_WARPS) {
         registers_lower<COPIER_REGISTERS>();
         for_each_task(args, [&](const attention_task &task, int kv_head) {
             copy_task(args, task, kv_head, memory, done);

@@ -222,6 +222,6 @@ DEVICE void attend_task(const attention_args &args, const attention_task &task, 
 
 KERNEL(attend_plain, attention_args, THREADS, 3)
 {
-    run_tasks(
-        args, [&](const attention_task &task, int kv_head) { attend_task(args, task, kv_head); });
+    run_tasks(args,
+              [&](const attention_task &task, int kv_head) { attend_task(args, task, kv_head); });
 }

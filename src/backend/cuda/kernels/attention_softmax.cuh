@@ -35,17 +35,17 @@ template <class S> DEVICE mixture<S> empty_mixture()
 
 template <class S> DEVICE unsigned part_index()
 {
-    return warp_index() % S::PARTS;
+    return warp_index<S>() % S::PARTS;
 }
 
 template <class S> DEVICE unsigned team_index()
 {
-    return (warp_index() - S::FIRST_WARP) / S::PARTS;
+    return (warp_index<S>() - S::FIRST_WARP) / S::PARTS;
 }
 
 template <class S> DEVICE int lane_row(int r)
 {
-    return team_index<S>() * WARP_ROWS + 8 * r + lane_index() / 4;
+    return team_index<S>() * WARP_ROWS + 8 * r + lane_index<S>() / 4;
 }
 
 template <class S>
@@ -56,17 +56,18 @@ DEVICE lane_rows find_rows(const attention_args &args, const attention_task &tas
 }
 
 /* The team's rows, as the left side of one step of a product. */
-template <class S> DEVICE void load_queries(uint32_t (&q)[4], const char *queries, int slab, int step)
+template <class S>
+DEVICE void load_queries(uint32_t (&q)[4], const char *queries, int slab, int step)
 {
-    const int row = team_index<S>() * WARP_ROWS + lane_index() % 16;
-    load_matrices(q, queries + piece_offset<S::ROWS>(row, 2 * step + lane_index() / 16) +
+    const int row = team_index<S>() * WARP_ROWS + lane_index<S>() % 16;
+    load_matrices(q, queries + piece_offset<S::ROWS>(row, 2 * step + lane_index<S>() / 16) +
                          slab * S::ROWS * SLAB_BYTES);
 }
 
 /* Within a tile, the first key whose scores this lane holds. */
 template <class S> DEVICE int lane_key()
 {
-    return part_index<S>() * S::PART_KEYS + lane_index() % 4 * 2;
+    return part_index<S>() * S::PART_KEYS + lane_index<S>() % 4 * 2;
 }
 
 /* Sets each score to change(score, which of the two rows, its key's distance from lane_key). */
@@ -111,7 +112,8 @@ DEVICE void adjust_scores(const attention_args &args, const lane_rows &rows, int
     }
     if (first_key < rows.at[1].first_key) {
         const int firsts[2] = {rows.at[0].first_key - key, rows.at[1].first_key - key};
-        change_scores(scores, [&](float x, int r, int i) { return i >= firsts[r] ? x : -INFINITY; });
+        change_scores(scores,
+                      [&](float x, int r, int i) { return i >= firsts[r] ? x : -INFINITY; });
     }
     if (first_key + S::KEYS > rows.at[0].end_key) {
         const int ends[2] = {rows.at[0].end_key - key, rows.at[1].end_key - key};
@@ -196,7 +198,8 @@ template <class S> DEVICE void add_sums(mixture<S> &span, const tile_weights<S> 
     }
 }
 
-template <class S> DEVICE void fold_values(mixture<S> &total, const mixture<S> &span, const fold_factors (&factors)[2])
+template <class S>
+DEVICE void fold_values(mixture<S> &total, const mixture<S> &span, const fold_factors (&factors)[2])
 {
     UNROLL
     for (int j = 0; j < S::PART_COLUMNS / 8; j++) {
@@ -210,7 +213,7 @@ template <class S>
 DEVICE void write_rows(const attention_args &args, const attention_task &task,
                        const lane_rows &rows, const mixture<S> &total)
 {
-    const int first_column = part_index<S>() * S::PART_COLUMNS + lane_index() % 4 * 2;
+    const int first_column = part_index<S>() * S::PART_COLUMNS + lane_index<S>() % 4 * 2;
     NO_UNROLL
     for (int r = 0; r < 2 && lane_row<S>(r) < task.rows; r++) {
         row_pairs<S::PART_COLUMNS / 8> pairs = {first_column, 8, {}};
@@ -223,6 +226,7 @@ DEVICE void write_rows(const attention_args &args, const attention_task &task,
         /* Copies, since an index would take these out of the registers. */
         const query_row row = r ? query_row(rows.at[1]) : query_row(rows.at[0]);
         const softmax sums = r ? softmax(total.rows[1]) : softmax(total.rows[0]);
-        write_pairs(args.out, open_destination(args.out, task, row, sums, first_column == 0), pairs);
+        write_pairs(args.out, open_destination(args.out, task, row, sums, first_column == 0),
+                    pairs);
     }
 }

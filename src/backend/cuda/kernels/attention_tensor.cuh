@@ -26,7 +26,8 @@ template <class S> DEVICE void attend(const attention_args &args)
     }
 
 #define ATTENTION_KERNELS_OF_SIZE(name, type, is_fp8, size)                                        \
-    ATTENTION_KERNEL(attend_slim_##name##_##size, size <= 128 ? SLIM_BLOCKS : 2, type, is_fp8, size, false)  \
+    ATTENTION_KERNEL(attend_slim_##name##_##size, size <= 128 ? SLIM_BLOCKS : 2, type, is_fp8,     \
+                     size, false)                                                                  \
     ATTENTION_KERNEL(attend_broad_##name##_##size, 1, type, is_fp8, size, true)
 
 #define ATTENTION_KERNELS(name, type, is_fp8)                                                      \

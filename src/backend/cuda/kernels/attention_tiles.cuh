@@ -14,8 +14,8 @@ enum {
     COPIED_ROWS = WARP / SLAB_PIECES, /* by a warp at a time */
 };
 
-/* Each WARP_ROWS rows belong to a team of PARTS warps, which divide a tile's keys to score them, and
- * then the values' columns to mix them. An FP8 cache's codes are widened to bfloat16. */
+/* Each WARP_ROWS rows belong to a team of PARTS warps, which divide a tile's keys to score them,
+ * and then the values' columns to mix them. An FP8 cache's codes are widened to bfloat16. */
 template <enum dtype TYPE_, bool IS_FP8_, int SIZE_, bool IS_BROAD> struct attention_shape {
     static constexpr enum dtype TYPE = TYPE_;
     static constexpr bool IS_FP8 = IS_FP8_, IS_LATENT = SIZE_ == LATENT_SIZE;
@@ -38,14 +38,20 @@ template <enum dtype TYPE_, bool IS_FP8_, int SIZE_, bool IS_BROAD> struct atten
     static constexpr int QUERY_BYTES = 2 * SIZE * ROWS, TILE_BYTES = 2 * SIZE * KEYS;
 };
 
-DEVICE unsigned lane_index()
+/* With large heads, registers are too few to keep all that follows from this across the loops. */
+template <class S> DEVICE unsigned thread_index()
 {
-    return threadIdx.x % WARP;
+    return S::SIZE > 128 ? fresh_thread_index() : threadIdx.x;
 }
 
-DEVICE unsigned warp_index()
+template <class S> DEVICE unsigned lane_index()
 {
-    return threadIdx.x / WARP;
+    return thread_index<S>() % WARP;
+}
+
+template <class S> DEVICE unsigned warp_index()
+{
+    return thread_index<S>() / WARP;
 }
 
 /* In bytes, among operands of ROWS rows. */
@@ -61,13 +67,13 @@ DEVICE void copy_queries(const attention_args &args, const attention_task &task,
 {
     NO_UNROLL
     for (int first = 0; first < S::ROWS; first += S::COPIERS * COPIED_ROWS) {
-        const int row = first + threadIdx.x / SLAB_PIECES;
-        char *to = queries + piece_offset<S::ROWS>(row, threadIdx.x % SLAB_PIECES);
+        const int row = first + thread_index<S>() / SLAB_PIECES;
+        char *to = queries + piece_offset<S::ROWS>(row, thread_index<S>() % SLAB_PIECES);
         const uint16_t *query = (const uint16_t *)args.queries +
                                 query_start(args, task, find_row(args, task, kv_head, row));
         UNROLL
         for (int slab = 0; slab < S::SIZE / SLAB; slab++) {
-            const int piece = slab * SLAB_PIECES + threadIdx.x % SLAB_PIECES;
+            const int piece = slab * SLAB_PIECES + thread_index<S>() % SLAB_PIECES;
             copy_async(to + slab * S::ROWS * SLAB_BYTES, query + 8 * piece,
                        row < task.rows && 8 * piece < args.cache.padded_size);
         }
@@ -82,7 +88,7 @@ template <class S> struct key_tile {
 
 template <class S> DEVICE int run_start(int run)
 {
-    return (warp_index() * S::RUNS + run) * S::RUN_KEYS;
+    return (warp_index<S>() * S::RUNS + run) * S::RUN_KEYS;
 }
 
 template <class S> DEVICE int first_tile_of(const attention_task &task)
@@ -105,7 +111,8 @@ DEVICE key_tile<S> find_tile(const gpu_cache &cache, const attention_task &task,
     return tile;
 }
 
-template <class S> DEVICE char *run_entries(const gpu_cache &cache, const key_tile<S> &tile, int run)
+template <class S>
+DEVICE char *run_entries(const gpu_cache &cache, const key_tile<S> &tile, int run)
 {
     return cache_entry(cache, tile.kv_head, cache_slot(cache, tile.places[run]));
 }
@@ -119,27 +126,28 @@ DEVICE void prefetch_tile(const gpu_cache &cache, const attention_task &task,
     UNROLL
     for (int run = 0; run < S::RUNS; run++) {
         const int key = tile.first_key + run_start<S>(run);
-        if (lane_index() == 0 && task_has(task, key))
+        if (lane_index<S>() == 0 && task_has(task, key))
             prefetch_bulk(run_entries(cache, tile, run),
                           MIN_OF(task.end_key - key, S::RUN_KEYS) * cache.entry_bytes);
     }
 #endif
 }
 
-/* Starts to copy what lies `at` bytes into each entry. A piece of codes lands on the first of the two
- * that it becomes. */
+/* Starts to copy what lies `at` bytes into each entry. A piece of codes lands on the first of the
+ * two that it becomes. */
 template <class S>
 DEVICE void copy_tile(const gpu_cache &cache, const attention_task &task, const key_tile<S> &tile,
                       int at, char *operands)
 {
     constexpr int GROWTH = S::IS_FP8 ? 2 : 1, PIECES = S::SIZE / 8 / GROWTH;
-    const int own_row = lane_index() / SLAB_PIECES, own_piece = lane_index() % SLAB_PIECES;
+    const int own_row = lane_index<S>() / SLAB_PIECES, own_piece = lane_index<S>() % SLAB_PIECES;
     UNROLL
     for (int run = 0; run < S::RUNS; run++) {
         const char *from = run_entries(cache, tile, run) +
                            (own_row * cache.entry_bytes + at + own_piece * PIECE_BYTES);
         UNROLL_BY(S::SIZE <= 128 ? 4 : 1)
-        for (int i = 0; i < S::RUN_KEYS; i += COPIED_ROWS, from += COPIED_ROWS * cache.entry_bytes) {
+        for (int i = 0; i < S::RUN_KEYS;
+             i += COPIED_ROWS, from += COPIED_ROWS * cache.entry_bytes) {
             const int row = run_start<S>(run) + i + own_row;
             const bool is_there = task_has(task, tile.first_key + row);
             char *to = operands + piece_offset<S::KEYS>(row, own_piece * GROWTH);
@@ -173,11 +181,12 @@ DEVICE uint4 widen_codes(uint32_t low, uint32_t high)
 /* Each thread widens the codes that it has copied itself, so no barrier comes between. */
 template <class S> DEVICE void widen_tile(char *operands)
 {
-    UNROLL_BY(S::SIZE <= 128 ? 2 : 1)
+    UNROLL_BY(S::SIZE > 128 ? 1 : S::PIPED ? 4 : 8)
     for (int i = 0; i < S::RUNS * S::RUN_KEYS; i += COPIED_ROWS) {
-        const int row = run_start<S>(0) + i + lane_index() / SLAB_PIECES;
+        const int row = run_start<S>(0) + i + lane_index<S>() / SLAB_PIECES;
         NO_UNROLL
-        for (int piece = lane_index() % SLAB_PIECES; piece < S::SIZE / 16; piece += SLAB_PIECES) {
+        for (int piece = lane_index<S>() % SLAB_PIECES; piece < S::SIZE / 16;
+             piece += SLAB_PIECES) {
             uint4 *first = (uint4 *)(operands + piece_offset<S::KEYS>(row, 2 * piece));
             uint4 *second = (uint4 *)(operands + piece_offset<S::KEYS>(row, 2 * piece + 1));
             const uint4 codes = *first;
@@ -192,7 +201,7 @@ template <class S>
 DEVICE void widen_keys(const gpu_cache &cache, const attention_task &task, const key_tile<S> &tile,
                        char *keys, float2 *scales)
 {
-    const int lane = lane_index(), row = run_start<S>(0) + lane;
+    const int lane = lane_index<S>(), row = run_start<S>(0) + lane;
     char *first = run_entries(cache, tile, 0), *last = run_entries(cache, tile, S::RUNS - 1);
     char *entry = (lane < S::RUN_KEYS ? first : last) + lane % S::RUN_KEYS * cache.entry_bytes;
     const bool has_row = lane < S::RUNS * S::RUN_KEYS;

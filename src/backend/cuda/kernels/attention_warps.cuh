@@ -43,7 +43,7 @@ template <class S> DEVICE char *values_of()
 
 template <class S> DEVICE void score_tile(tile_scores<S> &scores)
 {
-    const unsigned lane = lane_index();
+    const unsigned lane = lane_index<S>();
     const unsigned row = part_index<S>() * S::PART_KEYS + lane / 16 * 8 + lane % 8;
     UNROLL_BY(S::SIZE <= 128 ? 2 : 1)
     for (int slab = 0; slab < S::SIZE / SLAB; slab++) {
@@ -65,8 +65,8 @@ template <class S> DEVICE void score_tile(tile_scores<S> &scores)
 template <class S> DEVICE void share_maxima(float (&maxima)[2])
 {
     team_notes<S> &notes = notes_of<S>();
-    const unsigned quad = lane_index() / 4;
-    if (lane_index() % 4 == 0)
+    const unsigned quad = lane_index<S>() / 4;
+    if (lane_index<S>() % 4 == 0)
         notes.maxima[part_index<S>()][quad] = make_float2(maxima[0], maxima[1]);
     __syncthreads();
     UNROLL
@@ -84,12 +84,12 @@ template <class S> DEVICE void give_weights(const tile_weights<S> &weights)
     UNROLL
     for (int step = 0; step < STEPS; step++) {
         const uint32_t(&own)[4] = weights.at[step];
-        notes.weights[part_index<S>() * STEPS + step][lane_index()] =
+        notes.weights[part_index<S>() * STEPS + step][lane_index<S>()] =
             make_uint4(own[0], own[1], own[2], own[3]);
     }
     UNROLL
     for (int i = 0; i < QUARTERS; i++)
-        notes.sums[part_index<S>() * QUARTERS + i][lane_index()] =
+        notes.sums[part_index<S>() * QUARTERS + i][lane_index<S>()] =
             make_float2(weights.sums[i][0], weights.sums[i][1]);
 }
 
@@ -98,7 +98,7 @@ template <class S> DEVICE void take_weights(tile_weights<S> &weights)
     const team_notes<S> &notes = notes_of<S>();
     UNROLL
     for (int step = 0; step < S::KEYS / 16; step++) {
-        const uint4 passed = notes.weights[step][lane_index()];
+        const uint4 passed = notes.weights[step][lane_index<S>()];
         weights.at[step][0] = passed.x;
         weights.at[step][1] = passed.y;
         weights.at[step][2] = passed.z;
@@ -106,22 +106,24 @@ template <class S> DEVICE void take_weights(tile_weights<S> &weights)
     }
     UNROLL
     for (int i = 0; i < KEY_QUARTERS; i++) {
-        weights.sums[i][0] = notes.sums[i][lane_index()].x;
-        weights.sums[i][1] = notes.sums[i][lane_index()].y;
+        weights.sums[i][0] = notes.sums[i][lane_index<S>()].x;
+        weights.sums[i][1] = notes.sums[i][lane_index<S>()].y;
     }
 }
 
 template <class S> DEVICE void mix_tile(mixture<S> &span, const tile_weights<S> &weights)
 {
-    const unsigned first_piece = part_index<S>() * S::PART_COLUMNS / 8 + lane_index() / 16;
+    const unsigned first_piece = part_index<S>() * S::PART_COLUMNS / 8 + lane_index<S>() / 16;
     UNROLL
     for (int step = 0; step < S::KEYS / 16; step++) {
         UNROLL
         for (int j = 0; j < S::PART_COLUMNS / 8; j += 2) {
-            const char *values = values_of<S>() + piece_offset<S::KEYS>(lane_index() % 16,
-                                                                        first_piece + j % SLAB_PIECES);
+            const char *values =
+                values_of<S>() +
+                piece_offset<S::KEYS>(lane_index<S>() % 16, first_piece + j % SLAB_PIECES);
             uint32_t v[4];
-            load_matrices_transposed(v, values + (j / SLAB_PIECES * S::KEYS + 16 * step) * SLAB_BYTES);
+            load_matrices_transposed(v,
+                                     values + (j / SLAB_PIECES * S::KEYS + 16 * step) * SLAB_BYTES);
             warp_mma<S::TYPE>(span.values[j], weights.at[step], v[0], v[1]);
             warp_mma<S::TYPE>(span.values[j + 1], weights.at[step], v[2], v[3]);
         }
@@ -167,7 +169,8 @@ DEVICE void weigh_tile(const attention_args &args, const walk<S> &at, mixture<S>
 }
 
 /* Adds the walk's tile to a span, and moves on. */
-template <class S> DEVICE void attend_tile(const attention_args &args, walk<S> &at, mixture<S> &span)
+template <class S>
+DEVICE void attend_tile(const attention_args &args, walk<S> &at, mixture<S> &span)
 {
     const gpu_cache &cache = args.cache;
     const bool is_first = at.tile.first_key <= at.task.first_key;
@@ -206,11 +209,13 @@ template <class S> DEVICE void attend_tile(const attention_args &args, walk<S> &
 }
 
 template <class S>
-DEVICE void attend_task(const attention_args &args, const attention_task &task, int kv_head)
+DEVICE void attend_task(const attention_args &args, const attention_task &task, int kv_head,
+                        bool is_early)
 {
     walk<S> at = {task, find_rows<S>(args, task, kv_head),
                   find_tile<S>(args.cache, task, kv_head, first_tile_of<S>(task))};
-    prefetch_tile(args.cache, task, at.tile);
+    if (is_early)
+        prefetch_tile(args.cache, task, at.tile);
     grid_wait();
     copy_queries<S>(args, task, kv_head, memory_of<S>().queries);
     fetch_keys(args.cache, at);
@@ -224,15 +229,18 @@ DEVICE void attend_task(const attention_args &args, const attention_task &task, 
             attend_tile(args, at, span);
         while (S::SPAN > S::KEYS && at.tile.first_key % S::SPAN != 0 &&
                at.tile.first_key < task.end_key);
-        fold_values(total, span, {fold_softmax(total.rows[0], span.rows[0]),
-                                  fold_softmax(total.rows[1], span.rows[1])});
+        fold_values(
+            total, span,
+            {fold_softmax(total.rows[0], span.rows[0]), fold_softmax(total.rows[1], span.rows[1])});
     }
     write_rows(args, task, at.rows, total);
 }
 
 template <class S> DEVICE void attend_by_warps(const attention_args &args)
 {
+    bool is_early = true; /* the kernel before may still be running */
     run_tasks(args, [&](const attention_task &task, int kv_head) {
-        attend_task<S>(args, task, kv_head);
+        attend_task<S>(args, task, kv_head, is_early);
+        is_early = false;
     });
 }

@@ -6,7 +6,10 @@
 enum {
     HEAD_PADDING = 16, /* heads are padded with zeros to a multiple of this many numbers */
     SCALES_BYTES = 16,
-    STORE_WARPS = 4, /* each takes one head of one token */
+    STORE_WARPS = 4,
+    WARP_QUERIES = 4, /* heads of one token that a warp takes, unless it takes one KV head */
+    LANE_NUMBERS = 4, /* neighbours in a head */
+    NO_SLOT = -1,
 };
 
 /* [heads][slots] entries, where a block is a run of slots. Heads come first so that a layer touches
@@ -38,18 +41,21 @@ struct turned_heads {
     bool interleaved;
 };
 
+/* Whether LANE_NUMBERS neighbours always share their fate, so that the quicker kernels will do. */
+#define HEADS_ARE_ALIGNED(heads)                                                                   \
+    ((heads).size % LANE_NUMBERS == 0 && (heads).angles.width % (2 * LANE_NUMBERS) == 0 &&         \
+     !(heads).interleaved)
+
 struct rotary_args {
     struct turned_heads from;
-    struct view to;
+    struct view to; /* float32 */
 };
 
 struct store_args {
-    struct turned_heads queries, keys, values; /* a latent's values have a count of 0 */
-    const struct step_token *tokens;
-    const struct step_chunk *chunks;
+    struct turned_heads queries, keys, values; /* a latent's values have a count and a size of 0 */
+    const int32_t *slots;                      /* of each row; padding has NO_SLOT */
 
-    struct gpu_cache cache; /* from the op's first head on */
-    int group;
+    struct gpu_cache cache;       /* from the op's first head on */
     float key_scale, value_scale; /* the checkpoint's, or 0 */
 
     void *rounded; /* gets the queries: [rows][heads][padded_size] */

@@ -37,6 +37,14 @@ DEVICE uint32_t shared_address(const void *pointer)
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
+/* threadIdx.x, read anew, so that nothing computed from it is moved out of a loop. */
+DEVICE unsigned fresh_thread_index()
+{
+    unsigned index;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    return index;
+}
+
 /* On Hopper a kernel starts once all blocks of the one before have called `grid_release` or ended.
  * Until `grid_wait`, a thread may write no global memory, and read only weights and the step. */
 DEVICE void grid_release()

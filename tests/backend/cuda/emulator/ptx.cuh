@@ -27,6 +27,11 @@ DEVICE uint32_t shared_address(const void *pointer)
     return emulate_shared_address(pointer);
 }
 
+DEVICE unsigned fresh_thread_index()
+{
+    return threadIdx.x;
+}
+
 DEVICE void grid_release()
 {
 }
