@@ -1,7 +1,7 @@
 """Tiny models for the GPU. Sizes that are multiples of 64 take other paths through its kernels
 than those of `tiny` do.
 
-As a program, this saves the checkpoints that need tools which a GPU's machine may lack.
+As a program, this saves the checkpoints whose tools a GPU's machine may lack, or have too old.
 """
 
 import shutil
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 
+import multimodal
 import tiny
 
 SAVED = Path(__file__).parents[3] / "checkpoints"  # in gpu-check's folder
@@ -42,10 +43,13 @@ EVEN_DEEPSEEK = {
 FORMATS = ["gptq-random", "awq-random", "fp8-block", "ct-w8a8", "ct-w4a16-zeros", "ct-mixed"]
 
 
-def save_quantized(root, name):
-    """Returns the folder of a Llama in one of FORMATS."""
+def find(root, name):
+    """The folder of a Llama in one of FORMATS, or of a family for media. If gpu-check has not
+    brought it, it is made under `root`."""
     if (SAVED / name).exists():
         return SAVED / name
+    if name in multimodal.SAVERS:
+        return multimodal.SAVERS[name](root / name, dtype=torch.bfloat16)
     import quantized
 
     source = tiny.save(root / "source", "llama", dtype=torch.bfloat16, **quantized.SHAPE)
@@ -54,9 +58,9 @@ def save_quantized(root, name):
 
 def save_all(root):
     tiny.save_chat_model(root / "plain", dtype=torch.bfloat16, **EVEN)
-    for name in FORMATS:
+    for name in *FORMATS, *multimodal.SAVERS:
         with tempfile.TemporaryDirectory() as scratch:
-            shutil.copytree(save_quantized(Path(scratch), name), root / name)
+            shutil.copytree(find(Path(scratch), name), root / name)
 
 
 if __name__ == "__main__":

@@ -12,9 +12,8 @@ import pytest
 import torch
 
 import encoders
-import multimodal
 import tiny
-from backend.cuda.samples import EVEN, EVEN_DEEPSEEK
+from backend.cuda.samples import EVEN, EVEN_DEEPSEEK, find
 from backend.cuda.servers import CACHE_BYTES, cases, start
 from cluster.processes import NO_LEAK_CHECK, eventually
 from engine import test_same_bits
@@ -84,6 +83,7 @@ def model(request, build, gpu, tmp_path_factory):
     return prepare(build, tmp_path_factory.mktemp("model"), request.param, request.config)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in MODELS if name not in IN_EVERY_WAY])
 def test_alone_and_in_a_crowd(build, tmp_path, request, name):
     model = prepare(build, tmp_path, name, request.config)
@@ -108,13 +108,16 @@ def test_on_other_gpus(model, gpu_kind):
 
 
 def test_under_preemption(model):
-    """The cache holds the longest request, and not two."""
-    longest = max(len(request["prompt"]) + request["max_tokens"] for request in model.requests)
-    flags = ["--block-size=16", "--max-num-batched-tokens=64", f"--max-model-len={longest}"]
-    cache_bytes = model.token_bytes * (longest + 48)
-    with model.start(*flags, f"--kv-cache-memory-bytes={cache_bytes}") as server:
+    """The cache holds all three prompts, but not what follows them."""
+    prompts = [list(range(first, first + 20)) for first in (3, 50, 100)]
+    body = {"max_tokens": 36, "ignore_eos": True, "temperature": 0, "logprobs": 3}
+    flags = ["--block-size=16", "--max-model-len=64", "--no-enable-prefix-caching"]
+    with model.start(*flags, f"--kv-cache-memory-bytes={model.token_bytes * 150}") as server:
+        alone = serve(server, [{**body, "prompt": prompt} for prompt in prompts], at_once=1)
+        assert server.metric("num_preemptions_total") == 0
         for _ in server.rounds_until_preemption():
-            model.check(server)
+            (crowd,) = serve(server, [{**body, "prompt": prompts}], at_once=1)
+            assert [choice["logprobs"] for choice in crowd] == [one["logprobs"] for (one,) in alone]
 
 
 @pytest.mark.parametrize("layout", cases(RANKS, ["3x2"]))
@@ -178,15 +181,15 @@ def test_an_encoder_alone_and_in_a_batch(build, tmp_path, family):
         assert vectors_of(server, inputs[::-1]) == alone[::-1]
 
 
-@pytest.mark.thorough
+@pytest.mark.slow
 def test_media_alone_and_in_a_chunked_batch(build, tmp_path):
-    multimodal.save_omni(tmp_path, **BF16)
+    folder = find(tmp_path, "omni")
     contents = [[picture(161, 120)], [sound(2.3), "the"], [picture(90, 70), sound(1.1)], ["the"]]
     reports = {"max_tokens": 6, "ignore_eos": True, "logprobs": True, "seed": 1, "n": 2}
     bodies = [chat_body([user(*content)], **reports) for content in contents]
 
     def answers(at_once, *flags):
-        with start(build, tmp_path, *flags) as server, ThreadPoolExecutor(at_once) as clients:
+        with start(build, folder, *flags) as server, ThreadPoolExecutor(at_once) as clients:
             replies = clients.map(partial(server.post, "/v1/chat/completions"), bodies)
             return [reply["choices"] for reply in replies]
 

@@ -55,6 +55,14 @@ def chunks(prompt):
     return f"--max-num-batched-tokens={len(prompt) * 3 // 4}"
 
 
+def load(folder, dtype=torch.float32):
+    """An older transformers, as a GPU's machine may have, drops Gemma's caps unless it is eager."""
+    model = tiny.load(folder, dtype)
+    if model.config.model_type.startswith("gemma"):
+        model.set_attn_implementation("eager")
+    return model
+
+
 def save(folder, case, **changes):
     family, settings = CASES[case]
     return tiny.save(folder, family, **{**settings, **changes})
@@ -62,7 +70,7 @@ def save(folder, case, **changes):
 
 @pytest.mark.parametrize("case", cases(CASES, QUICK_FLOAT32))
 def test_in_float32(build, tmp_path, case, prompt):
-    model = tiny.load(save(tmp_path, case))
+    model = load(save(tmp_path, case))
     with start(build, tmp_path, "--dtype=float32", chunks(prompt)) as server:
         assert_follows(server, model, prompt, steps=8)
     assert "CUDA" in server.log
@@ -80,8 +88,8 @@ def check_16_bits(build, folder, case, prompt, dtype, env=None):
     save(folder, case, dtype=getattr(torch, dtype), **experts_last)
     with start(build, folder, f"--dtype={dtype}", chunks(prompt), env=env) as server:
         ids, ours = scores_of(server, prompt, 12)
-    exact = scores_by(tiny.load(folder), ids)
-    theirs = scores_by(tiny.load(folder, getattr(torch, dtype)), ids)
+    exact = scores_by(load(folder), ids)
+    theirs = scores_by(load(folder, getattr(torch, dtype)), ids)
 
     assert_rounds_like(ours, theirs, exact, factor=1)
     errors, their_errors = row_errors(ours, exact), row_errors(theirs, exact)

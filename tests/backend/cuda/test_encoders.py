@@ -2,12 +2,11 @@
 
 import numpy as np
 import pytest
-import torch
 from sentence_transformers.sentence_transformer import modules
 
 import encoders
-import multimodal
 import tiny
+from backend.cuda.samples import find
 from backend.cuda.servers import TOLERANCE, assert_rounds_like, cases, start
 from engine.test_pooled_bits import make_inputs
 from media_samples import chat_body, frame_list, picture, sound, user
@@ -83,7 +82,6 @@ MEDIA = {
 
 @pytest.mark.parametrize("family", cases(MEDIA, ["omni"]))
 def test_towers(build, tmp_path, family):
-    multimodal.SAVERS[family](tmp_path, dtype=torch.bfloat16)
     options = None if family == "llava" else SMALL_VIDEOS
     body = chat_body([user(*MEDIA[family](), "the fox")], options, max_tokens=1, prompt_logprobs=5)
 
@@ -91,4 +89,4 @@ def test_towers(build, tmp_path, family):
         rows = server.post("/v1/chat/completions", body)["prompt_logprobs"][1:]
         return np.array([sorted(top["logprob"] for top in row.values())[-5:] for row in rows])
 
-    compare(build, tmp_path, [], ask, TOLERANCE)
+    compare(build, find(tmp_path, family), [], ask, TOLERANCE)

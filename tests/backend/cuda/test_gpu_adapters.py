@@ -13,7 +13,7 @@ import encoders
 import multimodal
 import tiny
 from adapters import ENDS, LINEARS, TOLERANCE
-from backend.cuda.samples import EVEN, EVEN_DEEPSEEK, FORMATS, save_quantized
+from backend.cuda.samples import EVEN, EVEN_DEEPSEEK, FORMATS, find
 from backend.cuda.servers import AMPERE, assert_rounds_like, cases, start
 from cluster.processes import NO_LEAK_CHECK
 from engine import test_adapter_batches
@@ -143,7 +143,7 @@ def test_over_a_quantized_base(build, tmp_path, name):
     """The CPU is the reference. The adapters are made for a plain model of the same shape."""
     flags = ["--dtype=float32"]
     if name in FORMATS:
-        base = save_quantized(tmp_path, name)
+        base = find(tmp_path, name)
     else:
         base = tiny.save(tmp_path / BASE, "llama", tie_word_embeddings=True)
         flags.append(f"--quantization={name}")

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import tiny
-from backend.cuda.samples import EVEN, EVEN_DEEPSEEK, FORMATS, save_quantized
+from backend.cuda.samples import EVEN, EVEN_DEEPSEEK, FORMATS, find
 from backend.cuda.servers import (
     AMPERE,
     TOLERANCE,
@@ -43,7 +43,7 @@ def check_in_float32(build, folder, *flags):
 @pytest.mark.parametrize("name", cases(FORMATS, ["gptq-random", "fp8-block", "ct-mixed"]))
 def test_a_quantized_checkpoint(build, tmp_path, name):
     """In bfloat16 the GPU rounds scales, weights and inputs, and the CPU only inputs."""
-    folder = save_quantized(tmp_path, name)
+    folder = find(tmp_path, name)
     check_in_float32(build, folder)
     with (
         start(build, folder, "--dtype=float32", device="cpu") as exact,
