@@ -14,13 +14,13 @@ FLAGS =
 BENCH = bench
 PYTEST_FLAGS =
 
-BUILD_PACKAGES = ca-certificates cmake gcc libc6-dev ninja-build pkg-config libcurl4-openssl-dev \
-    libedit-dev libevent-dev libhwloc-dev libjansson-dev libminizip-dev libpcre2-dev libssl-dev \
-    libutf8proc-dev libxxhash-dev libyaml-dev zlib1g-dev libopenmpi-dev openmpi-bin libucx-dev \
-    libjpeg-dev libpng-dev libwebp-dev libsndfile1-dev libsoxr-dev ffmpeg
+BUILD_PACKAGES = ca-certificates cmake g++ gcc libc6-dev ninja-build pkg-config \
+    libcurl4-openssl-dev libedit-dev libevent-dev libhwloc-dev libjansson-dev libminizip-dev \
+    libpcre2-dev libssl-dev libutf8proc-dev libxxhash-dev libyaml-dev zlib1g-dev libopenmpi-dev \
+    openmpi-bin libucx-dev libjpeg-dev libpng-dev libwebp-dev libsndfile1-dev libsoxr-dev ffmpeg
 # transformers needs Python 3.11, which Ubuntu 22.04 has only under its own name.
 PYTHON = $(if $(shell grep -s jammy /etc/os-release),python3.11,python3)
-TEST_PACKAGES = curl g++ iproute2 libcmocka-dev openssl $(PYTHON)-venv
+TEST_PACKAGES = curl iproute2 libcmocka-dev openssl $(PYTHON)-venv
 BENCH_PACKAGES = ucx-utils
 GPU_CHECK_PACKAGES = patchelf xz-utils
 LINT_PACKAGES = clang-format clang-tidy

@@ -42,7 +42,9 @@ SERVINGS = {
     "eager": ["--enforce-eager", "--max-num-batched-tokens=100", "--block-size=128"],
     "chunks of 7": ["--max-num-batched-tokens=7", "--block-size=48"],
     "chunks of 33": ["--max-num-batched-tokens=33", "--block-size=16"],
+    "traced": ["--trace=/dev/null"],  # which rounds no value before a product reads it
 }
+PATIENT = ["--distributed-timeout-seconds=60"]
 RANKS = {"2x1": (2, 1), "4x1": (4, 1), "1x2": (1, 2), "3x2": (3, 2)}
 
 
@@ -107,6 +109,35 @@ def test_on_other_gpus(model, gpu_kind):
         model.check(server)
 
 
+@pytest.mark.slow
+def test_in_graphs_of_many_sizes(model):
+    """The batch shrinks through the padded sizes, as its requests end one after another."""
+    body = {"ignore_eos": True, "logprobs": 2, "temperature": 0}
+    requests = [{**body, "prompt": [[i, 5]] * 9, "max_tokens": 2 + i} for i in range(8)]
+    with model.start("--no-enable-prefix-caching") as server:
+        alone = serve(server, [{**r, "prompt": r["prompt"][0]} for r in requests], at_once=1)
+        for (one,), crowd in zip(alone, serve(server, requests, at_once=8), strict=True):
+            assert [choice["logprobs"] for choice in crowd] == [one["logprobs"]] * 9
+
+
+@pytest.mark.parametrize("name", [*IN_EVERY_WAY, "int4-fp8-cache"])
+def test_a_request_of_nans_fails_alone(build, tmp_path, name):
+    """Its blocks and its rows are then reused, with what it left in them."""
+    family, settings, flags = MODELS[name]
+    tiny.save(tmp_path, family, **{**settings, "tie_word_embeddings": False})
+    with tiny.edit_weights(tmp_path) as weights:
+        weights["model.embed_tokens.weight"][9] = float("nan")
+
+    good = {"prompt": [[5, 6, 7], [8], [4, 3]], "temperature": 0, "logprobs": 1, "max_tokens": 5}
+    good["logit_bias"] = {9: -100}
+    bad = {**good, "prompt": [[9] * 40] * 4}
+    with start(build, tmp_path, *flags) as server, ThreadPoolExecutor(2) as clients:
+        before = server.post("/v1/completions", good)["choices"]
+        broken, beside = clients.map(partial(server.request, "/v1/completions"), [bad, good])
+        assert broken[0] == 500 and beside[1]["choices"] == before
+        assert server.post("/v1/completions", good)["choices"] == before
+
+
 def test_under_preemption(model):
     """The cache holds all three prompts, but not what follows them."""
     prompts = [list(range(first, first + 20)) for first in (3, 50, 100)]
@@ -124,7 +155,7 @@ def test_under_preemption(model):
 def test_over_ranks(model, layout):
     ranks, stages = RANKS[layout]
     flags = ["-tp", ranks, "-pp", stages, "--max-num-batched-tokens=100"]
-    with model.start(*flags, "--distributed-timeout-seconds=60", env=NO_LEAK_CHECK) as server:
+    with model.start(*flags, *PATIENT, env=NO_LEAK_CHECK) as server:
         model.check(server)
         eventually(lambda: server.metric("rank_bytes_total", "samewise") > 0)
     assert server.log.count("CUDA") >= ranks * stages
@@ -172,13 +203,16 @@ def test_a_pair_of_a_gpu_and_a_cpu_differs_only_by_rounding(build, tmp_path, nam
 
 
 @pytest.mark.parametrize("family", cases(["bert", "mpnet"], ["bert"]))
-def test_an_encoder_alone_and_in_a_batch(build, tmp_path, family):
+def test_an_encoder_alone_in_a_batch_and_over_ranks(build, tmp_path, family):
     encoders.save(tmp_path, family)
     inputs = make_inputs(130)[:9]
-    with start(build, tmp_path, "--dtype=bfloat16", "--pooler-config.pooling_type=MEAN") as server:
+    model = [build, tmp_path, "--dtype=bfloat16", "--pooler-config.pooling_type=MEAN"]
+    with start(*model) as server:
         alone = [vectors_of(server, [ids])[0] for ids in inputs]
         assert vectors_of(server, inputs) == alone
         assert vectors_of(server, inputs[::-1]) == alone[::-1]
+    with start(*model, "-tp", 2, "-pp", 2, *PATIENT, env=NO_LEAK_CHECK) as server:
+        assert vectors_of(server, inputs) == alone
 
 
 @pytest.mark.slow

@@ -13,7 +13,9 @@ foreach(source ${cuda_sources})
 endforeach()
 
 # A GPU faults on a misaligned access, so those are caught in every build. Warnings are nvcc's job.
+# The rest keeps the sanitized build short.
 set(kernel_options -std=gnu++17 -O1 -g1 -w -fno-strict-aliasing -fno-exceptions -fno-rtti
+    -fno-inline-functions-called-once -fno-sanitize=null,object-size,pointer-overflow
     -fsanitize=alignment -fno-sanitize-recover=all)
 set_source_files_properties(${emulated_kernels} PROPERTIES COMPILE_OPTIONS "${kernel_options}")
 
