@@ -6,6 +6,7 @@ enum {
     SHARED_BYTES = 128,
     LATENCY_CYCLES = 100,
     DECODING_CYCLES = 100,
+    SMALL_BYTES = 24 << 20,
 };
 
 size_t tiling_shared_bytes(struct spread spread, const struct gpu_matrix *matrix)
@@ -16,17 +17,20 @@ size_t tiling_shared_bytes(struct spread spread, const struct gpu_matrix *matrix
     return slab * t.stage_slabs * t.stages + 2 * MAX_STAGES * sizeof(uint64_t);
 }
 
-/* Gives it as many stages as fit, and shortens them if those are too few. */
-static struct spread fit(struct spread spread, const struct gpu_matrix *matrix, size_t bytes)
+/* Gives it as many stages as fit and its turns can fill, and shortens them if those are too few. */
+static struct spread fit(struct spread spread, const struct gpu_matrix *matrix, size_t bytes,
+                         int turns)
 {
     struct tiling *t = &spread.tiling;
     for (;; t->stage_slabs /= 2) {
         for (t->stages = MAX_STAGES; t->stages > 2 && tiling_shared_bytes(spread, matrix) > bytes;)
             t->stages--;
-        t->copying_warps = MIN_OF(t->stages, COPYING_WARPS);
         if (t->stages >= 4 || t->stage_slabs == 1)
-            return spread;
+            break;
     }
+    t->stages = MIN_OF(t->stages, turns * DIVIDE_UP(matrix->slabs, t->stage_slabs));
+    t->copying_warps = MIN_OF(t->stages, COPYING_WARPS);
+    return spread;
 }
 
 /* In cycles of one multiprocessor, which is bound by its way to the L2 cache, by its shared memory
@@ -85,6 +89,14 @@ struct spread tiling_choose(const struct gpu_facts *gpu, const struct gpu_matrix
     /* Two blocks share a multiprocessor if they have codes to decode, or as experts are short. */
     const bool shares = (members > 1 || matrix->coding) && best_tiles > gpu->multiprocessors &&
                         best.warp_panels * best.warp_rows <= 64;
+
+    /* A small product leaves room for the next to start. Beside a large one, the next one's blocks
+     * would land unevenly, which costs more than it saves. */
+    const size_t bytes = (size_t)matrix->panels * matrix->slabs * matrix->cell_bytes;
+    const bool is_small = members == 1 && rows <= SLAB_ROWS && bytes < SMALL_BYTES;
     best.most_blocks = members > 1 ? 0 : gpu->multiprocessors * (shares ? 2 : 1);
-    return fit(best, matrix, shares ? gpu->shared_bytes / 2 - 1024 : gpu->shared_bytes);
+    const int turns =
+        members > 1 ? 2 : (int)MIN_OF(DIVIDE_UP(best_tiles, best.most_blocks), MAX_STAGES);
+    return fit(best, matrix, shares || is_small ? gpu->shared_bytes / 2 - 1024 : gpu->shared_bytes,
+               turns);
 }

@@ -7,14 +7,15 @@
 #include "backend/cuda/kernels/product_ending.cuh"
 
 /* Where a lane's numbers go. */
-struct lane_outputs {
+struct panel_ending {
     char *at[4]; /* those of the next tile; NULL past the last column */
     int tile_bytes;
     enum dtype type;
     int row, rows; /* the next, counted from the member's first; and how many that has */
+    float biases[2];
 };
 
-DEVICE lane_outputs find_outputs(const product_args &args, member own, int first_row, int panel)
+DEVICE panel_ending plan_ending(const product_args &args, member own, int first_row, int panel)
 {
     const gpu_matrix &m = args.matrix;
     const int lane = threadIdx.x % WARP, row = first_row + lane % 4 * 2;
@@ -25,11 +26,18 @@ DEVICE lane_outputs find_outputs(const product_args &args, member own, int first
     const view &out = args.outputs[part];
     const int size = out.type == DTYPE_F32 ? 4 : 2, first = args.by_heads ? own.index * columns : 0;
 
-    lane_outputs to = {{},
+    panel_ending to = {{},
                        8 * size * (out.type == DTYPE_F32 ? out.stride : SLAB),
                        out.type,
                        row - own.first_row,
-                       own.end_row - own.first_row};
+                       own.end_row - own.first_row,
+                       {}};
+    if (panel >= m.panels)
+        return to;
+    const size_t place = ((size_t)own.index * m.panels + panel) * PANEL_COLUMNS + lane / 4;
+    UNROLL
+    for (int i = 0; m.biases && i < 2; i++)
+        to.biases[i] = m.biases[place + 8 * i];
     UNROLL
     for (int i = 0; i < 4; i++) {
         if (column + i / 2 * 8 < columns && (i < 2 || !is_gated))
@@ -62,7 +70,7 @@ DEVICE void activate_tiles(enum activation activation, float (&x)[TILES][4])
     }
 }
 
-template <int TILES> DEVICE void store_tiles(lane_outputs &to, const float (&x)[TILES][4])
+template <int TILES> DEVICE void store_tiles(panel_ending &to, const float (&x)[TILES][4])
 {
     const auto is_wanted = [&](int i) {
         return to.at[i % 4] && (unsigned)(to.row + i / 4 * 8 + i % 2) < (unsigned)to.rows;
@@ -93,21 +101,13 @@ template <int TILES> DEVICE void store_tiles(lane_outputs &to, const float (&x)[
 
 /* Registers have no index, so each turn of the loop picks its own by comparing. */
 template <int TILES>
-DEVICE void end_panel(const product_args &args, const float (&sums)[TILES][4], member own,
-                      int first_row, int panel)
+DEVICE void end_panel(const product_args &args, const float (&sums)[TILES][4], panel_ending to)
 {
     constexpr int TOGETHER = TILES > 8 ? 4 : TILES > 1 ? 2 : 1;
     const gpu_matrix &m = args.matrix;
-    if (panel >= m.panels)
-        return;
-    lane_outputs to = find_outputs(args, own, first_row, panel);
     const bool has_bias = m.biases && !args.is_bare;
-    const size_t place =
-        ((size_t)own.index * m.panels + panel) * PANEL_COLUMNS + threadIdx.x % WARP / 4;
-    const float biases[] = {has_bias ? m.biases[place] : 0, has_bias ? m.biases[place + 8] : 0};
-
     NO_UNROLL
-    for (int first = 0; first < TILES && first_row + 8 * first < own.end_row; first += TOGETHER) {
+    for (int first = 0; first < TILES && to.row < to.rows; first += TOGETHER) {
         float x[TOGETHER][4] = {};
         UNROLL
         for (int known = 0; known < TILES; known += TOGETHER) {
@@ -119,7 +119,7 @@ DEVICE void end_panel(const product_args &args, const float (&sums)[TILES][4], m
         }
         UNROLL
         for (int i = 0; has_bias && i < 4 * TOGETHER; i++)
-            x[i / 4][i % 4] += biases[i % 4 / 2];
+            x[i / 4][i % 4] += to.biases[i % 4 / 2];
 
         if (m.gated && !args.is_bare) {
             activate_tiles<2>(args.activation, x);
