@@ -60,7 +60,10 @@ template <bool IN_FOURS> DEVICE void normalize(const norm_args &args)
     const int row = blockIdx.x, size = args.size, first = blockIdx.y * size;
     float *scratch = (float *)shared_memory();
     grid_release();
-    const held gain = load<IN_FOURS>(gain_for(deltas_of(args.seating, row), args.gain), size);
+
+    /* Ragged rows have no registers to spare for reading this early. */
+    const float *gains = gain_for(deltas_of(args.seating, row), args.gain);
+    held gain = IN_FOURS ? load<true>(gains, size) : held{};
     grid_wait();
 
     held x = load<IN_FOURS>(view_row(args.x, row) + first, size);
@@ -88,6 +91,8 @@ template <bool IN_FOURS> DEVICE void normalize(const norm_args &args)
         squares = fmaf(x.at[i][j], x.at[i][j], squares);
     }
     const float scale = 1 / sqrtf(block_sum(squares, scratch) / (float)size + args.eps);
+    if (!IN_FOURS)
+        gain = load<false>(gains, size);
     EACH_HELD (i, j) {
         x.at[i][j] = x.at[i][j] * scale * gain.at[i][j];
     }
