@@ -117,7 +117,7 @@ def suite_named(build, tmp_path_factory):
     return cache(lambda name: Suite(build, tmp_path_factory.mktemp("suite"), *SUITES[name]))
 
 
-@pytest.mark.parametrize("name", cases(SUITES, ["mixed", "unit-rows", "latent"]))
+@pytest.mark.parametrize("name", cases(SUITES, ["mixed", "latent", "unit-rows"]))
 def test_in_float32(suite_named, name):
     suite = suite_named(name)
     for model, ours in zip(suite.vocabs, suite.scores("--dtype=float32"), strict=True):
@@ -203,6 +203,30 @@ def test_graphs_follow_adapters_that_change_more_than_those_before(served):
     suite, requests, expected = served
     with suite.start() as server:
         assert serve(server, requests, at_once=1) == expected
+
+
+def test_more_logits_in_a_step_than_the_head_holds(served):
+    suite, _, _ = served
+    options = {"max_tokens": 1, "temperature": 0, "prompt_logprobs": 1}
+    requests = [
+        {"model": name, "prompt": adapters.sample_ids(vocab, 150), **options}
+        for name, vocab in list(suite.vocabs.items())[-3:] * 2
+    ]
+    with suite.start("--no-enable-prefix-caching") as server:
+        together = serve(server, requests, at_once=len(requests))
+        assert server.metric("iteration_tokens_total_count") < len(requests)
+        assert together == serve(server, requests[:3], at_once=1) * 2
+
+
+def test_heads_whose_products_with_a_do_not_fit_at_once(build, tmp_path):
+    """Experts would bring room for them."""
+    dense = {"num_hidden_layers": 1, "first_k_dense_replace": 1}
+    suite = Suite(build, tmp_path, "deepseek_v3", dense, {"a": OF_LATENTS["highest-rank"]})
+    ids = adapters.sample_ids()
+    with suite.start(
+        "--dtype=float32", f"--max-num-batched-tokens={len(ids)}", "--max-num-seqs=1"
+    ) as server:
+        assert np.abs(logprobs_of(server, "a", ids) - suite.expected("a", ids)).max() < TOLERANCE
 
 
 @pytest.mark.parametrize("family", cases(["bert", "mpnet"], ["bert"]))
