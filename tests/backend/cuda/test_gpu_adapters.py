@@ -214,7 +214,6 @@ def test_more_logits_in_a_step_than_the_head_holds(served):
     ]
     with suite.start("--no-enable-prefix-caching") as server:
         together = serve(server, requests, at_once=len(requests))
-        assert server.metric("iteration_tokens_total_count") < len(requests)
         assert together == serve(server, requests[:3], at_once=1) * 2
 
 

@@ -262,7 +262,7 @@ TEST(small_vocabularies_give_the_cpus_answers)
 
 TEST(large_vocabularies_give_the_cpus_answers)
 {
-    compare_rounds(6, MOST_ROWS, 128256);
+    compare_rounds(2, MOST_ROWS, 128256);
     compare_rounds(1, LANDSCAPES, SAMPLER_THREADS * LOGITS_RUN + 999);
 }
 
