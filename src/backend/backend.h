@@ -53,9 +53,12 @@ struct backend_table {
     size_t (*block_bytes)(const struct backend *backend, int cache_group, int block_size);
     size_t (*tile_bytes)(const struct backend *backend, int cache_group);
 
-    /* Any thread may call these two, also while steps run, for tokens that no step writes. */
-    void (*read_tile)(const struct backend *backend, struct cache_tile tile, char *to);
-    void (*write_tile)(const struct backend *backend, struct cache_tile tile, const char *from);
+    /* The tiles' bytes follow one another. Any thread may call these two, also while steps run, for
+     * tokens that no step writes. */
+    void (*read_tiles)(const struct backend *backend, const struct cache_tile *tiles, size_t count,
+                       char *to);
+    void (*write_tiles)(const struct backend *backend, const struct cache_tile *tiles, size_t count,
+                        const char *from);
 
     /* What `buffer_bytes` would be. Only with `own_memory`. */
     size_t (*count_buffers)(struct backend *backend, const struct step_limits *limits);

@@ -47,12 +47,9 @@ size_t piece_answer(const struct store *store, const struct holding *holding, st
     }
 
     memcpy(answer, question.data, question.size);
-    size_t size = question.size;
-    for (uint32_t i = 0; i < contents.piece.count; i++) {
-        store->backend->table->read_tile(store->backend, contents.tiles[i], answer + size);
-        size += store->tile_bytes[contents.tiles[i].group];
-    }
-    return size;
+    store->backend->table->read_tiles(store->backend, contents.tiles, contents.piece.count,
+                                      answer + question.size);
+    return question.size + contents.bytes;
 }
 
 size_t piece_accept(const struct store *store, const struct holding *holding, struct str answer)
@@ -60,10 +57,7 @@ size_t piece_accept(const struct store *store, const struct holding *holding, st
     struct contents contents;
     if (!find_tiles(store, holding, &answer, &contents) || answer.size != contents.bytes)
         return 0;
-    const char *next = answer.data;
-    for (uint32_t i = 0; i < contents.piece.count; i++) {
-        store->backend->table->write_tile(store->backend, contents.tiles[i], next);
-        next += store->tile_bytes[contents.tiles[i].group];
-    }
+    store->backend->table->write_tiles(store->backend, contents.tiles, contents.piece.count,
+                                       answer.data);
     return contents.bytes;
 }

@@ -8,12 +8,13 @@ enum {
 };
 
 /* A tile's bytes say which it is. */
-static void read_tile(const struct backend *backend, struct cache_tile tile, char *to)
+static void read_tiles(const struct backend *backend, const struct cache_tile *tiles, size_t count,
+                       char *to)
 {
-    memcpy(to, &tile, sizeof tile);
+    memcpy(to, tiles, count * sizeof *tiles);
 }
 
-static const struct backend_table table = {.read_tile = read_tile};
+static const struct backend_table table = {.read_tiles = read_tiles};
 static const struct backend backend = {&table};
 
 /* Head 1 is on another rank. Head 2 has a window, behind which lies the first block. */

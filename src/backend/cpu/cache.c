@@ -46,7 +46,7 @@ static void blank(char *cell, struct format format, int input, int column)
         cell_set(cell, format.dtype, input, column, 0);
 }
 
-void cache_read_tile(const struct backend *backend, struct cache_tile tile, char *to)
+static void read_tile(const struct backend *backend, struct cache_tile tile, char *to)
 {
     const struct cache *cache = cache_of(backend, tile);
     const struct format format = cache_format(backend);
@@ -68,11 +68,25 @@ void cache_read_tile(const struct backend *backend, struct cache_tile tile, char
     }
 }
 
-void cache_write_tile(const struct backend *backend, struct cache_tile tile, const char *from)
+static void write_tile(const struct backend *backend, struct cache_tile tile, const char *from)
 {
     const struct cache *cache = cache_of(backend, tile);
     char *keys = keys_of(cache, tile);
     memcpy(keys, from, cache->tile_bytes);
     if (cache->values_at)
         memcpy(keys + cache->values_at, from + cache->tile_bytes, cache->tile_bytes);
+}
+
+void cache_read_tiles(const struct backend *backend, const struct cache_tile *tiles, size_t count,
+                      char *to)
+{
+    for (size_t i = 0; i < count; to += cache_tile_bytes(backend, tiles[i++].group))
+        read_tile(backend, tiles[i], to);
+}
+
+void cache_write_tiles(const struct backend *backend, const struct cache_tile *tiles, size_t count,
+                       const char *from)
+{
+    for (size_t i = 0; i < count; from += cache_tile_bytes(backend, tiles[i++].group))
+        write_tile(backend, tiles[i], from);
 }

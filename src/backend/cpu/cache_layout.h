@@ -22,5 +22,7 @@ struct cache {
 struct cache cache_layout(const struct backend *backend, int group, int block_size);
 void cache_store(struct cpu *cpu, const struct op *op);
 size_t cache_tile_bytes(const struct backend *backend, int group);
-void cache_read_tile(const struct backend *backend, struct cache_tile tile, char *to);
-void cache_write_tile(const struct backend *backend, struct cache_tile tile, const char *from);
+void cache_read_tiles(const struct backend *backend, const struct cache_tile *tiles, size_t count,
+                      char *to);
+void cache_write_tiles(const struct backend *backend, const struct cache_tile *tiles, size_t count,
+                       const char *from);

@@ -122,8 +122,8 @@ static void cpu_free(struct backend *backend)
 static const struct backend_table table = {
     .block_bytes = block_bytes,
     .tile_bytes = cache_tile_bytes,
-    .read_tile = cache_read_tile,
-    .write_tile = cache_write_tile,
+    .read_tiles = cache_read_tiles,
+    .write_tiles = cache_write_tiles,
     .load = load,
     .adapter_bytes = adapter_weight_bytes,
     .load_adapter = adapter_pack,

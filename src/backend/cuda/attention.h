@@ -1,13 +1,7 @@
-/* Attention, the rotary ops before it, and the KV cache. */
+/* Attention, and the rotary ops before it. */
 #pragma once
 
-#include "backend/cuda/state.h"
-
-/* The back end's calls. The first two also work before it is loaded. */
-size_t cuda_cache_block_bytes(const struct backend *backend, int group, int block_size);
-size_t cuda_cache_tile_bytes(const struct backend *backend, int group);
-void cuda_cache_read_tile(const struct backend *backend, struct cache_tile tile, char *to);
-void cuda_cache_write_tile(const struct backend *backend, struct cache_tile tile, const char *from);
+#include "backend/cuda/cache.h"
 
 /* Refuses, by name, an op of the plan that no kernel can run. */
 bool cuda_attention_check(const struct cuda *cuda, struct error *error);

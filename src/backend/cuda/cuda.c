@@ -110,8 +110,8 @@ static void cuda_free(struct backend *backend)
 static const struct backend_table table = {
     .block_bytes = cuda_cache_block_bytes,
     .tile_bytes = cuda_cache_tile_bytes,
-    .read_tile = cuda_cache_read_tile,
-    .write_tile = cuda_cache_write_tile,
+    .read_tiles = cuda_cache_read_tiles,
+    .write_tiles = cuda_cache_write_tiles,
     .count_buffers = count_buffers,
     .load = load,
     .adapter_bytes = cuda_adapter_bytes,

@@ -54,7 +54,7 @@ TEST(slots_past_the_last_token_give_away_no_earlier_request)
         memset(cpu.caches[0].memory.start, 0x3c, cpu.caches[0].block_bytes);
 
         char *tile = memory_alloc(1, cache_tile_bytes(&cpu.base, 0));
-        cache_read_tile(&cpu.base, (struct cache_tile){.tokens = TOKENS}, tile);
+        cache_read_tiles(&cpu.base, &(struct cache_tile){.tokens = TOKENS}, 1, tile);
         for (int half = 0; half < (plan.cache_groups[0].is_latent ? 1 : 2); half++)
             check_slots(&cpu, tile + half * cpu.caches[0].tile_bytes, half == 1);
         free(tile);
@@ -75,11 +75,11 @@ TEST(the_tiles_of_a_block_fill_it_and_come_back_whole)
         for (size_t j = 0; j < all; j++)
             written[j] = (char)(j % 251);
         for (int j = 0; j < 2 * tiles; j++)
-            cache_write_tile(&cpu.base, (struct cache_tile){0, 0, j / tiles, j % tiles, CELL},
-                             written + j * size);
+            cache_write_tiles(&cpu.base, &(struct cache_tile){0, 0, j / tiles, j % tiles, CELL}, 1,
+                              written + j * size);
         for (int j = 0; j < 2 * tiles; j++)
-            cache_read_tile(&cpu.base, (struct cache_tile){0, 0, j / tiles, j % tiles, CELL},
-                            read + j * size);
+            cache_read_tiles(&cpu.base, &(struct cache_tile){0, 0, j / tiles, j % tiles, CELL}, 1,
+                             read + j * size);
         assert_memory_equal(read, written, all);
         free(written);
         free(cpu.caches[0].memory.start);

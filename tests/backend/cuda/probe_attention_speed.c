@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "attention_reference.h"
+#include "base/clock.h"
 
 enum {
     MOST_STREAMS = 256,
@@ -131,14 +132,49 @@ static void report(struct gpu *gpu, const struct trial *trial)
     fflush(stdout);
 }
 
+/* A prompt's tiles, in pieces as large as those of a transfer. */
+static void report_tiles(struct gpu *gpu)
+{
+    enum {
+        TOKENS = 4096,
+        PIECE = 32,
+    };
+    struct rig_model model = trials->model;
+    model.layers = 4;
+    const struct step_limits limits = {1, 1, .sequence_length = TOKENS, .block_size = TILE_TOKENS};
+    struct rig *rig = rig_create(gpu, &model, limits, (struct backend_options){0});
+    const int count = TOKENS / TILE_TOKENS * model.kv_heads * model.layers;
+    const size_t tile_bytes = cuda_cache_tile_bytes(&rig->cuda.base, 0);
+    char *bytes = memory_alloc(PIECE, tile_bytes);
+    for (int writes = 0; writes < 2; writes++) {
+        const double start = clock_seconds();
+        for (int first = 0; first < count; first += PIECE) {
+            struct cache_tile tiles[PIECE];
+            for (int i = 0; i < PIECE; i++)
+                tiles[i] =
+                    (struct cache_tile){.block = first / PIECE, .head = i, .tokens = TILE_TOKENS};
+            if (writes)
+                cuda_cache_write_tiles(&rig->cuda.base, tiles, PIECE, bytes);
+            else
+                cuda_cache_read_tiles(&rig->cuda.base, tiles, PIECE, bytes);
+        }
+        printf("%s tiles: %.2f GB/s\n", writes ? "writing" : "reading",
+               (double)(count * tile_bytes) / (clock_seconds() - start) / 1e9);
+    }
+    free(bytes);
+    rig_free(rig);
+}
+
 int main(void)
 {
     struct error error = {0};
     struct gpu *gpu = gpu_open(0, &error);
     for (size_t i = 0; gpu && i < COUNT_OF(trials) && gpu_check(gpu, &error); i++)
         report(gpu, &trials[i]);
-    if (gpu)
+    if (gpu) {
+        report_tiles(gpu);
         gpu_close(gpu);
+    }
     if (error.kind)
         fprintf(stderr, "%s\n", error.message);
     return error.kind != 0;

@@ -8,6 +8,7 @@
 
 enum {
     SEQUENCES = 3, /* of which the last is ours */
+    MOST_TILES = 128,
     OURS = SEQUENCES - 1,
     NEIGHBOURS = 2 * OURS, /* the most tokens that the others have in a step */
 };
@@ -62,9 +63,6 @@ static const struct rig_model bidirectional_models[] = {
     {DTYPE_F32, false, 1, 1, 40, {.bidirectional = true, .in_windows = true}},
 };
 
-#define FOR_EACH(model, models)                                                                    \
-    for (const struct rig_model *model = (models); (model) < (models) + COUNT_OF(models); (model)++)
-
 static struct gpu *gpu;
 static int tokens; /* of a sequence: more than the longest span */
 
@@ -112,9 +110,9 @@ static void poison(struct rig *rig)
         memset(poisoned, 0xff, bytes);
         memset(poisoned, 0x7b, i % 2 ? bytes / 4 : 0);
         for (int head = 0; head < rig->plan.cache_groups[0].heads; head++)
-            cuda_cache_write_tile(&rig->cuda.base,
-                                  (struct cache_tile){0, i / tiles, head, i % tiles, TILE_TOKENS},
-                                  poisoned);
+            cuda_cache_write_tiles(&rig->cuda.base,
+                                   &(struct cache_tile){0, i / tiles, head, i % tiles, TILE_TOKENS},
+                                   1, poisoned);
     }
     free(poisoned);
 }
@@ -182,8 +180,8 @@ static const int mixed_chunks[] = {1, 1, 5, 56, 1, 1, 62, 1, 1, 13, 113, 1, 1, 3
 
 TEST(causal_attention_is_right_and_has_the_same_bits_in_any_chunks_batch_and_blocks)
 {
-    FOR_EACH(model, causal_models)
-    {
+    for (size_t m = 0; m < COUNT_OF(causal_models); m++) {
+        const struct rig_model *model = &causal_models[m];
         struct sequence sequence = sequence_draw(model, tokens, 1);
         float *whole = attend(
             model, &(struct way){.options = {.is_eager = true, .keeps_values = true}}, &sequence);
@@ -197,8 +195,8 @@ TEST(causal_attention_is_right_and_has_the_same_bits_in_any_chunks_batch_and_blo
 
 TEST(bidirectional_attention_is_right_and_has_the_same_bits_in_a_batch)
 {
-    FOR_EACH(model, bidirectional_models)
-    {
+    for (size_t m = 0; m < COUNT_OF(bidirectional_models); m++) {
+        const struct rig_model *model = &bidirectional_models[m];
         const int lengths[] = {1, 19, tokens};
         for (size_t i = 0; i < COUNT_OF(lengths); i++) {
             struct sequence sequence = sequence_draw(model, lengths[i], 2);
@@ -247,14 +245,13 @@ TEST(a_token_that_is_not_finite_spoils_just_those_that_see_it)
 {
     const int length = 70, spoiled = 21, window = 30;
     static const int chunks[] = {20, 1, 1, 28, 1, 1, 18, 0};
-    FOR_EACH(original, causal_models)
-    {
-        struct rig_model model = *original;
+    for (size_t m = 0; m < COUNT_OF(causal_models); m++) {
+        struct rig_model model = causal_models[m];
         model.attention.window = window;
         struct sequence sequence = sequence_draw(&model, length, 4);
         float *sound = attend(&model, &(struct way){0}, &sequence);
 
-        const bool is_odd = (original - causal_models) % 2;
+        const bool is_odd = m % 2;
         const int value = is_odd || model.attention.latent ? RIG_KEYS : RIG_VALUES;
         for (int head = 0; head < model.kv_heads; head++)
             sequence_row(&sequence, value, spoiled)[head * model.size + 5] =
@@ -269,6 +266,27 @@ TEST(a_token_that_is_not_finite_spoils_just_those_that_see_it)
         }
         free(answer);
         free(sound);
+        sequence_free(&sequence);
+    }
+}
+
+/* A tensor core aligns its products to the largest, so a weight of 0 must hide a value's size too.
+ */
+TEST(a_huge_value_changes_no_bit_of_the_tokens_before_it)
+{
+    const int length = 40, huge = 37;
+    for (size_t m = 0; m < COUNT_OF(causal_models); m++) {
+        const struct rig_model *model = &causal_models[m];
+        struct sequence sequence = sequence_draw(model, length, 7);
+        float *before = attend(model, &(struct way){0}, &sequence);
+        const int value = model->attention.latent ? RIG_KEYS : RIG_VALUES;
+        for (int i = 0; i < sequence.widths[value]; i++)
+            sequence_row(&sequence, value, huge)[i] *= model->dtype == DTYPE_F16 ? 4e4f : 1e37f;
+        float *answer = attend(model, &(struct way){0}, &sequence);
+        assert_memory_equal(answer, before, answer_bytes(&sequence, huge));
+        assert_memory_not_equal(answer, before, answer_bytes(&sequence, huge + 1));
+        free(answer);
+        free(before);
         sequence_free(&sequence);
     }
 }
@@ -320,65 +338,75 @@ static struct cpu store_on_cpu(const struct rig *rig, const struct sequence *tur
     return cpu;
 }
 
+/* Those of our sequence's first tokens, for each head. Returns their number. */
+static size_t list_tiles(const struct rig *rig, int count, struct cache_tile *tiles)
+{
+    const int in_block = rig->cuda.limits.block_size / TILE_TOKENS;
+    size_t listed = 0;
+    for (int head = 0; head < rig->plan.cache_groups[0].heads; head++) {
+        for (int i = 0; i * TILE_TOKENS < count; i++)
+            tiles[listed++] =
+                (struct cache_tile){0, rig_block(rig, OURS, i / in_block), head, i % in_block,
+                                    MIN_OF(count - i * TILE_TOKENS, TILE_TOKENS)};
+    }
+    return listed;
+}
+
 /* Checks that the GPU's tiles are the CPU's, and writes the CPU's to another GPU's cache. */
 static void pass_tiles(const struct rig *from, const struct cpu *cpu, struct rig *to, int count)
 {
-    const size_t bytes = cache_tile_bytes(&cpu->base, 0);
+    struct cache_tile tiles[MOST_TILES];
+    const size_t listed = list_tiles(from, count, tiles), bytes = cache_tile_bytes(&cpu->base, 0);
     assert_int_equal(cuda_cache_tile_bytes(&from->cuda.base, 0), bytes);
-    char *ours = memory_alloc(bytes, 1), *theirs = memory_alloc(bytes, 1);
-    for (int head = 0; head < from->plan.cache_groups[0].heads; head++) {
-        for (int i = 0; i * TILE_TOKENS < count; i++) {
-            const int tiles = from->cuda.limits.block_size / TILE_TOKENS;
-            struct cache_tile tile = {0, rig_block(from, OURS, i / tiles), head, i % tiles,
-                                      MIN_OF(count - i * TILE_TOKENS, TILE_TOKENS)};
-            cuda_cache_read_tile(&from->cuda.base, tile, ours);
-            cache_read_tile(&cpu->base, tile, theirs);
-            assert_memory_equal(ours, theirs, bytes);
+    char *ours = memory_alloc(listed, bytes), *theirs = memory_alloc(listed, bytes);
+    cuda_cache_read_tiles(&from->cuda.base, tiles, listed, memset(ours, 1, listed * bytes));
+    cache_read_tiles(&cpu->base, tiles, listed, theirs);
+    assert_memory_equal(ours, theirs, listed * bytes);
 
-            tile.block = rig_block(to, OURS, i);
-            tile.index = 0;
-            cuda_cache_write_tile(&to->cuda.base, tile, theirs);
-        }
-    }
+    list_tiles(to, count, tiles);
+    cuda_cache_write_tiles(&to->cuda.base, tiles, listed, theirs);
     free(theirs);
     free(ours);
 }
 
 /* The second GPU takes over before the token that is not finite leaves the window. */
-TEST(tiles_are_those_of_the_cpu_and_another_gpu_goes_on_from_them)
+static void hand_over(struct rig_model model)
 {
     const int length = 46, handed = 41, spoiled = 3;
-    FOR_EACH(original, causal_models)
-    {
-        struct rig_model model = *original;
-        model.attention.window = 40;
-        struct sequence sequence = sequence_draw(&model, length, 6);
-        struct sequence turned = sequence_draw(&model, length, 6);
-        sequence_row(&sequence, RIG_KEYS, spoiled)[0] = INFINITY;
-        sequence_row(&turned, RIG_KEYS, spoiled)[0] = INFINITY;
-        sequence_turn(&turned, &model);
+    model.attention.window = 40;
+    struct sequence sequence = sequence_draw(&model, length, 6);
+    struct sequence turned = sequence_draw(&model, length, 6);
+    sequence_row(&sequence, RIG_KEYS, spoiled)[0] = INFINITY;
+    sequence_row(&turned, RIG_KEYS, spoiled)[0] = INFINITY;
+    sequence_turn(&turned, &model);
 
-        float *expected = memory_alloc(1, answer_bytes(&sequence, length));
-        float *answer = memory_alloc(1, answer_bytes(&sequence, length));
-        struct rig *first = rig_for(&model, &(struct way){.block_size = 32}, length);
-        struct rig *second = rig_for(&model, &(struct way){.block_size = TILE_TOKENS}, length);
-        run_chunks(first, &(struct way){0}, &sequence, 0, expected);
-        struct cpu cpu = store_on_cpu(first, &turned);
-        pass_tiles(first, &cpu, second, handed);
-        run_chunks(second, &(struct way){0}, &sequence, handed, answer);
+    float *expected = memory_alloc(1, answer_bytes(&sequence, length));
+    float *answer = memory_alloc(1, answer_bytes(&sequence, length));
+    struct rig *first = rig_for(&model, &(struct way){.block_size = 32}, length);
+    struct rig *second = rig_for(&model, &(struct way){.block_size = 48}, length);
+    run_chunks(first, &(struct way){0}, &sequence, 0, expected);
+    struct cpu cpu = store_on_cpu(first, &turned);
+    pass_tiles(first, &cpu, second, handed);
+    run_chunks(second, &(struct way){0}, &sequence, handed, answer);
 
-        const int width = sequence.widths[RIG_OUT];
-        assert_true(isnan(answer[(size_t)handed * width]) && !isnan(answer[length * width - 1]));
-        for (int i = handed * width; i < length * width; i++)
-            assert_true(answer[i] == expected[i] || (isnan(answer[i]) && isnan(expected[i])));
-        free(cpu.caches[0].memory.start);
-        rig_free(second);
-        rig_free(first);
-        free(answer);
-        free(expected);
-        sequence_free(&turned);
-        sequence_free(&sequence);
-    }
+    const int width = sequence.widths[RIG_OUT];
+    assert_true(isnan(answer[(size_t)handed * width]) && !isnan(answer[length * width - 1]));
+    for (int i = handed * width; i < length * width; i++)
+        assert_true(answer[i] == expected[i] || (isnan(answer[i]) && isnan(expected[i])));
+    free(cpu.caches[0].memory.start);
+    rig_free(second);
+    rig_free(first);
+    free(answer);
+    free(expected);
+    sequence_free(&turned);
+    sequence_free(&sequence);
+}
+
+TEST(tiles_are_those_of_the_cpu_and_another_gpu_goes_on_from_them)
+{
+    for (size_t m = 0; m < COUNT_OF(causal_models); m++)
+        hand_over(causal_models[m]);
+    hand_over((struct rig_model){DTYPE_F32, false, 23, 23, 2}); /* more than move at once */
 }
 
 int main(void)
@@ -396,6 +424,7 @@ int main(void)
         cmocka_unit_test(bidirectional_attention_is_right_and_has_the_same_bits_in_a_batch),
         cmocka_unit_test(a_long_past_has_the_same_bits_however_its_spans_are_dealt),
         cmocka_unit_test(a_token_that_is_not_finite_spoils_just_those_that_see_it),
+        cmocka_unit_test(a_huge_value_changes_no_bit_of_the_tokens_before_it),
         cmocka_unit_test(a_narrow_output_is_the_rounded_float32_one),
         cmocka_unit_test(tiles_are_those_of_the_cpu_and_another_gpu_goes_on_from_them),
     };
