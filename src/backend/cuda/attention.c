@@ -37,13 +37,6 @@ static void stage_list(struct cuda *cuda, struct schedule *schedule)
     cuda_stage(cuda, schedule->list, list->data, list->size);
 }
 
-void cuda_attention_tune(struct cuda *cuda, struct attention_tuning tuning)
-{
-    cuda->attention->tuning = tuning;
-    for (size_t i = 0; i < cuda->attention->schedules.count; i++)
-        cuda->attention->schedules.items[i].rules.walked = tuning.walked;
-}
-
 void cuda_attention_begin(struct cuda *cuda)
 {
     cuda_cache_pass_on_failure(cuda);
@@ -110,8 +103,6 @@ static int slim_blocks(const struct cuda *cuda, const struct schedule *schedule)
     const struct dealing_rules *rules = &schedule->rules;
     if (!cuda->is_decoding)
         return schedule->staged.counts.slim * rules->kv_heads;
-    if (cuda->attention->tuning.slim_blocks)
-        return cuda->attention->tuning.slim_blocks * gpu_facts(cuda->gpu)->multiprocessors;
     const int64_t most = (int64_t)cuda->chunks * rules->kv_heads *
                          DIVIDE_UP(rules->group, WARP_ROWS) *
                          DIVIDE_UP(cuda->limits.sequence_length, rules->span);
@@ -139,15 +130,12 @@ static void launch_schedule(struct cuda *cuda, const struct schedule *schedule,
     args.tasks = staged->slim;
     args.task_count = &staged->counts_there->slim;
     launch_tasks(cuda, &schedule->slim, &args, slim_blocks(cuda, schedule));
-    if (cuda->attention->tuning.launches == 2)
-        return;
 
     const struct launch merge = {
         .kernel = "attention_merge_spans",
         .args = &(struct merge_args){staged->merges, args.out},
-        .blocks = {staged->merge_count, DIVIDE_UP(args.out.heads, MERGE_WARPS),
-                   DIVIDE_UP(args.out.size, MERGE_COLUMNS)},
-        .threads = MERGE_WARPS * WARP,
+        .blocks = {staged->merge_count, args.out.heads, DIVIDE_UP(args.out.size, MERGE_THREADS)},
+        .threads = MERGE_THREADS,
     };
     gpu_launch(cuda->gpu, merge);
 }
@@ -172,11 +160,9 @@ static void launch_attention(struct cuda *cuda, const struct op *op)
         .slopes = op->attention.slopes ? state->table : NULL,
         .biases = op->attention.bias.table ? state->table : NULL,
         .context = cuda->base.plan->context,
-        .turns = (attention->tuning.walked + 1) % 3,
     };
     launch_store(cuda, op, schedule, args.cache);
-    if (attention->tuning.launches != 1)
-        launch_schedule(cuda, schedule, args);
+    launch_schedule(cuda, schedule, args);
 }
 
 void cuda_attention_op(struct cuda *cuda, const struct op *op)

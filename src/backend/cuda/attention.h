@@ -13,14 +13,6 @@ void cuda_attention_lay_out(struct cuda *cuda, struct region *region);
 bool cuda_attention_load(struct cuda *cuda, struct error *error);
 void cuda_attention_begin(struct cuda *cuda);
 
-/* For the benchmark, once it is loaded. A zero picks the default. */
-struct attention_tuning {
-    int walked, slim_blocks;
-    int launches; /* of an op's store, tasks and merge, so many are made */
-};
-
-void cuda_attention_tune(struct cuda *cuda, struct attention_tuning tuning);
-
 /* For OP_ROTARY and OP_ATTENTION. */
 void cuda_attention_op(struct cuda *cuda, const struct op *op);
 void cuda_attention_free(struct cuda *cuda);

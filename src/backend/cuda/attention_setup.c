@@ -6,6 +6,7 @@
 enum {
     PARTIALS_BYTES = 128 << 20,
     MOST_PARTIALS = 8192,
+    SLIM_BLOCKS = 2,       /* on a multiprocessor; more read the cache no faster */
     BLOCK_OVERHEAD = 1024, /* bytes of shared memory that the driver takes for each */
     PLAIN = 0,             /* in place of a size for the tensor cores */
 };

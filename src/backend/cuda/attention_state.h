@@ -51,7 +51,6 @@ struct attention_op {
 struct cuda_attention {
     struct attention_op *ops; /* for each of the plan's */
     ARRAY(struct schedule) schedules;
-    struct attention_tuning tuning;
     struct deal deal;
     struct buffer list;
 

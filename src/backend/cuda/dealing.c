@@ -100,8 +100,9 @@ static int slim_blocks_of(const struct dealt_run *run, const struct dealing_rule
     return run->is_slim ? DIVIDE_UP(run->task.rows, WARP_ROWS) * rules->kv_heads : 0;
 }
 
-/* How many spans a slim run's first task takes. Walking them is quicker than dealing them out, if
- * enough blocks do it and none has more than its share. */
+/* How many spans a slim run's first task takes. Walking them is quicker than dealing them out, but
+ * none may have more than its share; and if only a few walk, they should end well before the rest.
+ */
 static int choose_walked(const struct deal *deal, const struct dealing_rules *rules)
 {
     int64_t spans = 0, walkers = 0;
@@ -113,9 +114,7 @@ static int choose_walked(const struct deal *deal, const struct dealing_rules *ru
             walkers += slim_blocks_of(&deal->runs.items[i], rules);
     }
 
-    int walked = 4 * walkers >= rules->slim_blocks ? MAX_OF(share, 1) : 1;
-    if (rules->walked)
-        walked = rules->walked;
+    int walked = MAX_OF(4 * walkers >= rules->slim_blocks ? share : share / 4, 1);
     while (!partials_fit(deal, walked, rules->partials))
         walked += DIVIDE_UP(walked, 4);
     return walked;

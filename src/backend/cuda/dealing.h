@@ -16,10 +16,6 @@ struct dealing_rules {
 
     bool is_bidirectional, in_windows;
     int cache_group, block_size, window;
-
-    /* The spans of a slim task that others follow, which each have one. It is raised as far as the
-     * room for partial results demands. */
-    int walked;
 };
 
 /* A chunk, or one of its windows. */

@@ -71,8 +71,7 @@ static void set_step(struct rig *rig, const struct trial *trial)
 }
 
 /* The first step fills the inputs, and captures the graph if there is one. */
-static double seconds_a_layer(struct gpu *gpu, const struct trial *trial, int layers,
-                              struct attention_tuning tuning)
+static double seconds_a_layer(struct gpu *gpu, const struct trial *trial, int layers)
 {
     struct rig_model model = trial->model;
     model.layers = layers;
@@ -81,7 +80,6 @@ static double seconds_a_layer(struct gpu *gpu, const struct trial *trial, int la
                                        .sequence_length = trial->past + trial->tokens};
     struct rig *rig = rig_create(gpu, &model, limits, (struct backend_options){0});
     rig->cuda.value_types[RIG_OUT] = model.dtype;
-    cuda_attention_tune(&rig->cuda, tuning);
     struct sequence inputs = sequence_draw(&model, MIN_OF(rows, 512), 1);
     set_step(rig, trial);
     rig_begin(rig);
@@ -119,16 +117,10 @@ static void report(struct gpu *gpu, const struct trial *trial)
                               (model->size + (latent ? latent : model->size));
 
     const int layers = trial->tokens > 100 ? 4 : (int)MIN_OF(MAX_OF(5e8 / bytes, 2), 128);
-    const double seconds = seconds_a_layer(gpu, trial, layers, (struct attention_tuning){0});
-    printf("%-14s %3d x %5d tokens after %5d: %8.1f us %6.2f TB/s %6.1f TFLOP/s", trial->name,
+    const double seconds = seconds_a_layer(gpu, trial, layers);
+    printf("%-14s %3d x %5d tokens after %5d: %8.1f us %6.2f TB/s %6.1f TFLOP/s\n", trial->name,
            trial->streams, trial->tokens, trial->past, seconds * 1e6, bytes / seconds / 1e12,
            operations / seconds / 1e12);
-    static const struct attention_tuning tunings[] = {
-        {.launches = 1}, {1}, {2}, {.launches = 2}, {0, 2}, {0, 12}, {1 << 20}};
-    for (size_t i = 0; i < (trial->tokens > 1 ? 3 : COUNT_OF(tunings)); i++)
-        printf(" | w%d b%d l%d %.1f", tunings[i].walked, tunings[i].slim_blocks,
-               tunings[i].launches, 1e6 * seconds_a_layer(gpu, trial, layers, tunings[i]));
-    printf("\n");
     fflush(stdout);
 }
 

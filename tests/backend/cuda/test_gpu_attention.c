@@ -294,19 +294,27 @@ TEST(a_huge_value_changes_no_bit_of_the_tokens_before_it)
 TEST(a_narrow_output_is_the_rounded_float32_one)
 {
     static const int chunks[] = {130, 1, 2, 0};
-    const struct rig_model model = {DTYPE_BF16, false, 4, 1, 48};
-    struct sequence sequence = sequence_draw(&model, 133, 5);
-    float *wide = attend(&model, &(struct way){0}, &sequence);
-    float *narrow = memory_alloc(1, answer_bytes(&sequence, sequence.tokens));
-    struct rig *rig = rig_for(&model, &(struct way){0}, sequence.tokens);
-    rig->cuda.value_types[RIG_OUT] = DTYPE_BF16;
-    run_chunks(rig, &(struct way){chunks, .has_neighbours = true}, &sequence, 0, narrow);
-    for (int i = 0; i < sequence.tokens * sequence.widths[RIG_OUT]; i++)
-        assert_true(narrow[i] == float_from_bf16(float_to_bf16(wide[i])));
-    rig_free(rig);
-    free(narrow);
-    free(wide);
-    sequence_free(&sequence);
+    static const struct rig_model models[] = {
+        {DTYPE_BF16, false, 4, 1, 48},
+        {DTYPE_F16, false, 16, 1, 12},
+        {DTYPE_F16, false, 1, 1, 192},
+    };
+    for (size_t m = 0; m < COUNT_OF(models); m++) {
+        struct sequence sequence = sequence_draw(&models[m], 133, 5);
+        float *wide = attend(&models[m], &(struct way){0}, &sequence);
+        float *narrow = memory_alloc(1, answer_bytes(&sequence, sequence.tokens));
+        struct rig *rig = rig_for(&models[m], &(struct way){0}, sequence.tokens);
+        rig->cuda.value_types[RIG_OUT] = models[m].dtype;
+        run_chunks(rig, &(struct way){chunks, .has_neighbours = true}, &sequence, 0, narrow);
+        for (int i = 0; i < sequence.tokens * sequence.widths[RIG_OUT]; i++)
+            assert_true(narrow[i] == (models[m].dtype == DTYPE_BF16
+                                          ? float_from_bf16(float_to_bf16(wide[i]))
+                                          : float_from_f16(float_to_f16(wide[i]))));
+        rig_free(rig);
+        free(narrow);
+        free(wide);
+        sequence_free(&sequence);
+    }
 }
 
 /* A CPU back end whose cache holds what the rig's last step has stored. */

@@ -116,6 +116,12 @@ DEVICE destination final_destination(const attention_output &out, int token, int
     return {NULL, token, head * out.size, fast_reciprocal(sum)};
 }
 
+/* Adding zero drops the sign of a zero, which masked keys could change. */
+DEVICE float finish(const destination &to, float mixed)
+{
+    return fmaf(mixed, to.factor, 0);
+}
+
 /* One of the threads that share the row also notes a partial result's softmax. */
 DEVICE destination open_destination(const attention_output &out, const attention_task &task,
                                     const query_row &row, softmax total, bool notes)
@@ -155,8 +161,7 @@ DEVICE void set_pairs(const attention_output &out, const destination &to,
     });
 }
 
-/* Each branch is a straight run of stores. Adding zero drops the sign of a zero, which masked keys
- * could change. */
+/* Each branch is a straight run of stores. */
 template <int COUNT>
 DEVICE void write_pairs(const attention_output &out, const destination &to, row_pairs<COUNT> pairs)
 {
@@ -167,8 +172,7 @@ DEVICE void write_pairs(const attention_output &out, const destination &to, row_
     }
     UNROLL
     for (int j = 0; j < COUNT; j++)
-        pairs.at[j] =
-            make_float2(fmaf(pairs.at[j].x, to.factor, 0), fmaf(pairs.at[j].y, to.factor, 0));
+        pairs.at[j] = make_float2(finish(to, pairs.at[j].x), finish(to, pairs.at[j].y));
 
     if (out.size % 2 != 0) {
         for_each_pair(pairs, out.size, [&](int column, float2 pair) {

@@ -11,9 +11,8 @@
 #include "backend/cuda/kernels/cache.h"
 
 enum {
-    WARP_ROWS = 16,  /* those of one product on the tensor cores */
-    SLIM_WARPS = 4,  /* in a block for WARP_ROWS rows, which share the work on each span */
-    SLIM_BLOCKS = 3, /* on a multiprocessor, at most */
+    WARP_ROWS = 16, /* those of one product on the tensor cores */
+    SLIM_WARPS = 4, /* in a block for WARP_ROWS rows, which share the work on each span */
     BROAD_WARPS = 8,
     COPYING_WARPS = 4, /* that a piped block has besides */
     PIPE_STAGES = 2,
@@ -24,9 +23,8 @@ enum {
 
     PLAIN_SPAN = 128, /* of the kernel without tensor cores, whose blocks are slim */
 
-    MERGE_WARPS = 4,
-    MERGE_COLUMNS = 2 * WARP, /* of a warp */
-    PARTIAL_EXTRA = 4,        /* floats after a partial result: its peak, its sum, and padding */
+    MERGE_THREADS = 128, /* each takes one column */
+    PARTIAL_EXTRA = 4,   /* floats after a partial result: its peak, its sum, and padding */
     NO_PARTIAL = -1,
 };
 
@@ -93,7 +91,6 @@ struct attention_args {
     const float *slopes; /* [heads] */
     const float *biases; /* [heads][2 * context], by the key's distance after its query */
     int context;
-    int turns;
 };
 
 struct merge_args {

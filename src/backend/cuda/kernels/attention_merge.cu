@@ -1,13 +1,47 @@
-/* Folds, in order, the partial results of tokens whose keys were dealt to several blocks. A warp
- * takes MERGE_COLUMNS columns of one head of one token.
+/* Folds, in order, the partial results of tokens whose keys were dealt to several blocks. A thread
+ * takes one column of one head of one token.
  *
- * The fold is a chain, so what counts is latency. WARP results are fetched at once, and each lane
- * finds the factors of one of them. */
+ * The fold is a chain, so what counts is latency. A batch of WARP results is fetched while the last
+ * is folded, and each lane finds the factors of one of them. */
 #include "backend/cuda/kernels/attention.cuh"
 
 enum {
-    RESULTS_A_CHECK = 8 /* folded without asking whether they exist */
+    RESULTS_A_CHECK = 8 /* that are taken without asking whether they exist */
 };
+
+/* The results that have not been fetched yet, and where a thread's numbers lie in the first. */
+struct results {
+    const float *value, *softmax;
+    size_t stride;
+    int count;
+};
+
+/* Results past the count stand for no keys. */
+struct batch {
+    float values[WARP];
+    float2 softmax; /* of the result that has this lane's number */
+    int count;
+};
+
+DEVICE batch fetch_batch(results &rest)
+{
+    const int lane = threadIdx.x % WARP;
+    batch next = {{}, make_float2(NO_PEAK, 0), rest.count};
+    if (lane < rest.count)
+        next.softmax = *(const float2 *)(rest.softmax + lane * rest.stride);
+    const float *value = rest.value;
+    UNROLL
+    for (int i = 0; i < WARP; i++, value += rest.stride) {
+        if (i % RESULTS_A_CHECK == 0 && i >= rest.count)
+            break;
+        if (i < rest.count)
+            next.values[i] = *value;
+    }
+    rest.value += WARP * rest.stride;
+    rest.softmax += WARP * rest.stride;
+    rest.count -= WARP;
+    return next;
+}
 
 /* The largest of `peak` and of the lanes' own peaks up to this one's. */
 DEVICE float running_peak(float peak, float own)
@@ -18,67 +52,43 @@ DEVICE float running_peak(float peak, float own)
     return fmaxf(peak, own);
 }
 
-/* Where a lane's pair of columns and the softmax lie in the first of some partial results. */
-struct lane_results {
-    const float *pair, *softmax;
-    size_t stride;
-    int count;
-};
-
-/* Folds the first WARP of them. Those that do not exist stand for no keys. */
-DEVICE void fold_results(softmax &total, float2 &mixed, const lane_results &results)
+DEVICE void fold_batch(softmax &total, float &mixed, const batch &parts)
 {
-    const int lane = threadIdx.x % WARP, count = results.count;
-    float2 note = *(const float2 *)(results.softmax + MIN_OF(lane, count - 1) * results.stride);
-    float2 values[WARP] = {};
-    const float *pair = results.pair;
-    UNROLL
-    for (int i = 0; i < WARP; i++, pair += results.stride) {
-        if (i % RESULTS_A_CHECK == 0 && i >= count)
-            break;
-        if (i < count)
-            values[i] = *(const float2 *)pair;
-    }
-    note = lane < count ? note : make_float2(NO_PEAK, 0);
-
-    const float after = running_peak(total.peak, note.x);
+    const float after = running_peak(total.peak, parts.softmax.x);
     const float before = __shfl_up_sync(ALL_LANES, after, 1);
-    const fold_factors own = factors_of(lane == 0 ? total.peak : before, note.x);
+    const fold_factors own = factors_of(threadIdx.x % WARP ? before : total.peak, parts.softmax.x);
     total.peak = __shfl_sync(ALL_LANES, after, WARP - 1);
     UNROLL
     for (int i = 0; i < WARP; i++) {
-        if (i % RESULTS_A_CHECK == 0 && i >= count)
+        if (i % RESULTS_A_CHECK == 0 && i >= parts.count)
             break;
         const fold_factors factors = {__shfl_sync(ALL_LANES, own.total, i),
                                       __shfl_sync(ALL_LANES, own.part, i)};
-        total.sum = fold(total.sum, __shfl_sync(ALL_LANES, note.y, i), factors);
-        mixed =
-            make_float2(fold(mixed.x, values[i].x, factors), fold(mixed.y, values[i].y, factors));
+        total.sum = fold(total.sum, __shfl_sync(ALL_LANES, parts.softmax.y, i), factors);
+        mixed = fold(mixed, parts.values[i], factors);
     }
 }
 
-KERNEL(attention_merge_spans, merge_args, MERGE_WARPS *WARP, 4)
+KERNEL(attention_merge_spans, merge_args, MERGE_THREADS, 4)
 {
     grid_release();
     const attention_output &out = args.out;
     const attention_merge merge = args.merges[blockIdx.x];
-    const int head = blockIdx.y * MERGE_WARPS + threadIdx.x / WARP;
-    const int column = blockIdx.z * MERGE_COLUMNS + threadIdx.x % WARP * 2;
+    const int head = blockIdx.y, column = blockIdx.z * MERGE_THREADS + threadIdx.x;
     const float *first = partial_row(out, merge.first, head);
-    lane_results results = {first + (column < out.size ? column : 0), first + out.padded_size,
-                            (size_t)(partial_row(out, merge.stride, 0) - out.partials),
-                            merge.count};
+    results rest = {first + MIN_OF(column, out.size - 1), first + out.padded_size,
+                    (size_t)(partial_row(out, merge.stride, 0) - out.partials), merge.count};
     grid_wait();
-    if (merge.count == 0 || head >= out.heads)
-        return;
 
     softmax total = {NO_PEAK, 0};
-    float2 mixed = make_float2(0, 0);
+    float mixed = 0;
     NO_UNROLL
-    for (; results.count > 0; results.count -= WARP) {
-        fold_results(total, mixed, results);
-        results.pair += WARP * results.stride;
-        results.softmax += WARP * results.stride;
+    for (batch parts = fetch_batch(rest); parts.count > 0;) {
+        const batch next = fetch_batch(rest);
+        fold_batch(total, mixed, parts);
+        parts = next;
     }
-    write_pairs<1>(out, final_destination(out, merge.token, head, total.sum), {column, 0, {mixed}});
+    const destination to = final_destination(out, merge.token, head, total.sum);
+    if (merge.count > 0 && column < out.size)
+        view_set(out.view, to.token, to.first_column + column, finish(to, mixed));
 }

@@ -150,20 +150,16 @@ DEVICE void attend_in_group(const attention_args &args, const lane_rows &rows, i
 
     mixture<S> span = empty_mixture<S>();
     tile_weights<S> weights;
-    if (args.turns)
-        barrier_wait(&memory.turns[group], (n + group + 1) % 2);
+    barrier_wait(&memory.turns[group], (n + group + 1) % 2);
     apply_key_scales(scores, memory.scales[stage]);
     adjust_scores(args, rows, first_key, scores);
-    if (args.turns == 2)
-        arrive_as_warp(&memory.turns[group ^ 1]);
     weigh_in_group(args, scores, span, memory.scales[stage], weights);
     if (S::IS_FP8)
         release(memory.key_pipe, n);
 
     wait_for_operands(memory.value_pipe, n);
     group_publish();
-    if (args.turns == 1)
-        arrive_as_warp(&memory.turns[group ^ 1]);
+    arrive_as_warp(&memory.turns[group ^ 1]);
     group_fence();
     UNROLL
     for (int step = 0; step < S::KEYS / 16; step++)

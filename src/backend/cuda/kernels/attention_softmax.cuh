@@ -209,13 +209,53 @@ DEVICE void fold_values(mixture<S> &total, const mixture<S> &span, const fold_fa
     }
 }
 
+/* Each lane of a quad gives word i to lane i. */
+DEVICE void transpose_in_quad(uint32_t (&words)[4], unsigned lane)
+{
+    UNROLL
+    for (int bit = 1; bit <= 2; bit *= 2) {
+        UNROLL
+        for (int low = 0; low < 4; low++) {
+            if (low & bit)
+                continue;
+            const uint32_t first = words[low], second = words[low + bit];
+            const uint32_t got = __shfl_xor_sync(ALL_LANES, lane & bit ? first : second, bit);
+            words[low] = lane & bit ? got : first;
+            words[low + bit] = lane & bit ? second : got;
+        }
+    }
+}
+
+/* Writes a narrow output in pieces of 16 bytes, not 4. The whole warp must call. */
+template <class S, int COUNT>
+DEVICE void write_pieces(const attention_output &out, const destination &to,
+                         const row_pairs<COUNT> &pairs, bool has_row)
+{
+    const unsigned lane = lane_index<S>();
+    UNROLL
+    for (int first = 0; first < COUNT; first += 4) {
+        uint32_t words[4];
+        UNROLL
+        for (int i = 0; i < 4; i++)
+            words[i] = narrow_pair_to(out.view.type, finish(to, pairs.at[first + i].x),
+                                      finish(to, pairs.at[first + i].y));
+        transpose_in_quad(words, lane);
+        const int column = part_index<S>() * S::PART_COLUMNS + 8 * (first + lane % 4);
+        if (has_row && column < out.size)
+            *(uint4 *)((uint16_t *)out.view.data +
+                       view_index(out.view, to.token, to.first_column + column)) =
+                make_uint4(words[0], words[1], words[2], words[3]);
+    }
+}
+
 template <class S>
 DEVICE void write_rows(const attention_args &args, const attention_task &task,
                        const lane_rows &rows, const mixture<S> &total)
 {
+    const attention_output &out = args.out;
     const int first_column = part_index<S>() * S::PART_COLUMNS + lane_index<S>() % 4 * 2;
     NO_UNROLL
-    for (int r = 0; r < 2 && lane_row<S>(r) < task.rows; r++) {
+    for (int r = 0; r < 2; r++) {
         row_pairs<S::PART_COLUMNS / 8> pairs = {first_column, 8, {}};
         UNROLL
         for (int j = 0; j < S::PART_COLUMNS / 8; j++) {
@@ -226,7 +266,15 @@ DEVICE void write_rows(const attention_args &args, const attention_task &task,
         /* Copies, since an index would take these out of the registers. */
         const query_row row = r ? query_row(rows.at[1]) : query_row(rows.at[0]);
         const softmax sums = r ? softmax(total.rows[1]) : softmax(total.rows[0]);
-        write_pairs(args.out, open_destination(args.out, task, row, sums, first_column == 0),
-                    pairs);
+        const bool has_row = lane_row<S>(r) < task.rows;
+        const destination to = open_destination(out, task, row, sums, has_row && first_column == 0);
+        if constexpr (S::ROWS > WARP_ROWS) { /* which leave no partial results */
+            if (out.view.type != DTYPE_F32 && out.size % 8 == 0) {
+                write_pieces<S>(out, to, pairs, has_row);
+                continue;
+            }
+        }
+        if (has_row)
+            write_pairs(out, to, pairs);
     }
 }

@@ -25,9 +25,9 @@ template <class S> DEVICE void attend(const attention_args &args)
         attend<attention_shape<__VA_ARGS__>>(args);                                                \
     }
 
+/* Slim blocks leave some registers to the kernels before and after them. */
 #define ATTENTION_KERNELS_OF_SIZE(name, type, is_fp8, size)                                        \
-    ATTENTION_KERNEL(attend_slim_##name##_##size, size <= 128 ? SLIM_BLOCKS : 2, type, is_fp8,     \
-                     size, false)                                                                  \
+    ATTENTION_KERNEL(attend_slim_##name##_##size, size <= 128 ? 3 : 2, type, is_fp8, size, false)  \
     ATTENTION_KERNEL(attend_broad_##name##_##size, 1, type, is_fp8, size, true)
 
 #define ATTENTION_KERNELS(name, type, is_fp8)                                                      \

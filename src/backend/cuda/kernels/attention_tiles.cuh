@@ -133,8 +133,14 @@ DEVICE void prefetch_tile(const gpu_cache &cache, const attention_task &task,
 #endif
 }
 
-/* Starts to copy what lies `at` bytes into each entry. A piece of codes lands on the first of the
- * two that it becomes. */
+/* Of the two pieces that one of codes becomes, the one that it lands on. Neighbouring lanes then
+ * meet in no bank. */
+DEVICE unsigned landing_piece(unsigned piece)
+{
+    return 2 * piece + piece / 4 % 2;
+}
+
+/* Starts to copy what lies `at` bytes into each entry. */
 template <class S>
 DEVICE void copy_tile(const gpu_cache &cache, const attention_task &task, const key_tile<S> &tile,
                       int at, char *operands)
@@ -150,7 +156,8 @@ DEVICE void copy_tile(const gpu_cache &cache, const attention_task &task, const 
              i += COPIED_ROWS, from += COPIED_ROWS * cache.entry_bytes) {
             const int row = run_start<S>(run) + i + own_row;
             const bool is_there = task_has(task, tile.first_key + row);
-            char *to = operands + piece_offset<S::KEYS>(row, own_piece * GROWTH);
+            char *to = operands +
+                       piece_offset<S::KEYS>(row, S::IS_FP8 ? landing_piece(own_piece) : own_piece);
             UNROLL
             for (int first = 0; first < PIECES; first += SLAB_PIECES) {
                 if (first + own_piece < PIECES)
@@ -181,17 +188,28 @@ DEVICE uint4 widen_codes(uint32_t low, uint32_t high)
 /* Each thread widens the codes that it has copied itself, so no barrier comes between. */
 template <class S> DEVICE void widen_tile(char *operands)
 {
-    UNROLL_BY(S::SIZE > 128 ? 1 : S::PIPED ? 4 : 8)
-    for (int i = 0; i < S::RUNS * S::RUN_KEYS; i += COPIED_ROWS) {
-        const int row = run_start<S>(0) + i + lane_index<S>() / SLAB_PIECES;
+    constexpr int ROWS = S::PIPED ? 2 : S::RUN_KEYS / COPIED_ROWS; /* that a lane takes at once */
+    UNROLL_BY(S::PIPED ? 1 : 2)
+    for (int done = 0; done < S::RUNS * S::RUN_KEYS; done += ROWS * COPIED_ROWS) {
+        const unsigned first_row = run_start<S>(0) + done + lane_index<S>() / SLAB_PIECES;
         NO_UNROLL
-        for (int piece = lane_index<S>() % SLAB_PIECES; piece < S::SIZE / 16;
+        for (unsigned piece = lane_index<S>() % SLAB_PIECES; piece < S::SIZE / 16;
              piece += SLAB_PIECES) {
-            uint4 *first = (uint4 *)(operands + piece_offset<S::KEYS>(row, 2 * piece));
-            uint4 *second = (uint4 *)(operands + piece_offset<S::KEYS>(row, 2 * piece + 1));
-            const uint4 codes = *first;
-            *first = widen_codes(codes.x, codes.y);
-            *second = widen_codes(codes.z, codes.w);
+            const unsigned landing = landing_piece(piece);
+            unsigned offsets[ROWS];
+            uint4 codes[ROWS];
+            UNROLL
+            for (int i = 0; i < ROWS; i++) {
+                offsets[i] = piece_offset<S::KEYS>(first_row + i * COPIED_ROWS, landing);
+                codes[i] = *(const uint4 *)(operands + offsets[i]);
+            }
+            UNROLL
+            for (int i = 0; i < ROWS; i++) {
+                const uint4 c = codes[i];
+                const uint4 own = landing % 2 ? make_uint4(c.z, c.w, c.x, c.y) : c;
+                *(uint4 *)(operands + offsets[i]) = widen_codes(own.x, own.y);
+                *(uint4 *)(operands + (offsets[i] ^ PIECE_BYTES)) = widen_codes(own.z, own.w);
+            }
         }
     }
 }
