@@ -3,6 +3,7 @@
 compute-sanitizer, and Python with PyTorch, transformers, PEFT, pytest and pytest-xdist."""
 
 import argparse
+import importlib.util
 import os
 import shlex
 import signal
@@ -11,12 +12,16 @@ import sys
 import tarfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 TESTS = "tests/backend/cuda"
-PARTS = ["kernels", "models", "sanitizer", "bench"]
+PARTS = ["kernels", "nccl", "models", "sanitizer", "bench"]
+OPTIONAL_PARTS = {
+    "ampere": "the kernels of older GPUs, which the driver first has to compile",
+    "unpack": "only unpacks the programs",
+}
 
 TEST_ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",  # PyTorch's would crowd out the other tests
@@ -32,11 +37,20 @@ class Job:
     name: str
     command: list[str]
     seconds: int  # that it may take
+    environment: dict[str, str] = field(default_factory=TEST_ENVIRONMENT.copy)
     is_alone: bool = False
 
 
 def kernel_tests() -> list[Path]:
     return sorted(HERE.glob("build/tests/test_*"))
+
+
+def real_nccl() -> dict[str, str]:
+    """PyTorch's wheel brings one. Otherwise it must be the system's."""
+    wheels = importlib.util.find_spec("nvidia")
+    folders = (wheels and wheels.submodule_search_locations) or []
+    paths = [f"{folder}/nccl/lib" for folder in folders]
+    return {"NCCL_DEBUG": "VERSION"} | ({"LD_LIBRARY_PATH": ":".join(paths)} if paths else {})
 
 
 def sanitizer_jobs() -> list[Job]:
@@ -59,11 +73,14 @@ def jobs_of(options: argparse.Namespace) -> list[Job]:
     pytest = [sys.executable, "-m", "pytest", TESTS, "--gpu", "-q", "--tb=short", "--durations=8"]
     pytest += ["-p", "xdist.plugin", f"-n{workers}", "--dist=loadgroup"]
     bench = [sys.executable, "-m", "bench.gpu", *shlex.split(options.bench)]
+    from_ptx = TEST_ENVIRONMENT | {"CUDA_FORCE_PTX_JIT": "1"}
     parts = {
         "kernels": [Job(test.name, [str(test)], 240) for test in kernel_tests()],
+        "ampere": [Job(f"ampere-{t.name}", [str(t)], 240, from_ptx) for t in kernel_tests()],
+        "nccl": [Job("real-nccl", ["build/tests/test_collective"], 60, real_nccl())],
         "models": [Job("models", [*pytest, *shlex.split(options.pytest)], 240)],
         "sanitizer": sanitizer_jobs(),
-        "bench": [Job("bench", bench, 200, is_alone=True)],
+        "bench": [Job("bench", bench, 200, environment={}, is_alone=True)],
     }
     return [job for part in options.parts or PARTS for job in parts[part]]
 
@@ -71,7 +88,7 @@ def jobs_of(options: argparse.Namespace) -> list[Job]:
 def run(job: Job, options: argparse.Namespace) -> tuple[bool, str]:
     """Returns whether the job passed, and its line of the summary."""
     environment = dict(os.environ, PYTHONUNBUFFERED="1")
-    for name, value in ({} if job.is_alone else TEST_ENVIRONMENT).items():
+    for name, value in job.environment.items():
         inherited = environment.get(name) if name.endswith("PATH") else None
         environment[name] = f"{value}:{inherited}" if inherited else value
 
@@ -100,13 +117,13 @@ def run(job: Job, options: argparse.Namespace) -> tuple[bool, str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", help=f"some of {PARTS}, or 'unpack' for none")
+    parser.add_argument("parts", nargs="*", help=f"by default {PARTS}; also {OPTIONAL_PARTS}")
     parser.add_argument("--logs", type=Path, default=HERE / "logs", help="a folder for all output")
     parser.add_argument("--seconds", type=int, help="the limit of each job")
     parser.add_argument("--pytest", default="", help="more flags, as in --pytest=--thorough")
     parser.add_argument("--bench", default="", help="flags for bench.gpu")
     options = parser.parse_args()
-    if unknown := set(options.parts) - {*PARTS, "unpack"}:
+    if unknown := set(options.parts) - {*PARTS, *OPTIONAL_PARTS}:
         parser.error(f"there is no part {unknown.pop()}")
 
     with tarfile.open(HERE / "programs.tar.xz") as archive:

@@ -74,8 +74,8 @@ struct backend_table {
     void (*free_adapter)(struct backend_adapter *adapter);
 
     /* A step is `begin`, then each of the plan's ops in order, then `sample` if there is a head.
-     * That fills one result for each of the step's outputs, whose `top` is set; among ranks, on the
-     * first alone. The first of the `adapters` is NULL. */
+     * That fills one result for each of the step's outputs, whose `top` is set; among ranks, at
+     * least on the first. The first of the `adapters` is NULL. */
     void (*begin)(struct backend *backend, const struct step *step,
                   const struct backend_adapter *const *adapters);
     void (*ops[OP_KINDS])(struct backend *backend, const struct op *op);

@@ -196,14 +196,13 @@ static void release(struct engine *engine)
     free(engine);
 }
 
-/* A device gets its next step while it runs one. Vectors are read at once, which leaves no time. */
 static int count_batches(const struct runner *runner, const struct engine_options *options)
 {
+    if (runner_runs_ahead(runner, options->pipeline_parallel_size))
+        return MAX_QUEUED_STEPS;
     if (runner->ranks)
         return MAX_OF(options->pipeline_parallel_size, 1);
-    if (runner->backend->table->collect)
-        return runner->plan.head.matrix ? MAX_QUEUED_STEPS : 1;
-    return MAX_OF(options->steps_in_flight, 1);
+    return runner->backend->table->collect ? 1 : MAX_OF(options->steps_in_flight, 1);
 }
 
 struct engine *engine_create(const struct engine_options *options, struct error *error)

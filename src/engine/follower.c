@@ -75,36 +75,53 @@ static void read_step(struct batch *batch, const struct backend_adapter **seats,
 
 /* Every rank of the last stage says when it is done: until then the server must not free the step's
  * adapters, or let a transfer into its blocks. */
+static void finish_step(const struct runner *runner, const struct batch *batch,
+                        struct outbox *outbox, struct buffer *message)
+{
+    struct error failure = {0};
+    if (!runner_collect(runner, &failure)) {
+        log_error("%s", failure.message);
+        _exit(EXIT_FAILURE);
+    }
+    if (runner->part.result == NO_VALUE)
+        return;
+    buffer_truncate(message, 0);
+    if (runner->part.share.rank == 0)
+        batch_pack_results(batch, message);
+    outbox_send(outbox, buffer_str(message));
+}
+
+/* A rank that runs ahead finishes its oldest step only when an empty message asks for it. Were it
+ * to wait for the device of its own accord, the next step might lie unread meanwhile. */
 static void serve_steps(const struct follower *follower, struct outbox *outbox)
 {
     const struct runner *runner = &follower->runner;
-    const bool is_last = runner->part.result != NO_VALUE;
-    const bool answers = is_last && runner->part.share.rank == 0;
-    struct batch batch = batch_create(&runner->limits);
-    if (answers && !runner->part.head.matrix)
-        batch_add_vectors(&batch, &runner->limits, &runner->part);
+    const struct plan *part = &runner->part;
+    const bool runs_ahead = runner_runs_ahead(runner, part->share.stages);
+    const size_t count = runs_ahead ? MAX_QUEUED_STEPS : 1;
+    struct batch batches[MAX_QUEUED_STEPS];
+    for (size_t i = 0; i < count; i++)
+        batches[i] = batch_create(&runner->limits);
+    if (part->result != NO_VALUE && part->share.rank == 0 && !part->head.matrix)
+        batch_add_vectors(&batches[0], &runner->limits, part);
     const struct backend_adapter **seats =
         memory_alloc(runner->limits.adapters + 1, sizeof(struct backend_adapter *));
 
     const int link = follower->member.links[CHANNEL_STEPS];
     struct buffer message = {0};
-    while (link_receive(link, &message)) {
-        read_step(&batch, seats, buffer_str(&message));
-        runner_run(runner, &batch);
-        struct error failure = {0};
-        if (!runner_collect(runner, &failure)) {
-            log_error("%s", failure.message);
-            _exit(EXIT_FAILURE);
+    for (size_t begun = 0, finished = 0; link_receive(link, &message);) {
+        if (message.size > 0) {
+            struct batch *batch = &batches[begun++ % count];
+            read_step(batch, seats, buffer_str(&message));
+            runner_run(runner, batch);
         }
-        buffer_truncate(&message, 0);
-        if (answers)
-            batch_pack_results(&batch, &message);
-        if (is_last)
-            outbox_send(outbox, buffer_str(&message));
+        if (message.size == 0 || !runs_ahead)
+            finish_step(runner, &batches[finished++ % count], outbox, &message);
     }
     buffer_free(&message);
     free(seats);
-    batch_free(&batch);
+    for (size_t i = 0; i < count; i++)
+        batch_free(&batches[i]);
 }
 
 static bool send_report(const struct follower *follower)

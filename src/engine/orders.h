@@ -3,7 +3,7 @@
  *
  * On CHANNEL_STEPS: the options; a report back; the limits; a report back. Then each step with a
  * handle for each chunk's adapter, and back the results from the last stage's first rank, and
- * an empty message from each of its others.
+ * an empty message from each of its others. Ranks that run ahead first get an empty message.
  * On CHANNEL_ADAPTERS: an adapter_order; if that loads, with a folder, and a receipt back.
  * On CHANNEL_TRANSFERS: what a desk and a port say, in transfer/protocol.h. */
 #pragma once

@@ -201,6 +201,10 @@ void ranks_submit(struct ranks *ranks, const struct batch *batch)
 
 bool ranks_collect(struct ranks *ranks, struct batch *batch)
 {
+    if (runner_runs_ahead(ranks->runner, ranks->last.stages) &&
+        !send_to_all(ranks, CHANNEL_STEPS, (struct str){"", 0}))
+        return false;
+
     /* The rank with the results comes last. */
     for (int rank = ranks->count - 1; rank >= ranks->count - ranks->last.ranks; rank--) {
         if (!team_receive(ranks->team, rank, CHANNEL_STEPS, &ranks->message))

@@ -290,3 +290,9 @@ bool runner_collect(const struct runner *runner, struct error *error)
         backend->table->collect(backend);
     return backend_check(backend, error);
 }
+
+/* Vectors are read at once, which leaves no time; and a first stage cannot know what was drawn. */
+bool runner_runs_ahead(const struct runner *runner, int stages)
+{
+    return runner->backend->table->collect && runner->plan.head.matrix && stages <= 1;
+}

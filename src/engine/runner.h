@@ -65,3 +65,6 @@ struct adapter *runner_open_adapter(const struct runner *runner, const char *fol
  * failed for good. */
 void runner_run(const struct runner *runner, const struct batch *batch);
 bool runner_collect(const struct runner *runner, struct error *error);
+
+/* Whether the device gets its next step while it runs one, up to MAX_QUEUED_STEPS. */
+bool runner_runs_ahead(const struct runner *runner, int stages);

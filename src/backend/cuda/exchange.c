@@ -182,12 +182,10 @@ void cuda_exchange_count(const struct cuda *cuda)
 
 void cuda_exchange_logits(struct cuda *cuda, struct view logits)
 {
-    const struct share share = cuda->base.plan->share;
     const struct columns *shares = cuda->exchange->vocab_shares;
     const struct view staged = stage_shares(cuda, logits, shares);
     count_gathered(cuda, shares, logits.rows);
-    if (share.rank == 0)
-        copy_shares(cuda->gpu, logits, staged, shares, share.ranks);
+    copy_shares(cuda->gpu, logits, staged, shares, cuda->base.plan->share.ranks);
 }
 
 void cuda_exchange_free(struct cuda *cuda)

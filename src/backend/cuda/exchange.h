@@ -19,7 +19,7 @@ void cuda_exchange_op(struct cuda *cuda, const struct op *op);
  */
 void cuda_exchange_count(const struct cuda *cuda);
 
-/* Each row starts with this rank's logits. On the first rank, the others' are put after them. */
+/* Each row starts with this rank's logits, and then gets those of the whole vocabulary. */
 void cuda_exchange_logits(struct cuda *cuda, struct view logits);
 
 /* After the graphs. */

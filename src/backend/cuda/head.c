@@ -151,6 +151,7 @@ static struct view compute_logits(struct cuda *cuda, struct columns rows, struct
     return logits;
 }
 
+/* Every rank draws the same tokens, so that none has to wait for them before its next step. */
 void cuda_head_sample(struct cuda *cuda, struct scored_token *results)
 {
     const struct plan *plan = cuda->base.plan;
@@ -158,7 +159,8 @@ void cuda_head_sample(struct cuda *cuda, struct scored_token *results)
     struct mailbox *mailbox = &head->mailboxes[cuda->flight];
     mailbox->destination = results;
     mailbox->count = 0;
-    const bool samples = plan->share.rank == 0 && post(cuda, mailbox);
+    if (!post(cuda, mailbox))
+        return;
 
     for (int first = 0; first < cuda->step->output_count; first += CUDA_HEAD_ROWS) {
         const int count = MIN_OF(cuda->step->output_count - first, CUDA_HEAD_ROWS);
@@ -167,8 +169,6 @@ void cuda_head_sample(struct cuda *cuda, struct scored_token *results)
         const struct view logits = compute_logits(cuda, (struct columns){first, count}, seating);
         if (plan->share.ranks > 1)
             cuda_exchange_logits(cuda, logits);
-        if (!samples)
-            continue;
         cuda_sampler_run(cuda->gpu, &(struct sampler_args){
                                         .step = cuda->on_device,
                                         .first_output = first,

@@ -151,7 +151,7 @@ def test_under_preemption(model):
             assert [choice["logprobs"] for choice in crowd] == [one["logprobs"] for (one,) in alone]
 
 
-@pytest.mark.parametrize("layout", cases(RANKS, ["3x2"]))
+@pytest.mark.parametrize("layout", cases(RANKS, ["2x1", "3x2"]))
 def test_over_ranks(model, layout):
     ranks, stages = RANKS[layout]
     flags = ["-tp", ranks, "-pp", stages, "--max-num-batched-tokens=100"]

@@ -153,11 +153,11 @@ def test_a_failure_in_a_tower(build, tmp_path):
 
 
 @pytest.mark.parametrize(("flag", "fault"), [("-tp", "sampler_draw"), ("-pp", "lookup")])
-def test_a_failure_on_one_rank_ends_all(build, folder, flag, fault):
-    """Only the first rank samples, and only the first stage looks tokens up."""
+def test_a_failure_on_a_rank_ends_all(build, folder, flag, fault):
+    """Only the first stage looks tokens up, so the second is left waiting."""
     env = emulating(f"fault={fault},after=3,devices=2") | NO_LEAK_CHECK
     with start(build, folder, flag, 2, env=env) as server:
-        assert_fails(server, "/v1/completions", BODY, "rank 0 has died")
+        assert_fails(server, "/v1/completions", BODY, "has died")
     assert "the GPU failed" in server.log
     eventually(lambda: not any(map(is_alive, ranks_of(server))))
 

@@ -38,7 +38,7 @@ file(GLOB cuda_tests ${CMAKE_CURRENT_LIST_DIR}/../test_*.c)
 foreach(source ${cuda_tests})
     get_filename_component(test ${source} NAME_WE)
     target_link_libraries(${test} backend_cpu) # the reference
-    set(path LD_LIBRARY_PATH=${emulator_folder})
+    set(path LD_LIBRARY_PATH=${emulator_folder}:${PROJECT_BINARY_DIR}/tests/nccl)
     add_test(NAME ${test}_on_ampere COMMAND ${test})
     set_tests_properties(${test} PROPERTIES ENVIRONMENT ${path})
     set_tests_properties(${test}_on_ampere PROPERTIES
