@@ -73,8 +73,10 @@ static void normalize(struct cuda *cuda, const struct op *op)
         "norm_unit_length", &args, {args.out.rows}, ROW_THREADS, WARP * sizeof(double)};
     if (op->kind == OP_NORM) {
         launch.kernel = args.size % 4 == 0 ? "norm_rows" : "norm_ragged_rows";
-        launch.blocks[1] = args.out.width / args.size;
-        launch.threads = ROUND_UP(DIVIDE_UP(args.size, 4 * NORM_FOURS), WARP);
+        const int runs = args.out.width / args.size;
+        const int together = args.size <= WARP_NORM ? MIN_OF(runs, ROW_THREADS / WARP) : 1;
+        launch.blocks[1] = DIVIDE_UP(runs, together);
+        launch.threads = together * ROUND_UP(DIVIDE_UP(args.size, 4 * NORM_FOURS), WARP);
     }
     gpu_launch(cuda->gpu, launch);
 }

@@ -23,8 +23,7 @@ static bool writes_narrow(const struct op *op)
 
 static enum dtype wanted_by(const struct gpu_matrix *matrix, struct bank bank)
 {
-    const bool as_it_lies =
-        !matrix->has_order && bank.kind != BANK_HEADS && matrix->inputs % SLAB == 0;
+    const bool as_it_lies = !matrix->has_order && bank.kind != BANK_HEADS;
     return as_it_lies ? matrix->input_type : DTYPE_F32;
 }
 
@@ -50,10 +49,14 @@ void cuda_values_choose_types(struct cuda *cuda)
                  multiplies ? wanted_by(&cuda->ops[i].matrix, op->bank) : DTYPE_F32);
             if (j > 0 || !writes_narrow(op))
                 want(&types[op->outputs[j]], DTYPE_F32);
+            else if (multiplies)
+                want(&types[op->outputs[j]], cuda->ops[i].matrix.input_type);
         }
     }
-    for (size_t i = 0; i < plan->values.count; i++)
-        types[i] = types[i] == DTYPE_OTHER ? DTYPE_F32 : types[i];
+    for (size_t i = 0; i < plan->values.count; i++) {
+        if (types[i] == DTYPE_OTHER || plan->values.items[i].width % SLAB != 0)
+            types[i] = DTYPE_F32;
+    }
 }
 
 struct view cuda_view(const struct cuda *cuda, int index)

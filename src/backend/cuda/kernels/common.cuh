@@ -241,38 +241,60 @@ DEVICE float block_max(float x, float *scratch)
 
 DEVICE float sigmoid(float x)
 {
-    return __fdividef(1, 1 + fast_exp2(x * -LOG2_E));
+    return fast_reciprocal(1 + fast_exp2(x * -LOG2_E));
 }
 
-/* Three activations are x sigmoid(x (linear + cubic x^2)), since (1 + tanh(u)) / 2 = sigmoid(2u).
- */
-DEVICE bool is_swish(enum activation activation)
+/* Most activations are (slope x + height) / (1 + 2^(x (linear + cubic x^2))) + floor, since
+ * tanh(u) = 2 sigmoid(2u) - 1. */
+struct logistic {
+    float slope, height, linear, cubic, floor;
+};
+
+DEVICE logistic logistic_of(enum activation activation)
 {
-    return activation == ACTIVATION_SILU || activation == ACTIVATION_GELU_TANH ||
-           activation == ACTIVATION_GELU_QUICK;
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return {1, 0, -LOG2_E, 0, 0};
+    case ACTIVATION_GELU_TANH:
+        return {1, 0, -1.59576912f * LOG2_E, -0.07135482f * LOG2_E, 0};
+    case ACTIVATION_GELU_QUICK:
+        return {1, 0, -1.702f * LOG2_E, 0, 0};
+    case ACTIVATION_TANH:
+        return {0, 2, -2 * LOG2_E, 0, -1};
+    default:
+        return {0, 1, -LOG2_E, 0, 0};
+    }
 }
 
-DEVICE float swish(enum activation activation, float x)
+DEVICE float apply_logistic(logistic f, float x)
 {
-    const bool is_tanh = activation == ACTIVATION_GELU_TANH;
-    const float linear = is_tanh ? 1.59576912f : activation == ACTIVATION_SILU ? 1 : 1.702f;
-    return x * sigmoid(x * fmaf((is_tanh ? 0.07135482f : 0) * x, x, linear));
+    const float share = fast_reciprocal(1 + fast_exp2(x * fmaf(f.cubic * x, x, f.linear)));
+    return fmaf(fmaf(f.slope, x, f.height), share, f.floor);
+}
+
+DEVICE float relu(float x)
+{
+    return x <= 0 ? 0 : x;
+}
+
+/* With the series of the CPU's kernel. */
+DEVICE float gelu(float x)
+{
+    const float series[] = {2.90438074e-05f, -0.000732330722f, 0.0079537984f, -0.0532051101f,
+                            -0.458934844f,   -1.15114498f,     -0.999999106f};
+    const float size = fminf(fabsf(x), 6);
+    float exponent = series[0];
+    UNROLL
+    for (int i = 1; i < 7; i++)
+        exponent = fmaf(exponent, size, series[i]);
+    return fmaf(-size, fast_exp2(exponent), relu(x));
 }
 
 DEVICE float activate(enum activation activation, float x)
 {
-    if (is_swish(activation))
-        return swish(activation, x);
-    switch (activation) {
-    case ACTIVATION_GELU:
-        return 0.5f * x * (1 + erff(x * 0.70710678f));
-    case ACTIVATION_RELU:
-        return x <= 0 ? 0 : x;
-    case ACTIVATION_TANH:
-        return tanhf(x);
-    case ACTIVATION_SIGMOID:
-        return sigmoid(x);
-    default:
+    if (activation == ACTIVATION_NONE)
         return x;
-    }
+    if (activation == ACTIVATION_GELU)
+        return gelu(x);
+    return activation == ACTIVATION_RELU ? relu(x) : apply_logistic(logistic_of(activation), x);
 }

@@ -1,5 +1,5 @@
-/* Norms. A block holds a run of columns in its registers. Its size, and so the order of its sums,
- * follows from the run's length alone. */
+/* Norms. A team of threads holds a run of columns in its registers: a block, or for a short run a
+ * warp. Its size, and so the order of its sums, follows from the run's length alone. */
 #include "backend/cuda/kernels/adapter.cuh"
 #include "backend/cuda/kernels/rows.h"
 
@@ -8,9 +8,25 @@ struct held {
     float at[NORM_FOURS][4];
 };
 
-DEVICE int column_of(int four)
+DEVICE bool by_warps(int size)
 {
-    return 4 * (four * blockDim.x + threadIdx.x);
+    return size <= WARP_NORM;
+}
+
+DEVICE int column_of(int four, int size)
+{
+    return by_warps(size) ? 4 * (four * WARP + threadIdx.x % WARP)
+                          : 4 * (four * blockDim.x + threadIdx.x);
+}
+
+DEVICE int run_start(int size)
+{
+    return size * (by_warps(size) ? (blockIdx.y * blockDim.x + threadIdx.x) / WARP : blockIdx.y);
+}
+
+DEVICE float team_mean(float x, int size)
+{
+    return (by_warps(size) ? warp_sum(x) : block_sum(x, (float *)shared_memory())) / (float)size;
 }
 
 template <bool IN_FOURS> DEVICE held load(const float *run, int size)
@@ -18,7 +34,7 @@ template <bool IN_FOURS> DEVICE held load(const float *run, int size)
     held x = {};
     UNROLL
     for (int i = 0; i < NORM_FOURS; i++) {
-        const int column = column_of(i);
+        const int column = column_of(i, size);
         if (IN_FOURS && column < size) {
             const float4 four = *(const float4 *)(run + column);
             x.at[i][0] = four.x, x.at[i][1] = four.y, x.at[i][2] = four.z, x.at[i][3] = four.w;
@@ -34,10 +50,10 @@ template <bool IN_FOURS> DEVICE held load(const float *run, int size)
 
 template <bool IN_FOURS> DEVICE void store(const view &to, const held &x, int size)
 {
-    const int row = blockIdx.x, first = blockIdx.y * size;
+    const int row = blockIdx.x, first = run_start(size);
     UNROLL
     for (int i = 0; i < NORM_FOURS; i++) {
-        const int column = column_of(i);
+        const int column = column_of(i, size);
         if (IN_FOURS && column < size)
             view_set4(to, row, first + column,
                       make_float4(x.at[i][0], x.at[i][1], x.at[i][2], x.at[i][3]));
@@ -57,14 +73,15 @@ template <bool IN_FOURS> DEVICE void store(const view &to, const held &x, int si
 
 template <bool IN_FOURS> DEVICE void normalize(const norm_args &args)
 {
-    const int row = blockIdx.x, size = args.size, first = blockIdx.y * size;
-    float *scratch = (float *)shared_memory();
+    const int row = blockIdx.x, size = args.size, first = run_start(size);
     grid_release();
 
     /* Ragged rows have no registers to spare for reading this early. */
     const float *gains = gain_for(deltas_of(args.seating, row), args.gain);
     held gain = IN_FOURS ? load<true>(gains, size) : held{};
     grid_wait();
+    if (first >= args.out.width)
+        return;
 
     held x = load<IN_FOURS>(view_row(args.x, row) + first, size);
     if (args.y.data) {
@@ -80,9 +97,9 @@ template <bool IN_FOURS> DEVICE void normalize(const norm_args &args)
         EACH_HELD (i, j) {
             sum += x.at[i][j];
         }
-        const float mean = block_sum(sum, scratch) / (float)size;
+        const float mean = team_mean(sum, size);
         EACH_HELD (i, j) {
-            x.at[i][j] = column_of(i) + j < size ? x.at[i][j] - mean : 0;
+            x.at[i][j] = column_of(i, size) + j < size ? x.at[i][j] - mean : 0;
         }
     }
 
@@ -90,7 +107,7 @@ template <bool IN_FOURS> DEVICE void normalize(const norm_args &args)
     EACH_HELD (i, j) {
         squares = fmaf(x.at[i][j], x.at[i][j], squares);
     }
-    const float scale = 1 / sqrtf(block_sum(squares, scratch) / (float)size + args.eps);
+    const float scale = 1 / sqrtf(team_mean(squares, size) + args.eps);
     if (!IN_FOURS)
         gain = load<false>(gains, size);
     EACH_HELD (i, j) {

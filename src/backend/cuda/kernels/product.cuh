@@ -127,8 +127,9 @@ DEVICE void consume(const product_args &args, const pipeline &p, member own, int
         grid_wait();
         UNROLL
         for (int i = 0; i < PANELS; i++)
-            end_panel(args, sums[i],
-                      PLANS_EARLY ? ending : plan_ending(args, own, first_row, first_panel + i));
+            end_panel<TYPE>(args, sums[i],
+                            PLANS_EARLY ? ending
+                                        : plan_ending(args, own, first_row, first_panel + i));
     }
 }
 
@@ -183,6 +184,6 @@ DEVICE void multiply(const product_args &args)
 
 #define PRODUCTS(format, ...)                                                                      \
     PRODUCT(format, 1, 8, false, 2, __VA_ARGS__)                                                   \
-    PRODUCT(format, 1, 16, false, 2, __VA_ARGS__)                                                  \
-    PRODUCT(format, 1, 32, false, 2, __VA_ARGS__)                                                  \
+    PRODUCT(format, 1, 16, false, 1 + HOPPER, __VA_ARGS__)                                                  \
+    PRODUCT(format, 1, 32, false, 1, __VA_ARGS__)                                                  \
     WIDE_PRODUCTS(format, __VA_ARGS__)

@@ -34,18 +34,10 @@ DEVICE float4 add4(float4 x, float4 y)
     return make_float4(x.x + y.x, x.y + y.y, x.z + y.z, x.w + y.w);
 }
 
-/* SiLU is nearly every model's, and so is kept clear of the switch. */
 DEVICE float4 activate4(enum activation activation, float4 x)
 {
-    if (activation == ACTIVATION_NONE)
-        return x;
-    if (activation == ACTIVATION_SILU)
-        return make_float4(activate(ACTIVATION_SILU, x.x), activate(ACTIVATION_SILU, x.y),
-                           activate(ACTIVATION_SILU, x.z), activate(ACTIVATION_SILU, x.w));
-    NO_UNROLL
-    for (int i = 0; i < 4; i++)
-        x = make_float4(x.y, x.z, x.w, activate(activation, x.x));
-    return x;
+    return make_float4(activate(activation, x.x), activate(activation, x.y),
+                       activate(activation, x.z), activate(activation, x.w));
 }
 
 /* Writes the first `count` of four. */

@@ -8,10 +8,10 @@
 
 /* Where a lane's numbers go. */
 struct panel_ending {
-    char *at[4]; /* those of the next tile; NULL past the last column */
+    char *at[4]; /* those of the first tile; NULL past the last column */
     int tile_bytes;
     enum dtype type;
-    int row, rows; /* the next, counted from the member's first; and how many that has */
+    int row, rows; /* the first, counted from the member's first; and how many that has */
     float biases[2];
 };
 
@@ -47,88 +47,80 @@ DEVICE panel_ending plan_ending(const product_args &args, member own, int first_
     return to;
 }
 
-/* Of the first COUNT in each tile. The rare activations take turns at one copy of their code. */
-template <int COUNT, int TILES>
-DEVICE void activate_tiles(enum activation activation, float (&x)[TILES][4])
+/* A lane's first or second column. */
+template <int HALF, int TILES>
+DEVICE void activate_column(enum activation activation, float (&sums)[TILES][4])
 {
-    if (is_swish(activation)) {
+    const logistic f = logistic_of(activation);
+    if (activation == ACTIVATION_GELU) {
         UNROLL
-        for (int i = 0; i < COUNT * TILES; i++)
-            x[i / COUNT][i % COUNT] = swish(activation, x[i / COUNT][i % COUNT]);
-        return;
-    }
-    NO_UNROLL
-    for (int turn = 0; turn < COUNT; turn++) {
+        for (int i = 0; i < 2 * TILES; i++)
+            sums[i / 2][2 * HALF + i % 2] = gelu(sums[i / 2][2 * HALF + i % 2]);
+    } else if (activation == ACTIVATION_RELU) {
         UNROLL
-        for (int tile = 0; tile < TILES; tile++) {
-            const float first = activate(activation, x[tile][0]);
-            UNROLL
-            for (int i = 1; i < COUNT; i++)
-                x[tile][i - 1] = x[tile][i];
-            x[tile][COUNT - 1] = first;
-        }
+        for (int i = 0; i < 2 * TILES; i++)
+            sums[i / 2][2 * HALF + i % 2] = relu(sums[i / 2][2 * HALF + i % 2]);
+    } else if (activation != ACTIVATION_NONE) {
+        UNROLL
+        for (int i = 0; i < 2 * TILES; i++)
+            sums[i / 2][2 * HALF + i % 2] = apply_logistic(f, sums[i / 2][2 * HALF + i % 2]);
     }
 }
 
-template <int TILES> DEVICE void store_tiles(panel_ending &to, const float (&x)[TILES][4])
+template <int HALF, enum dtype TYPE, bool HAS_ALL_ROWS, int TILES>
+DEVICE void store_column(const panel_ending &to, const float (&sums)[TILES][4])
 {
-    const auto is_wanted = [&](int i) {
-        return to.at[i % 4] && (unsigned)(to.row + i / 4 * 8 + i % 2) < (unsigned)to.rows;
-    };
-    const auto place = [&](int i) { return to.at[i % 4] + (size_t)(i / 4) * to.tile_bytes; };
-    if (to.type == DTYPE_F32) {
-        UNROLL
-        for (int i = 0; i < 4 * TILES; i++) {
-            if (is_wanted(i))
-                *(float *)place(i) = x[i / 4][i % 4];
-        }
-    } else {
-        UNROLL
-        for (int i = 0; i < 4 * TILES; i += 2) {
-            const uint32_t pair = narrow_pair_to(to.type, x[i / 4][i % 4], x[i / 4][i % 4 + 1]);
-            if (is_wanted(i))
-                *(uint16_t *)place(i) = (uint16_t)pair;
-            if (is_wanted(i + 1))
-                *(uint16_t *)place(i + 1) = (uint16_t)(pair >> 16);
-        }
-    }
-
-    to.row += 8 * TILES;
+    const size_t tile_bytes = TYPE == DTYPE_F32 ? to.tile_bytes : 8 * SLAB_ROW_BYTES;
     UNROLL
-    for (int i = 0; i < 4; i++)
-        to.at[i] += to.at[i] ? (size_t)TILES * to.tile_bytes : 0;
+    for (int i = 0; i < 2 * TILES; i++) {
+        const float *pair = sums[i / 2] + 2 * HALF;
+        char *place = to.at[2 * HALF + i % 2] + i / 2 * tile_bytes;
+        if (!HAS_ALL_ROWS && (unsigned)(to.row + i / 2 * 8 + i % 2) >= (unsigned)to.rows)
+            continue;
+        if constexpr (TYPE == DTYPE_F32)
+            *(float *)place = pair[i % 2];
+        else
+            *(uint16_t *)place = (uint16_t)(narrow_pair<TYPE>(pair[0], pair[1]) >> i % 2 * 16);
+    }
 }
 
-/* Registers have no index, so each turn of the loop picks its own by comparing. */
-template <int TILES>
-DEVICE void end_panel(const product_args &args, const float (&sums)[TILES][4], panel_ending to)
+/* A product's narrow output has the type of its input. */
+template <int HALF, enum dtype TYPE, int TILES>
+DEVICE void end_column(const panel_ending &to, const float (&sums)[TILES][4])
 {
-    constexpr int TOGETHER = TILES > 8 ? 4 : TILES > 1 ? 2 : 1;
-    const gpu_matrix &m = args.matrix;
-    const bool has_bias = m.biases && !args.is_bare;
-    NO_UNROLL
-    for (int first = 0; first < TILES && to.row < to.rows; first += TOGETHER) {
-        float x[TOGETHER][4] = {};
-        UNROLL
-        for (int known = 0; known < TILES; known += TOGETHER) {
-            if (known != first)
-                continue;
-            UNROLL
-            for (int i = 0; i < 4 * TOGETHER; i++)
-                x[i / 4][i % 4] = sums[known + i / 4][i % 4];
-        }
-        UNROLL
-        for (int i = 0; has_bias && i < 4 * TOGETHER; i++)
-            x[i / 4][i % 4] += to.biases[i % 4 / 2];
+    const bool has_all_rows = TILES > 4 && to.row >= 0 && to.row + 8 * TILES - 6 <= to.rows;
+    if (!to.at[2 * HALF])
+        return;
+    if (to.type == DTYPE_F32 && has_all_rows)
+        store_column<HALF, DTYPE_F32, true>(to, sums);
+    else if (to.type == DTYPE_F32)
+        store_column<HALF, DTYPE_F32, false>(to, sums);
+    else if (has_all_rows)
+        store_column<HALF, TYPE, true>(to, sums);
+    else
+        store_column<HALF, TYPE, false>(to, sums);
+}
 
-        if (m.gated && !args.is_bare) {
-            activate_tiles<2>(args.activation, x);
-            UNROLL
-            for (int i = 0; i < 2 * TOGETHER; i++)
-                x[i / 2][i % 2] *= x[i / 2][2 + i % 2];
-        } else if (args.activation != ACTIVATION_NONE && !args.is_bare) {
-            activate_tiles<4>(args.activation, x);
-        }
-        store_tiles(to, x);
+/* Registers have no index, so every loop is unrolled, and every choice is made outside them. */
+template <enum dtype TYPE, int TILES>
+DEVICE void end_panel(const product_args &args, float (&sums)[TILES][4], const panel_ending &to)
+{
+    const bool is_gated = args.matrix.gated && !args.is_bare;
+    const enum activation activation = args.is_bare ? ACTIVATION_NONE : args.activation;
+    if (args.matrix.biases && !args.is_bare) {
+        UNROLL
+        for (int i = 0; i < 4 * TILES; i++)
+            sums[i / 4][i % 4] += to.biases[i % 4 / 2];
     }
+
+    activate_column<0>(activation, sums);
+    if (is_gated) {
+        UNROLL
+        for (int i = 0; i < 2 * TILES; i++)
+            sums[i / 2][i % 2] *= sums[i / 2][2 + i % 2];
+    } else {
+        activate_column<1>(activation, sums);
+    }
+    end_column<0, TYPE>(to, sums);
+    end_column<1, TYPE>(to, sums);
 }

@@ -6,8 +6,9 @@
 
 enum {
     ROW_THREADS = 256,
-    NORM_THREADS = 1024, /* at most */
-    NORM_FOURS = 4,      /* of a thread's columns */
+    NORM_THREADS = 1024,               /* at most */
+    NORM_FOURS = 4,                    /* of a thread's columns */
+    WARP_NORM = 4 * NORM_FOURS * WARP, /* the longest run that a warp takes */
 };
 
 /* Blocks are [rows][runs of 4 * ROW_THREADS columns]. */
@@ -40,7 +41,7 @@ struct lookup_args {
     struct view out;
 };
 
-/* Blocks are [rows][the runs of `size` columns]. */
+/* Blocks are [rows][the runs of `size` columns, or sets of those that warps take]. */
 struct norm_args {
     struct view x, y, out, sum; /* y and sum have no data unless an addition is fused */
     const float *gain, *bias;
