@@ -184,6 +184,6 @@ DEVICE void multiply(const product_args &args)
 
 #define PRODUCTS(format, ...)                                                                      \
     PRODUCT(format, 1, 8, false, 2, __VA_ARGS__)                                                   \
-    PRODUCT(format, 1, 16, false, 1 + HOPPER, __VA_ARGS__)                                                  \
+    PRODUCT(format, 1, 16, false, 1 + HOPPER, __VA_ARGS__)                                         \
     PRODUCT(format, 1, 32, false, 1, __VA_ARGS__)                                                  \
     WIDE_PRODUCTS(format, __VA_ARGS__)
