@@ -207,7 +207,8 @@ static void adapt_heads(struct cuda *cuda, const struct adapting_args *args, int
                                           args,
                                           {(int)MIN_OF(rows * tiles, blocks), heads},
                                           EXPAND_THREADS,
-                                          sizeof(float) * group_rows * EXPAND_ROW_FLOATS});
+                                          sizeof(struct expand_task[EXPAND_TASKS]) +
+                                              sizeof(float) * group_rows * EXPAND_ROW_FLOATS});
 }
 
 void cuda_adapting_multiply(struct cuda *cuda, const struct cuda_product *product,

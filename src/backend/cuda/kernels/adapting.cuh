@@ -117,7 +117,6 @@ DEVICE float *sum_at(const adapting_args &args, int row, int part, int column)
 /* Each tile of each group is a task. A block has neighbouring ones, mostly of one adapter. */
 struct tasks {
     int next, end;
-    int fetched; /* the first whose weights are not on their way */
 };
 
 DEVICE tasks own_tasks(const adapting_args &args, int tiles)
@@ -127,22 +126,14 @@ DEVICE tasks own_tasks(const adapting_args &args, int tiles)
         grid_wait();
     const int all = args.groups->total * tiles, each = all / gridDim.x, more = all % gridDim.x;
     const int block = blockIdx.x, first = block * each + min(block, more);
-    return {first, first + each + (block < more), first};
+    return {first, first + each + (block < more)};
 }
 
-/* On Hopper a block's last warp has the L2 cache fetch the weights of the next few tasks, and so of
- * the first ones while the kernel before still runs. */
-DEVICE bool should_prefetch(const tasks &t, int ahead)
-{
-    return HOPPER && threadIdx.x >= blockDim.x - WARP && t.fetched < min(t.next + ahead, t.end);
-}
-
-DEVICE void prefetch_rows(const weight_rows &rows, int first, int count)
+/* On Hopper, has the L2 cache fetch weights that will soon be needed. */
+DEVICE void prefetch(const char *weights, int bytes)
 {
 #if HOPPER
-    const int row_bytes = (int)rows.stride * bytes_of(rows.dtype), piece = 8192;
-    const int bytes = MAX_OF(min(count, rows.count - first), 0) * row_bytes & -16;
-    for (int at = threadIdx.x % WARP * piece; at < bytes; at += WARP * piece)
-        prefetch_bulk(rows.data + (size_t)first * row_bytes + at, min(bytes - at, piece));
+    if (bytes >= 16)
+        prefetch_bulk(weights, bytes & -16);
 #endif
 }

@@ -16,7 +16,8 @@ enum {
     /* A block finishes two sides of a tile: a gate and its factor, or else neighbouring columns. */
     EXPAND_THREADS = 256,
     EXPAND_SIDE = 128,
-    EXPAND_ROW_FLOATS = 2 * EXPAND_SIDE + 4,
+    EXPAND_ROW_FLOATS = 2 * EXPAND_SIDE + 4, /* of shared memory, after the tasks */
+    EXPAND_TASKS = 32,                       /* that a block looks up together */
 };
 
 /* That fit a multiprocessor. */
@@ -29,6 +30,26 @@ struct row_group {
     const struct gpu_deltas *const *ops; /* the adapter's, or NULL for none */
     int32_t expert, count;
     int32_t total; /* in the first of a list: how many it has */
+    int32_t rows[GROUP_ROWS];
+};
+
+/* EXPAND_SIDE columns of one part. */
+struct expand_side {
+    int part, first;
+    int count; /* of those that there are; it may be negative */
+
+    /* These start at the first column, and may be NULL. */
+    const char *up;
+    const float *gain, *bias;
+
+    enum dtype type;
+    int rank, thin_at;
+};
+
+/* One tile of one group, as a block keeps it in shared memory. */
+struct expand_task {
+    struct expand_side sides[2];
+    int member, count;
     int32_t rows[GROUP_ROWS];
 };
 

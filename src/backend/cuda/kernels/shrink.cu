@@ -4,8 +4,8 @@
 
 enum {
     LANE_INPUTS = INPUT_UNIT / 4,
-    TASKS_AHEAD = 2,
-    WORDS_IN_FLIGHT = 64, /* that a lane loads before it multiplies */
+    PREFETCHED_BYTES = 8192, /* by a thread */
+    WORDS_IN_FLIGHT = 64,    /* that a lane loads before it multiplies */
 };
 
 /* TILE_WEIGHT_ROWS rows of one of an op's sets of weights. */
@@ -99,38 +99,52 @@ DEVICE void sum_as_warp(const adapting_args &args, const row_group &group, weigh
         to[(i / 4 * TILE_ROWS + i % 2) * TILE_WEIGHT_ROWS + i / 2 % 2 * 8] = sums[i / 4][i % 4];
 }
 
-/* A thread takes one row's product with one row of weights. */
-DEVICE void store_sum(const adapting_args &args, const row_group &group, weight_tile tile,
-                      int group_rows)
+/* A thread takes one row's product with one row of weights. This is where that goes, or NULL. */
+DEVICE float *destination_of(const adapting_args &args, const row_group &group, weight_tile tile)
 {
     static_assert(SHRINK_THREADS == GROUP_ROWS * TILE_WEIGHT_ROWS);
-    if ((int)threadIdx.x / TILE_WEIGHT_ROWS >= group.count)
-        return;
     const int row = group.rows[threadIdx.x / TILE_WEIGHT_ROWS];
     const int index = tile.first + threadIdx.x % TILE_WEIGHT_ROWS;
+    if ((int)threadIdx.x / TILE_WEIGHT_ROWS >= group.count)
+        return NULL;
+    if (tile.rows == &tile.delta->down)
+        return thin_of(args, row) + tile.rows->thin_at + index;
+    if (index >= tile.rows->count)
+        return NULL;
+    return sum_at(args, row, tile.part, tile.delta->replaced_columns[index]);
+}
+
+DEVICE float sum_of_warps(int group_rows)
+{
+    const float *sums = (const float *)shared_memory() + threadIdx.x;
     float sum = 0;
     UNROLL
     for (int warp = 0; warp < SHRINK_WARPS; warp++)
-        sum += ((const float *)shared_memory())[warp * group_rows * TILE_WEIGHT_ROWS + threadIdx.x];
+        sum += sums[warp * group_rows * TILE_WEIGHT_ROWS];
+    return sum;
+}
 
-    if (tile.rows == &tile.delta->down)
-        thin_of(args, row)[tile.rows->thin_at + index] = sum * tile.delta->scale;
-    else if (index < tile.rows->count)
-        *sum_at(args, row, tile.part, tile.delta->replaced_columns[index]) = sum;
+DEVICE void prefetch_tile(weight_tile tile)
+{
+    const int row_bytes = (int)tile.rows->stride * bytes_of(tile.rows->dtype);
+    const int bytes = min(tile.rows->count - tile.first, (int)TILE_WEIGHT_ROWS) * row_bytes;
+    const int at = (threadIdx.x % WARP * SHRINK_WARPS + threadIdx.x / WARP) * PREFETCHED_BYTES;
+    prefetch(tile.rows->data + (size_t)tile.first * row_bytes + at,
+             min(bytes - at, (int)PREFETCHED_BYTES));
 }
 
 template <enum dtype INPUTS, int TILES> DEVICE void shrink(const adapting_args &args)
 {
     for (tasks t = own_tasks(args, args.weight_tiles); t.next < t.end; t.next++) {
         weight_tile tile;
-        for (; should_prefetch(t, TASKS_AHEAD); t.fetched++) {
-            if (find_tile(args, t.fetched, tile))
-                prefetch_rows(*tile.rows, tile.first, TILE_WEIGHT_ROWS);
-        }
         if (!find_tile(args, t.next, tile))
             continue;
 
         const row_group &group = args.groups[t.next / args.weight_tiles];
+        if (TILES == 1)
+            prefetch_tile(tile);
+        float *to = destination_of(args, group, tile);
+        const float scale = tile.rows == &tile.delta->down ? tile.delta->scale : 1;
         if (tile.rows->dtype == DTYPE_BF16)
             sum_as_warp<INPUTS, DTYPE_BF16, TILES>(args, group, tile);
         else if (tile.rows->dtype == DTYPE_F16)
@@ -138,7 +152,8 @@ template <enum dtype INPUTS, int TILES> DEVICE void shrink(const adapting_args &
         else
             sum_as_warp<INPUTS, DTYPE_F32, TILES>(args, group, tile);
         __syncthreads();
-        store_sum(args, group, tile, TILES * TILE_ROWS);
+        if (to)
+            *to = sum_of_warps(TILES * TILE_ROWS) * scale;
         __syncthreads();
     }
 
