@@ -101,8 +101,7 @@ static int slim_blocks_of(const struct dealt_run *run, const struct dealing_rule
 }
 
 /* How many spans a slim run's first task takes. Walking them is quicker than dealing them out, but
- * none may have more than its share; and if only a few walk, they should end well before the rest.
- */
+ * none may have more than its share; and if only a few walk, they must not hold up the rest. */
 static int choose_walked(const struct deal *deal, const struct dealing_rules *rules)
 {
     int64_t spans = 0, walkers = 0;

@@ -19,8 +19,7 @@ struct tile_format {
 size_t tile_bytes_of(const struct gpu_cache *cache);
 void tile_format_init(struct tile_format *format, const struct gpu_cache *cache);
 
-/* The tile's other tokens become zero. Without entries, those that count are marked as not finite.
- */
+/* The tile's other tokens become zero. Without entries, the first are marked as not finite. */
 void tile_from_entries(const struct tile_format *format, char *tile, const char *entries,
                        int tokens);
 void tile_to_entries(const struct tile_format *format, char *entries, const char *tile);

@@ -270,8 +270,7 @@ TEST(a_token_that_is_not_finite_spoils_just_those_that_see_it)
     }
 }
 
-/* A tensor core aligns its products to the largest, so a weight of 0 must hide a value's size too.
- */
+/* A tensor core aligns its products to the largest, so a weight of 0 must hide even a size. */
 TEST(a_huge_value_changes_no_bit_of_the_tokens_before_it)
 {
     const int length = 40, huge = 37;

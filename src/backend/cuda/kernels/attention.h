@@ -5,7 +5,7 @@
  * walks all the spans or they are dealt to many, nor which other queries share its rows.
  *
  * A row is one head of one token. The heads that share a KV head are consecutive rows, so even a
- * lone decoding token reads the cache once. */
+ * lone decoding token reads the cache once. Blocks are slim, for a few rows, or broad. */
 #pragma once
 
 #include "backend/cuda/kernels/cache.h"
