@@ -69,18 +69,18 @@ test-build: test-tools
 	cmake --build build
 
 test: test-build
-	ctest --test-dir build --output-on-failure
+	ctest --test-dir build --output-on-failure -j 2
 	$(PYTEST)
 
 check: test-build
-	ctest --test-dir build --output-on-failure
+	ctest --test-dir build --output-on-failure -j 2
 	$(PYTEST) -m 'not slow'
 
 sanitize: test-tools
 	cmake -S . -B build/sanitize -G Ninja --log-level=WARNING -DSAMEWISE_TESTS=ON \
 	    -DSAMEWISE_SANITIZE=ON -DSAMEWISE_CUDA_ARCHITECTURES=
 	cmake --build build/sanitize
-	ctest --test-dir build/sanitize --output-on-failure
+	ctest --test-dir build/sanitize --output-on-failure -j 2
 	$(PYTEST) --build=build/sanitize -m 'not slow and not unsanitized'
 
 lint: test-build

@@ -21,11 +21,13 @@ def start(build, folder, *flags, device="cuda", env=None):
 
 
 def cases(names, quick, grouped=False):
-    """Parameters of which only the `quick` ones always run. A group's tests share a process."""
+    """Parameters of which only the `quick` ones always run. A group's tests share a process, and
+    only the first group is not slow."""
     assert set(quick) <= set(names)
 
     def marks(name):
         group = [pytest.mark.xdist_group(name)] if grouped else []
+        group += [pytest.mark.slow] if grouped and name != quick[0] else []
         return group if name in quick else [*group, pytest.mark.thorough]
 
     return [pytest.param(name, marks=marks(name)) for name in names]

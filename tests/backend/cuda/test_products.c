@@ -132,9 +132,10 @@ static void compare_spreads(struct trial *t, const float *expected)
     const bool is_hopper = gpu_facts(gpu)->is_hopper;
     const size_t count = COUNT_OF(of_all) + (is_hopper ? COUNT_OF(of_hopper) : COUNT_OF(of_ampere));
     for (size_t i = 0; i < count; i++) {
-        struct spread spread = i < COUNT_OF(of_all)
-                                   ? of_all[i]
-                                   : (is_hopper ? of_hopper : of_ampere)[i - COUNT_OF(of_all)];
+        const size_t own = i - COUNT_OF(of_all);
+        struct spread spread = i < COUNT_OF(of_all) ? of_all[i]
+                               : is_hopper          ? of_hopper[own]
+                                                    : of_ampere[own];
         while (tiling_shared_bytes(spread, t->product.matrix) > gpu_facts(gpu)->shared_bytes)
             spread.tiling.stages--;
         float *result = run(t, (struct columns){0, ROWS}, &spread);

@@ -19,8 +19,10 @@ struct queued_launch {
 
 static struct emulated_kernel *kernels;
 static atomic_bool has_faulted;
-static _Thread_local CUcontext current;
 static char handle; /* of every context and module */
+
+/* LeakSanitizer now and then crashes on the usual model, in a library that is loaded late. */
+static _Thread_local CUcontext current __attribute__((tls_model("initial-exec")));
 
 CUresult device_status(void)
 {
