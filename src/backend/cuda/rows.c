@@ -3,19 +3,16 @@
 
 #include "backend/cuda/adapting.h"
 
-enum {
-    LONGEST_NORM = 4 * NORM_FOURS * NORM_THREADS
-};
-
 bool cuda_rows_check(const struct cuda *cuda, struct error *error)
 {
     const struct plan *plan = cuda->base.plan;
     for (size_t i = 0; i < plan->ops.count; i++) {
         const struct op *op = &plan->ops.items[i];
-        if (op->kind == OP_NORM && op->norm.size > LONGEST_NORM)
+        const int longest = 4 * NORM_FOURS * (op->norm.size % 4 ? RAGGED_NORM_THREADS : NORM_THREADS);
+        if (op->kind == OP_NORM && op->norm.size > longest)
             return error_fail(error, ERROR_UNSUPPORTED,
                               "the norm %s is %d wide, but its CUDA kernel takes at most %d",
-                              op->name, op->norm.size, LONGEST_NORM);
+                              op->name, op->norm.size, longest);
     }
     return true;
 }

@@ -14,7 +14,8 @@ size_t tiling_shared_bytes(struct spread spread, const struct gpu_matrix *matrix
     const struct tiling t = spread.tiling;
     const size_t slab = t.row_warps * spread.warp_rows * SLAB_ROW_BYTES +
                         t.panel_warps * spread.warp_panels * matrix->cell_bytes;
-    return slab * t.stage_slabs * t.stages + 2 * MAX_STAGES * sizeof(uint64_t);
+    const size_t outbox = matrix->gated && spread.warp_rows == WIDEST_WARP_ROWS ? OUTBOX_BYTES : 0;
+    return slab * t.stage_slabs * t.stages + 2 * MAX_STAGES * sizeof(uint64_t) + outbox;
 }
 
 /* Gives it as many stages as fit and its turns can fill, and shortens them if those are too few. */

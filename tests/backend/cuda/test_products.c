@@ -178,6 +178,31 @@ TEST(gated)
     check((struct linear_shape){128, {75, 75}, DTYPE_BF16, .gated = true, .has_bias = true}, 1e-5);
 }
 
+TEST(narrow_outputs)
+{
+    for (int experts = 0; experts <= MOST_MEMBERS; experts += MOST_MEMBERS) {
+        struct trial *t =
+            begin_trial((struct linear_shape){70,
+                                              {128, 128},
+                                              DTYPE_BF16,
+                                              .gated = true,
+                                              .bank = {experts ? BANK_EXPERTS : 0, 0, experts}});
+        float *wide = run(t, (struct columns){0, ROWS}, NULL);
+        const int stride = t->product.outputs[0].stride = ROUND_UP(ROWS, SLAB_ROWS);
+        t->product.outputs[0].type = DTYPE_BF16;
+        float *narrow = run(t, (struct columns){0, ROWS}, NULL);
+        for (int i = 0; i < ROWS * 128; i++) {
+            const int row = i / 128, column = i % 128;
+            const int at = (column / SLAB * stride + row) * SLAB + (column % SLAB ^ row % 8 * 8);
+            assert_int_equal(((uint16_t *)narrow)[at], float_to_bf16(wide[row * STRIDE + column]));
+        }
+        compare_spreads(t, narrow);
+        free(wide);
+        free(narrow);
+        end_trial(t);
+    }
+}
+
 TEST(banks)
 {
     for (enum dtype dtype = DTYPE_F32; dtype <= DTYPE_F16; dtype++) {
@@ -207,8 +232,8 @@ int main(void)
         return 1;
     }
     const struct CMUnitTest tests[] = {cmocka_unit_test(siblings_of_floats),
-                                       cmocka_unit_test(gated), cmocka_unit_test(banks),
-                                       cmocka_unit_test(codes)};
+                                       cmocka_unit_test(gated), cmocka_unit_test(narrow_outputs),
+                                       cmocka_unit_test(banks), cmocka_unit_test(codes)};
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     gpu_close(gpu);
     return failures;

@@ -75,10 +75,7 @@ template <bool IN_FOURS> DEVICE void normalize(const norm_args &args)
 {
     const int row = blockIdx.x, size = args.size, first = run_start(size);
     grid_release();
-
-    /* Ragged rows have no registers to spare for reading this early. */
-    const float *gains = gain_for(deltas_of(args.seating, row), args.gain);
-    held gain = IN_FOURS ? load<true>(gains, size) : held{};
+    const held gain = load<IN_FOURS>(gain_for(deltas_of(args.seating, row), args.gain), size);
     grid_wait();
     if (first >= args.out.width)
         return;
@@ -108,8 +105,6 @@ template <bool IN_FOURS> DEVICE void normalize(const norm_args &args)
         squares = fmaf(x.at[i][j], x.at[i][j], squares);
     }
     const float scale = 1 / sqrtf(team_mean(squares, size) + args.eps);
-    if (!IN_FOURS)
-        gain = load<false>(gains, size);
     EACH_HELD (i, j) {
         x.at[i][j] = x.at[i][j] * scale * gain.at[i][j];
     }
@@ -128,7 +123,7 @@ KERNEL(norm_rows, norm_args, NORM_THREADS, 1)
 }
 
 /* For a size that 4 does not divide. */
-KERNEL(norm_ragged_rows, norm_args, NORM_THREADS, 1)
+KERNEL(norm_ragged_rows, norm_args, RAGGED_NORM_THREADS, 1)
 {
     normalize<false>(args);
 }

@@ -7,7 +7,6 @@
 #pragma once
 
 #include "backend/cuda/kernels/product_panel.cuh"
-#include "backend/cuda/kernels/product_pipeline.cuh"
 
 /* A lane's weights for the four steps of a cell. */
 template <enum coding CODING, enum dtype TYPE>
@@ -99,9 +98,7 @@ DEVICE void sum_tile(const product_args &args, const pipeline &p, reader &r,
             rows += p.tile_rows * SLAB_ROW_BYTES;
             cell += m.cell_bytes;
         }
-        __syncwarp();
-        if (threadIdx.x % WARP == 0)
-            barrier_arrive(p.emptied + r.at.stage);
+        barrier_arrive(p.emptied + r.at.stage);
         advance(r.at, 1, args.tiling.stages);
     }
 }
@@ -120,17 +117,31 @@ DEVICE void consume(const product_args &args, const pipeline &p, member own, int
                   first_panel = at.first_panel + r.first_panel;
         float sums[PANELS][TILES][4] = {};
         panel_ending ending = {};
-        if (PLANS_EARLY)
+        float2 biases = {};
+        if (PLANS_EARLY) {
             ending = plan_ending(args, own, first_row, first_panel);
+            biases = load_biases(args.matrix, own, first_panel);
+        }
         sum_tile<CODING, TYPE, PANELS, TILES, IN_GROUPS>(args, p, r, sums);
 
         grid_wait();
         UNROLL
-        for (int i = 0; i < PANELS; i++)
-            end_panel<TYPE>(args, sums[i],
-                            PLANS_EARLY ? ending
-                                        : plan_ending(args, own, first_row, first_panel + i));
+        for (int i = 0; i < PANELS; i++) {
+            finish_sums(args, sums[i], PLANS_EARLY ? biases : load_biases(args.matrix, own, first_panel + i));
+            if (8 * TILES == WIDEST_WARP_ROWS && args.matrix.gated && args.outputs[0].type != DTYPE_F32) {
+                post_tile<TYPE>(args.outputs[0], sums[i], own, at, (char *)(p.emptied + MAX_STAGES));
+                continue;
+            }
+            if (!PLANS_EARLY)
+                ending = plan_ending(args, own, first_row, first_panel + i);
+            end_column<0, TYPE>(ending, sums[i]);
+            end_column<1, TYPE>(ending, sums[i]);
+        }
     }
+#if HOPPER
+    if (8 * TILES == WIDEST_WARP_ROWS)
+        store_bulk_wait();
+#endif
 }
 
 template <enum coding CODING, enum dtype TYPE, int PANELS, int TILES, bool IN_GROUPS>
@@ -141,7 +152,7 @@ DEVICE void multiply(const product_args &args)
     grid_release();
     if ((int)threadIdx.x < args.tiling.stages) {
         barrier_init(p.filled + threadIdx.x, HOPPER ? 1 : WARP);
-        barrier_init(p.emptied + threadIdx.x, consumers);
+        barrier_init(p.emptied + threadIdx.x, consumers * WARP);
     }
     __syncthreads();
 

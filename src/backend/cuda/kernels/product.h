@@ -9,6 +9,7 @@ enum {
 
     /* Such a block has the most of both, since a group of four gives registers to the others. */
     WIDEST_WARP_ROWS = 256,
+    OUTBOX_BYTES = WIDEST_WARP_ROWS * 2 * SLAB, /* it has one if its matrix is gated */
 
     MAX_STAGES = 16,
     SLAB_ROW_BYTES = 2 * SLAB,

@@ -4,15 +4,15 @@
  * Of each tile of 8 rows a lane has two neighbouring rows, in two columns that lie 8 apart. */
 #pragma once
 
-#include "backend/cuda/kernels/product_ending.cuh"
+#include "backend/cuda/kernels/product_pipeline.cuh"
 
 /* Where a lane's numbers go. */
 struct panel_ending {
-    char *at[4]; /* those of the first tile; NULL past the last column */
+    char *at[4]; /* those of the first tile */
+    int columns; /* of its two, that exist */
     int tile_bytes;
     enum dtype type;
     int row, rows; /* the first, counted from the member's first; and how many that has */
-    float biases[2];
 };
 
 DEVICE panel_ending plan_ending(const product_args &args, member own, int first_row, int panel)
@@ -27,24 +27,26 @@ DEVICE panel_ending plan_ending(const product_args &args, member own, int first_
     const int size = out.type == DTYPE_F32 ? 4 : 2, first = args.by_heads ? own.index * columns : 0;
 
     panel_ending to = {{},
+                       0,
                        8 * size * (out.type == DTYPE_F32 ? out.stride : SLAB),
                        out.type,
                        row - own.first_row,
-                       own.end_row - own.first_row,
-                       {}};
-    if (panel >= m.panels)
-        return to;
-    const size_t place = ((size_t)own.index * m.panels + panel) * PANEL_COLUMNS + lane / 4;
+                       own.end_row - own.first_row};
     UNROLL
-    for (int i = 0; m.biases && i < 2; i++)
-        to.biases[i] = m.biases[place + 8 * i];
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        if (column + i / 2 * 8 < columns && (i < 2 || !is_gated))
-            to.at[i] =
-                (char *)out.data + size * view_index(out, row + i % 2, first + column + i / 2 * 8);
-    }
+    for (int i = 0; i < 4; i++)
+        to.at[i] =
+            (char *)out.data + size * view_index(out, row + i % 2, first + column + i / 2 * 8);
+    if (panel < m.panels)
+        to.columns = (column < columns) + (column + 8 < columns && !is_gated);
     return to;
+}
+
+DEVICE float2 load_biases(const gpu_matrix &m, member own, int panel)
+{
+    if (!m.biases || panel >= m.panels)
+        return make_float2(0, 0);
+    const float *first = m.biases + ((size_t)own.index * m.panels + panel) * PANEL_COLUMNS;
+    return make_float2(first[threadIdx.x % WARP / 4], first[8 + threadIdx.x % WARP / 4]);
 }
 
 /* A lane's first or second column. */
@@ -89,7 +91,7 @@ template <int HALF, enum dtype TYPE, int TILES>
 DEVICE void end_column(const panel_ending &to, const float (&sums)[TILES][4])
 {
     const bool has_all_rows = TILES > 4 && to.row >= 0 && to.row + 8 * TILES - 6 <= to.rows;
-    if (!to.at[2 * HALF])
+    if (HALF >= to.columns)
         return;
     if (to.type == DTYPE_F32 && has_all_rows)
         store_column<HALF, DTYPE_F32, true>(to, sums);
@@ -102,15 +104,15 @@ DEVICE void end_column(const panel_ending &to, const float (&sums)[TILES][4])
 }
 
 /* Registers have no index, so every loop is unrolled, and every choice is made outside them. */
-template <enum dtype TYPE, int TILES>
-DEVICE void end_panel(const product_args &args, float (&sums)[TILES][4], const panel_ending &to)
+template <int TILES>
+DEVICE void finish_sums(const product_args &args, float (&sums)[TILES][4], float2 biases)
 {
     const bool is_gated = args.matrix.gated && !args.is_bare;
     const enum activation activation = args.is_bare ? ACTIVATION_NONE : args.activation;
     if (args.matrix.biases && !args.is_bare) {
         UNROLL
         for (int i = 0; i < 4 * TILES; i++)
-            sums[i / 4][i % 4] += to.biases[i % 4 / 2];
+            sums[i / 4][i % 4] += i % 4 < 2 ? biases.x : biases.y;
     }
 
     activate_column<0>(activation, sums);
@@ -121,6 +123,35 @@ DEVICE void end_panel(const product_args &args, float (&sums)[TILES][4], const p
     } else {
         activate_column<1>(activation, sums);
     }
-    end_column<0, TYPE>(to, sums);
-    end_column<1, TYPE>(to, sums);
+}
+
+/* The widest block's gated tile is rows of one slab, which lie together. So it leaves through
+ * shared memory while the next tile is summed; straight from the registers it would take a tenth
+ * longer. */
+template <enum dtype TYPE, int TILES>
+DEVICE void post_tile(const view &out, const float (&sums)[TILES][4], member own, tile at,
+                      char *outbox)
+{
+#if HOPPER
+    const int lane = threadIdx.x % WARP, column = threadIdx.x / WARP * 8 + lane / 4;
+    const view box = {outbox, TYPE, 8 * TILES, SLAB, 8 * TILES};
+    panel_ending to = {};
+    UNROLL
+    for (int i = 0; i < 2; i++)
+        to.at[i] = outbox + 2 * view_index(box, lane % 4 * 2 + i, column);
+
+    store_bulk_wait();
+    sync_first_threads<PRODUCT_WARPS * WARP>();
+    store_column<0, TYPE, true>(to, sums);
+    group_publish();
+    sync_first_threads<PRODUCT_WARPS * WARP>();
+
+    const int first = max(at.first_row, own.first_row),
+              end = min(at.first_row + 8 * TILES, own.end_row);
+    const size_t slab = at.first_panel / PRODUCT_WARPS;
+    if (threadIdx.x == 0 && first < end)
+        store_bulk((char *)out.data + (slab * out.stride + first) * SLAB_ROW_BYTES,
+                   outbox + (first - at.first_row) * SLAB_ROW_BYTES,
+                   (end - first) * SLAB_ROW_BYTES);
+#endif
 }

@@ -8,7 +8,7 @@ enum {
     ROW_TILES_TOGETHER = 8 /* that meet the same weights at about the same time */
 };
 
-/* Shared memory: [stages] inputs, [stages] weights, and the barriers. */
+/* Shared memory: [stages] inputs, [stages] weights, the barriers, and any outbox. */
 struct pipeline {
     int tile_rows, tile_panels;
     int input_bytes, panel_bytes, weight_bytes; /* in a stage */

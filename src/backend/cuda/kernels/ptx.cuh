@@ -244,6 +244,27 @@ DEVICE void copy_bulk_once(void *to, const void *from, int bytes, uint64_t *barr
                  : "memory");
 }
 
+/* From shared memory, which the writers have published, to global memory. */
+DEVICE void store_bulk(void *to, const void *from, int bytes)
+{
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2; "
+                 "cp.async.bulk.commit_group;" ::"l"(to),
+                 "r"(shared_address(from)), "r"(bytes)
+                 : "memory");
+}
+
+/* Until this thread's are done. */
+DEVICE void store_bulk_wait()
+{
+    asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+}
+
+/* As __syncthreads, for the block's first so many. */
+template <int THREADS> DEVICE void sync_first_threads()
+{
+    asm volatile("bar.sync 1, %0;" ::"n"(THREADS) : "memory");
+}
+
 DEVICE void prefetch_bulk(const void *from, int bytes)
 {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));

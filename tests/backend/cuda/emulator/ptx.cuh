@@ -158,6 +158,22 @@ DEVICE void copy_bulk_once(void *to, const void *from, int bytes, uint64_t *barr
     emulate_copy_bulk(to, from, bytes, barrier);
 }
 
+DEVICE void store_bulk(void *to, const void *from, int bytes)
+{
+    if (((uintptr_t)to | (uintptr_t)from | bytes) % 16 != 0 || bytes <= 0)
+        emulate_fail("cannot store %d bytes from %p to %p", bytes, from, to);
+    memcpy(to, from, bytes);
+}
+
+DEVICE void store_bulk_wait()
+{
+}
+
+template <int THREADS> DEVICE void sync_first_threads()
+{
+    emulate_barrier(1, THREADS, 0);
+}
+
 DEVICE void prefetch_bulk(const void *from, int bytes)
 {
     if (((uintptr_t)from | bytes) % 16 != 0)
