@@ -8,7 +8,8 @@ bool cuda_rows_check(const struct cuda *cuda, struct error *error)
     const struct plan *plan = cuda->base.plan;
     for (size_t i = 0; i < plan->ops.count; i++) {
         const struct op *op = &plan->ops.items[i];
-        const int longest = 4 * NORM_FOURS * (op->norm.size % 4 ? RAGGED_NORM_THREADS : NORM_THREADS);
+        const int longest =
+            4 * NORM_FOURS * (op->norm.size % 4 ? RAGGED_NORM_THREADS : NORM_THREADS);
         if (op->kind == OP_NORM && op->norm.size > longest)
             return error_fail(error, ERROR_UNSUPPORTED,
                               "the norm %s is %d wide, but its CUDA kernel takes at most %d",

@@ -127,9 +127,12 @@ DEVICE void consume(const product_args &args, const pipeline &p, member own, int
         grid_wait();
         UNROLL
         for (int i = 0; i < PANELS; i++) {
-            finish_sums(args, sums[i], PLANS_EARLY ? biases : load_biases(args.matrix, own, first_panel + i));
-            if (8 * TILES == WIDEST_WARP_ROWS && args.matrix.gated && args.outputs[0].type != DTYPE_F32) {
-                post_tile<TYPE>(args.outputs[0], sums[i], own, at, (char *)(p.emptied + MAX_STAGES));
+            finish_sums(args, sums[i],
+                        PLANS_EARLY ? biases : load_biases(args.matrix, own, first_panel + i));
+            if (8 * TILES == WIDEST_WARP_ROWS && args.matrix.gated &&
+                args.outputs[0].type != DTYPE_F32) {
+                post_tile<TYPE>(args.outputs[0], sums[i], own, at,
+                                (char *)(p.emptied + MAX_STAGES));
                 continue;
             }
             if (!PLANS_EARLY)

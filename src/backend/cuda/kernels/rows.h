@@ -6,7 +6,7 @@
 
 enum {
     ROW_THREADS = 256,
-    NORM_THREADS = 1024,               /* at most */
+    NORM_THREADS = 1024, /* at most */
     RAGGED_NORM_THREADS = 512,
     NORM_FOURS = 4,                    /* of a thread's columns */
     WARP_NORM = 4 * NORM_FOURS * WARP, /* the longest run that a warp takes */
