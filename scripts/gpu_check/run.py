@@ -54,17 +54,26 @@ def real_nccl() -> dict[str, str]:
 
 
 def sanitizer_jobs() -> list[Job]:
-    model = ["build/samewise", "bench", "latency", "--model=checkpoints/plain", "--device=cuda"]
-    model += ["--kv-cache-memory-bytes=16M", "--input-len=150", "--output-len=4", "--batch-size=3"]
-    model += ["--num-iters-warmup=0", "--num-iters=1"]
-    programs = {"model": model} | {test.name: [str(test)] for test in kernel_tests()}
+    """The tools are so slow that most tests run only their brief cases."""
+    flags = ["--device=cuda", "--kv-cache-memory-bytes=16M", "--max-num-batched-tokens=256"]
+    plain = ["build/samewise", "bench", "latency", "--model=checkpoints/plain", *flags]
+    plain += ["--input-len=150", "--output-len=3", "--batch-size=2"]
+    plain += ["--num-iters-warmup=0", "--num-iters=1"]
+    mixture = ["build/samewise", "run-batch", "--model=checkpoints/mixture/base", *flags]
+    mixture += ["--skip-tokenizer-init", "--served-model-name=base"]
+    mixture += ["--lora-modules", "tuned=checkpoints/mixture/tuned"]
+    mixture += ["-i", "checkpoints/mixture/requests.jsonl", "-o", "/dev/stdout"]
+    programs = {"plain": plain, "mixture": mixture}
+    for name in "test_gpu_attention", "test_gpu_sampler", "test_products":
+        programs[name] = [f"build/tests/{name}", "*briefly"]
+    whole = {name: programs[name][:1] for name in ("test_gpu_sampler", "test_products")}
 
     # Kernels are sought in one module after another, and each miss would count as an error.
     sanitizer = ["compute-sanitizer", "--error-exitcode=1", "--report-api-errors=no"]
     return [
         Job(f"{tool}-{name}", [*sanitizer, f"--tool={tool}", *command], 240)
-        for tool in ("memcheck", "racecheck")
-        for name, command in programs.items()
+        for tool, commands in (("memcheck", programs | whole), ("racecheck", programs))
+        for name, command in commands.items()
     ]
 
 

@@ -4,6 +4,7 @@ than those of `tiny` do.
 As a program, this saves the checkpoints whose tools a GPU's machine may lack, or have too old.
 """
 
+import json
 import shutil
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import torch
 
+import adapters
 import multimodal
 import tiny
 
@@ -56,7 +58,19 @@ def find(root, name):
     return quantized.quantize(source, root, name)[0]
 
 
+def save_mixture(root):
+    """Experts, latent attention and an adapter, with requests for `run-batch`."""
+    base = tiny.save(root / "base", "deepseek_v3", dtype=torch.bfloat16, **EVEN_DEEPSEEK)
+    adapters.save(root / "tuned", base, target_modules=["q_b_proj", "kv_b_proj", "o_proj"])
+    with (root / "requests.jsonl").open("w") as file:
+        for model, length in ("base", 9), ("tuned", 20):
+            body = {"model": model, "prompt": list(range(length)), "max_tokens": 3, "seed": 0}
+            request = {"custom_id": model, "method": "POST", "url": "/v1/completions", "body": body}
+            print(json.dumps(request), file=file)
+
+
 def save_all(root):
+    save_mixture(root / "mixture")
     tiny.save_chat_model(root / "plain", dtype=torch.bfloat16, **EVEN)
     for name in *FORMATS, *multimodal.SAVERS:
         with tempfile.TemporaryDirectory() as scratch:

@@ -416,7 +416,36 @@ TEST(tiles_are_those_of_the_cpu_and_another_gpu_goes_on_from_them)
     hand_over((struct rig_model){DTYPE_F32, false, 23, 23, 2}); /* more than move at once */
 }
 
-int main(void)
+/* Little enough for compute-sanitizer. With one multiprocessor, a block takes several tasks. */
+TEST(each_family_of_kernels_briefly)
+{
+    static const struct {
+        struct rig_model model;
+        int length;
+    } trials[] = {
+        {{DTYPE_BF16, false, 1, 1, 128, .turned = 128}, 262},
+        {{DTYPE_F16, false, 1, 1, 50, {ALL_OPTIONS}, .turned = 20}, 70},
+        {{DTYPE_BF16, false, 1, 1, 256}, 40},
+        {{DTYPE_BF16, false, 1, 1, 576, {.latent = 512}}, 36},
+        {{DTYPE_BF16, true, 1, 1, 40}, 70},
+        {{DTYPE_F32, false, 1, 1, 12}, 20},
+    };
+    struct gpu_facts *facts = (struct gpu_facts *)gpu_facts(gpu);
+    const int multiprocessors = facts->multiprocessors;
+    facts->multiprocessors = 1;
+    for (size_t i = 0; i < COUNT_OF(trials); i++) {
+        const int chunks[] = {trials[i].length - 1, 1, 0};
+        struct sequence sequence = sequence_draw(&trials[i].model, trials[i].length, 8);
+        float *answer = attend(&trials[i].model, &(struct way){chunks}, &sequence);
+        expect_close(&trials[i].model, &sequence, answer);
+        free(answer);
+        sequence_free(&sequence);
+    }
+    facts->multiprocessors = multiprocessors;
+}
+
+/* An argument is a pattern for the tests to run. */
+int main(int argc, char **argv)
 {
     struct error error = {0};
     gpu = gpu_open(0, &error);
@@ -434,7 +463,9 @@ int main(void)
         cmocka_unit_test(a_huge_value_changes_no_bit_of_the_tokens_before_it),
         cmocka_unit_test(a_narrow_output_is_the_rounded_float32_one),
         cmocka_unit_test(tiles_are_those_of_the_cpu_and_another_gpu_goes_on_from_them),
+        cmocka_unit_test(each_family_of_kernels_briefly),
     };
+    cmocka_set_test_filter(argv[1]);
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     gpu_close(gpu);
     return failures;

@@ -312,7 +312,15 @@ TEST(a_chunks_last_output_is_its_last_drawn)
     batch_free(&batch);
 }
 
-int main(void)
+/* Little enough for compute-sanitizer. */
+TEST(each_landscape_briefly)
+{
+    compare_rounds(1, 2 * LANDSCAPES, 2 * LOGITS_RUN + 7);
+    compare_rounds(1, 3, 20000);
+}
+
+/* An argument is a pattern for the tests to run. */
+int main(int argc, char **argv)
 {
     struct error error = {0};
     gpu = gpu_open(0, &error);
@@ -326,7 +334,9 @@ int main(void)
         cmocka_unit_test(a_whole_vocabulary_is_listed_in_order),
         cmocka_unit_test(a_row_gets_the_same_bits_alone),
         cmocka_unit_test(a_chunks_last_output_is_its_last_drawn),
+        cmocka_unit_test(each_landscape_briefly),
     };
+    cmocka_set_test_filter(argv[1]);
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     gpu_close(gpu);
     return failures;

@@ -224,7 +224,15 @@ TEST(codes)
     }
 }
 
-int main(void)
+/* Little enough for compute-sanitizer's racecheck. */
+TEST(every_spread_briefly)
+{
+    check((struct linear_shape){275, {37}, DTYPE_BF16, .has_bias = true}, 1e-5);
+    check((struct linear_shape){150, {37}, DTYPE_F16, CODING_INT4}, 1.0 / 15);
+}
+
+/* An argument is a pattern for the tests to run. */
+int main(int argc, char **argv)
 {
     struct error error = {0};
     if (!(gpu = gpu_open(0, &error))) {
@@ -232,8 +240,12 @@ int main(void)
         return 1;
     }
     const struct CMUnitTest tests[] = {cmocka_unit_test(siblings_of_floats),
-                                       cmocka_unit_test(gated), cmocka_unit_test(narrow_outputs),
-                                       cmocka_unit_test(banks), cmocka_unit_test(codes)};
+                                       cmocka_unit_test(gated),
+                                       cmocka_unit_test(narrow_outputs),
+                                       cmocka_unit_test(banks),
+                                       cmocka_unit_test(codes),
+                                       cmocka_unit_test(every_spread_briefly)};
+    cmocka_set_test_filter(argv[1]);
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     gpu_close(gpu);
     return failures;
