@@ -96,7 +96,8 @@ struct backend_table {
     /* Gives back the memory that values have taken. None of them stays live. May be NULL. */
     void (*rest)(struct backend *backend);
 
-    /* Copies out some rows of a live value, as [rows][width]. */
+    /* Copies out some rows of a live value, as [rows][width]. It waits for the queued ops, also
+     * if it is asked for none. */
     void (*read)(struct backend *backend, int value, struct columns rows, float *to);
 
     void (*free)(struct backend *backend);

@@ -29,6 +29,8 @@ const struct flag engine_flags[] = {
      .default_text = "auto", .help = "Where the model runs; auto takes a GPU if it can"},
     {"gpu-memory-utilization", OPTION(gpu_memory_utilization), .min = 0.001, .max = 1,
      .default_text = "0.92, or what is free", .help = "Share of the GPU's memory to take"},
+    {"device-memory-utilization", OPTION(gpu_memory_utilization), .min = 0.001, .max = 1,
+     .default_text = "the same", .help = "Its other name"},
     {"enforce-eager", OPTION(enforce_eager), .help = "Use no CUDA graphs"},
     {"dtype", OPTION(dtype), .choices = "auto|float32|float|bfloat16|float16|half",
      .value_name = "TYPE", .default_text = "auto", .help = "Precision of weights and the KV cache"},

@@ -23,7 +23,7 @@ static const struct vllm_rule {
      "enable-flash-late-interaction calculate-kv-scales use-replayssm "
      "enable-mamba-cache-stochastic-rounding enable-mamba-shared-prefix-checkpoint"},
     {IGNORED, FLAG_TEXT,
-     "device-ids device-memory-utilization optimization-level,O "
+     "optimization-level,O "
      "performance-mode max-cudagraph-capture-size max-seq-len-to-capture jit-monitor-mode "
      "attention-backend moe-backend linear-backend sparse-indexer-topk-backend gdn-prefill-backend "
      "kda-prefill-backend kda-decode-backend mamba-backend mamba-ssu-algorithm "
@@ -32,6 +32,7 @@ static const struct vllm_rule {
     {IGNORED, FLAG_LIST, "cudagraph-capture-sizes cuda-graph-sizes sleep-preserve-parameter-names"},
     {IGNORED, FLAG_JSON,
      "compilation-config,cc attention-config,ac kernel-config ir-op-priority additional-config"},
+    {REFUSED, FLAG_TEXT, "device-ids", "set CUDA_VISIBLE_DEVICES"},
 
     /* Loading */
     {IGNORED, FLAG_BOOL,

@@ -36,6 +36,7 @@ struct engine {
 
     struct batch *batches; /* a ring */
     int batch_count, oldest, in_flight;
+    double last_completion;
 
     struct error failure; /* of the device; other threads read it only once it `has_failed` */
     _Atomic bool has_failed;
@@ -100,7 +101,12 @@ static void complete_step(struct engine *engine)
 {
     struct batch *batch = &engine->batches[engine->oldest];
     const bool lost = !collect_step(engine, batch);
-    pacing_record(&engine->pacing, batch, clock_seconds() - batch->start);
+
+    /* A step that was queued behind another began only when that ended. */
+    const bool queues = runner_runs_ahead(&engine->runner, engine->scheduler->stages);
+    const double start = queues ? MAX_OF(batch->start, engine->last_completion) : batch->start;
+    engine->last_completion = clock_seconds();
+    pacing_record(&engine->pacing, batch, engine->last_completion - start);
 
     pthread_mutex_lock(&engine->scheduler_lock);
     if (lost || engine->runner.interrupted)

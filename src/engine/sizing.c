@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "engine/paging.h"
+#include "engine/towers.h"
 
 enum {
     DEFAULT_SEQUENCES = 128,
@@ -63,12 +64,13 @@ static int wanted_length(const struct plan *plan, const struct engine_options *o
 }
 
 /* The host has other uses for its memory. A GPU has only the towers and the adapters. */
-static size_t usual_cache_bytes(const struct backend *backend, const struct step_limits *limits,
+static size_t usual_cache_bytes(const struct backend *backend, const struct engine_options *options,
                                 size_t spare_memory)
 {
     if (!backend->own_memory)
         return spare_memory / 4;
-    return spare_memory / 8 * (8 - (limits->adapters > 0) - 2 * (limits->given_width > 0));
+    spare_memory -= towers_wanted_memory(plan_whole(backend->plan), options, spare_memory);
+    return spare_memory - (options->enable_lora ? spare_memory / 8 : 0);
 }
 
 static bool size_cache(const struct backend *backend, const struct engine_options *options,
@@ -83,7 +85,7 @@ static bool size_cache(const struct backend *backend, const struct engine_option
                           "free beside the weights",
                           mebibytes(bytes), mebibytes(spare_memory));
     if (bytes == 0)
-        bytes = MAX_OF(usual_cache_bytes(backend, limits, spare_memory),
+        bytes = MAX_OF(usual_cache_bytes(backend, options, spare_memory),
                        MIN_OF(needed, spare_memory / 4 * 3));
 
     const char *flag = backend->own_memory && !options->kv_cache_memory_bytes

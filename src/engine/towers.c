@@ -1,5 +1,5 @@
-/* Some pieces of one item make a step. Each of its ops runs on a few rows at a time, so even a huge
- * picture never keeps the engine's thread for long. No row's result depends on these cuts. */
+/* Some pieces of one item make a step. It pauses between ops, and on the CPU within them, so even a
+ * huge picture never keeps the engine's thread for long. No row's result depends on these cuts. */
 #include "engine/towers.h"
 
 #include "base/clock.h"
@@ -13,6 +13,7 @@ enum {
     THREAD_ROWS = 384,          /* for each thread in one go, which pays for reading the weights */
     FULL_PACE_KEYS = 4096,      /* past so many keys, attention takes fewer rows in a go */
     MAX_PICTURE_TOKENS = 16384, /* which is also Qwen's limit */
+    GPU_ROWS = 2048,            /* of pieces that fill a step together */
     USUAL_CACHE_BYTES = 1 << 30,
 };
 
@@ -43,7 +44,8 @@ static int choose_threads(const struct engine_options *options)
     return options->threads ? MIN_OF(cores, options->threads * ranks_wanted(options)) : cores;
 }
 
-/* The rows of the largest piece. A picture may take a quarter of the spare memory. */
+/* The rows of the largest piece. A picture may take a quarter of the spare memory, or half of what
+ * a GPU has kept for the towers. */
 static int choose_piece_rows(struct towers *towers, enum tower_kind kind)
 {
     const struct runner *runner = towers->runner;
@@ -55,7 +57,8 @@ static int choose_piece_rows(struct towers *towers, enum tower_kind kind)
     const size_t row_floats =
         runner->plan.towers[kind]->floats_per_token + piece_input_width(senses, kind);
     const int patches = sight->merge * sight->merge, across = sight->side / sight->patch;
-    const size_t fitting = runner->spare_memory / 4 / (row_floats * patches * sizeof(float));
+    const size_t room = runner->spare_memory / (runner->backend->own_memory ? 2 : 4);
+    const size_t fitting = room / (row_floats * patches * sizeof(float));
     const size_t most = MIN_OF(runner->limits.sequence_length, MAX_PICTURE_TOKENS);
     towers->max_picture_tokens = across ? across * across : (int)MIN_OF(fitting, most);
     return sight->class_rows + towers->max_picture_tokens * patches;
@@ -82,13 +85,48 @@ static bool load_tower(struct runner *runner, enum tower_kind kind, struct error
     return true;
 }
 
+static size_t most_weight_bytes(const struct plan *plan, bool widens)
+{
+    size_t bytes = 0;
+    for (size_t i = 0; i < plan->ops.count; i++) {
+        const struct op *op = &plan->ops.items[i];
+        for (const struct weight *w = op->weights; w < op->weights + op->weight_count; w++)
+            bytes += ROUND_UP((size_t)w->inputs, 64) * ROUND_UP(w->columns, 16) *
+                     (widens ? dtype_size(w->matrix->dtype) : 2);
+    }
+    return bytes + bytes / 32;
+}
+
+size_t towers_wanted_memory(const struct plan *plan, const struct engine_options *options,
+                            size_t spare_memory)
+{
+    const bool widens = options->dtype && dtype_from_name(options->dtype) == DTYPE_F32;
+    size_t weights = 0, values = 0;
+    for (enum tower_kind kind = 0; kind < TOWER_KINDS; kind++) {
+        const struct plan *tower = plan->towers[kind];
+        if (!tower)
+            continue;
+        const struct sight *sight = &plan->senses->sight;
+        const size_t rows = kind == TOWER_SIGHT && !sight->side
+                                ? MAX_PICTURE_TOKENS * sight->merge * sight->merge
+                                : 2 * GPU_ROWS;
+        weights += most_weight_bytes(tower, widens);
+        values += rows * (tower->floats_per_token + piece_input_width(plan->senses, kind));
+    }
+
+    /* Twice the values leave room for the ops' scratch memory. */
+    weights = MIN_OF(weights, spare_memory);
+    return weights + MIN_OF(2 * values * sizeof(float), (spare_memory - weights) / 3);
+}
+
 bool towers_load(struct runner *runner, const struct engine_options *options, struct error *error)
 {
     if (!runner->plan.towers[TOWER_SIGHT] && !runner->plan.towers[TOWER_HEARING])
         return true;
     const int threads = choose_threads(options);
     struct towers *towers = runner->towers = memory_alloc(1, sizeof *towers);
-    *towers = (struct towers){runner, .focused_rows = THREAD_ROWS * threads};
+    *towers = (struct towers){
+        runner, .focused_rows = runner->backend->own_memory ? GPU_ROWS : THREAD_ROWS * threads};
 
     struct engine_options settled = runner_settle_device(runner, options);
     settled.gpu_memory_utilization = 0; /* the language model has taken it */
@@ -138,13 +176,15 @@ void towers_log_sizes(const struct towers *towers)
 {
     const struct backend *sight = towers->backends[TOWER_SIGHT];
     const struct backend *hearing = towers->backends[TOWER_HEARING];
+    const char *then = towers->runner->backend->own_memory ? "," : "; as needed,";
     if (sight)
-        log_info("vision tower: weights %zu MiB; as needed, buffers %zu MiB, for pictures of up to "
+        log_info("vision tower: weights %zu MiB%s buffers %zu MiB, for pictures of up to "
                  "%d tokens",
-                 sight->weight_bytes >> 20, sight->buffer_bytes >> 20, towers->max_picture_tokens);
+                 sight->weight_bytes >> 20, then, sight->buffer_bytes >> 20,
+                 towers->max_picture_tokens);
     if (hearing)
-        log_info("audio tower: weights %zu MiB; as needed, buffers %zu MiB",
-                 hearing->weight_bytes >> 20, hearing->buffer_bytes >> 20);
+        log_info("audio tower: weights %zu MiB%s buffers %zu MiB", hearing->weight_bytes >> 20,
+                 then, hearing->buffer_bytes >> 20);
 }
 
 bool towers_check(const struct towers *towers, struct error *error)
@@ -240,7 +280,10 @@ static void take_a_go(const struct towers *towers, struct pass *pass, struct bac
 {
     const struct op *op = &backend->plan->ops.items[pass->op];
     if (!backend->table->focus) {
+        /* Waiting once a layer lets the deadline tell of the device, and not of its queue. */
         backend->table->ops[op->kind](backend, op);
+        if (op->kind == OP_ATTENTION)
+            backend->table->read(backend, backend->plan->result, (struct columns){0}, NULL);
         pass->op++;
         return;
     }

@@ -16,7 +16,8 @@ enum {
     FLUSH_SECONDS = 1,
     DRAIN_CHECK_MICROSECONDS = 10000,
 
-    /* After a rank is lost, /health says so for this many checks before the server exits. */
+    /* After a rank or the GPU is lost, /health says so for this many checks before the server
+     * exits. */
     ENGINE_CHECK_MICROSECONDS = 500000,
     CHECKS_AFTER_LOSS = 5,
 };

@@ -199,7 +199,7 @@ TEST(mistakes_in_a_file_name_their_line_and_key)
 TEST(vllms_other_flags_pass_if_they_change_nothing)
 {
     static const char *const lines[] = {
-        "--enforce-eager m --swap-space 4 --no-enable-chunked-prefill --gpu-memory-util=0.9",
+        "--use-fp64-gumbel m --swap-space 4 --no-enable-chunked-prefill --performance-mo=x",
         "m -O3 -O 2 -cc.mode=3 --compilation-config {} --cudagraph-capture-sizes 1 2 4",
         "m -dp 1 --config-format auto --tokenizer-mode hf --no-enable-lora --hf-config-path None",
         "m -dp 2 --enable-lora --data-parallel-size 1 --no-enable-lora",
@@ -251,7 +251,7 @@ TEST(mistakes_are_named)
         {"m --enable-lora", "--enable-lora is not supported"},
         {"m -sc.method ngram", "--speculative-config is not supported"},
         {"m --rope-theta 1e6", "use --hf-overrides"},
-        {"m --enforce-eagre", "did you mean --enforce-eager?"},
+        {"m --swap-spcae", "did you mean --swap-space?"},
         {"m --max-l 1", "it could be --max-len, --max-lo"},
         {"m --config a --config b", "only once"},
         {"m --config /missing.yaml", "/missing.yaml: No such file"},

@@ -19,11 +19,7 @@ def test_a_gaudi_users_flags_start_the_server(build, chat_model):
         answer = server.post("/v1/completions", {"prompt": "the", "ignore_eos": True})
         assert answer["usage"]["completion_tokens"] == 16
     ignored = {line.split()[3] for line in server.lines if "is ignored" in line}
-    assert ignored == {
-        "--disable-log-requests",
-        "--gpu-memory-utilization",
-        "--num-scheduler-steps",
-    }
+    assert ignored == {"--disable-log-requests", "--num-scheduler-steps"}
 
 
 def test_a_config_file_sets_up_the_server(build, chat_model, tmp_path):

@@ -63,11 +63,13 @@ static bool note(struct gpu *gpu, CUresult result, const char *what)
 {
     if (result == CUDA_SUCCESS)
         return true;
-    const char *advice = result == CUDA_ERROR_OUT_OF_MEMORY ? "lower --gpu-memory-utilization"
-                         : gpu->is_capturing                ? "try --enforce-eager"
-                                                            : "--device cpu runs without it";
-    return error_fail(&gpu->failure, ERROR_SYSTEM, "the GPU failed in %s: %s; %s", what,
-                      describe(gpu, result), advice);
+    const bool is_full = result == CUDA_ERROR_OUT_OF_MEMORY;
+    const char *advice = is_full && !gpu->stream ? "end what else runs there"
+                         : is_full               ? "lower --gpu-memory-utilization"
+                         : gpu->is_capturing     ? "try --enforce-eager"
+                                                 : "--device cpu runs without it";
+    return error_fail(&gpu->failure, is_full ? ERROR_TOO_LARGE : ERROR_SYSTEM,
+                      "the GPU failed in %s: %s; %s", what, describe(gpu, result), advice);
 }
 
 /* A queue may move between threads. */
@@ -98,7 +100,11 @@ static bool find_device(struct gpu *gpu, int index, struct error *error)
     CUresult result = driver->cuInit(0);
     if (result == CUDA_SUCCESS)
         result = driver->cuDeviceGetCount(&facts->count);
-    if (result != CUDA_SUCCESS || facts->count == 0)
+    if (result != CUDA_SUCCESS && result != CUDA_ERROR_NO_DEVICE &&
+        result != CUDA_ERROR_STUB_LIBRARY)
+        return error_fail(error, ERROR_SYSTEM, "NVIDIA's driver does not start (%s)",
+                          describe(gpu, result));
+    if (facts->count == 0)
         return error_fail(error, ERROR_NOT_FOUND, "NVIDIA's driver finds no GPU (%s)",
                           describe(gpu, result ? result : CUDA_ERROR_NO_DEVICE));
 

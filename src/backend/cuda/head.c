@@ -31,8 +31,6 @@ struct cuda_head {
 void cuda_head_lay_out(struct cuda *cuda, struct region *region)
 {
     const struct plan *plan = cuda->base.plan;
-    if (!plan->head.matrix)
-        return;
     if (!cuda->sampling)
         cuda->sampling = memory_alloc(1, sizeof *cuda->sampling);
 
@@ -50,8 +48,6 @@ void cuda_head_lay_out(struct cuda *cuda, struct region *region)
 bool cuda_head_load(struct cuda *cuda, struct error *error)
 {
     struct cuda_head *head = cuda->sampling;
-    if (!head)
-        return true;
     for (int i = 0; i < MAX_QUEUED_STEPS; i++) {
         head->mailboxes[i].results = gpu_pin(
             cuda->gpu, cuda->limits.tokens * sizeof(struct scored_token), "drawn tokens", error);

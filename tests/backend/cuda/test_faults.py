@@ -1,5 +1,6 @@
 """What is wrong with a GPU is said with the flag that helps, and never reaches an answer."""
 
+import json
 import os
 import re
 import subprocess
@@ -51,6 +52,7 @@ def spoiled(tmp_path):
     [
         (None, "driver is not installed", False),
         ("devices=0", "finds no GPU", False),
+        ("devices=-1", "driver does not start", True),
         ("driver=11080", "driver is for CUDA 11.8", True),
         ("capability=75", "compute capability 7.5", True),
     ],
@@ -109,6 +111,17 @@ def test_the_cache_fills_the_share_of_memory(build, folder, share):
         server.post("/v1/completions", BODY)
     sizes = re.search(r"weights (\d+) MiB, buffers (\d+) MiB and KV cache (\d+) MiB", server.log)
     assert 500 * share - 4 <= sum(map(int, sizes.groups())) <= 500 * share
+
+
+def test_the_cache_leaves_room_for_a_large_tower_on_any_host(build, tmp_path):
+    multimodal.save_llava(tmp_path)
+    config = json.loads((tmp_path / "config.json").read_text())
+    tower = {"hidden_size": 256, "intermediate_size": 256, "num_attention_heads": 4}
+    config["vision_config"] |= {**tower, "num_hidden_layers": 200}
+    tiny.edit_json(tmp_path / "config.json", **config)
+    flags = ["--load-format=dummy", "--threads=112"]
+    with Server(build, tmp_path, *flags, env=emulating("memory=450")) as server:
+        assert int(re.search(r"vision tower: weights (\d+) MiB", server.log)[1]) > 450 / 4
 
 
 @pytest.mark.parametrize("fault", ["refuse=loading", "fault=loading"])

@@ -124,21 +124,25 @@ DEVICE void consume(const product_args &args, const pipeline &p, member own, int
         }
         sum_tile<CODING, TYPE, PANELS, TILES, IN_GROUPS>(args, p, r, sums);
 
+        /* The panels take turns at one copy of the code. */
         grid_wait();
-        UNROLL
+        NO_UNROLL
         for (int i = 0; i < PANELS; i++) {
-            finish_sums(args, sums[i],
+            UNROLL
+            for (int j = 0; i > 0 && j < 4 * TILES; j++)
+                sums[0][j / 4][j % 4] = sums[PANELS - 1][j / 4][j % 4];
+            finish_sums(args, sums[0],
                         PLANS_EARLY ? biases : load_biases(args.matrix, own, first_panel + i));
             if (8 * TILES == WIDEST_WARP_ROWS && args.matrix.gated &&
                 args.outputs[0].type != DTYPE_F32) {
-                post_tile<TYPE>(args.outputs[0], sums[i], own, at,
+                post_tile<TYPE>(args.outputs[0], sums[0], own, at,
                                 (char *)(p.emptied + MAX_STAGES));
                 continue;
             }
             if (!PLANS_EARLY)
                 ending = plan_ending(args, own, first_row, first_panel + i);
-            end_column<0, TYPE>(ending, sums[i]);
-            end_column<1, TYPE>(ending, sums[i]);
+            end_column<0, TYPE>(ending, sums[0]);
+            end_column<1, TYPE>(ending, sums[0]);
         }
     }
 #if HOPPER

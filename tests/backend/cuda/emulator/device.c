@@ -43,6 +43,8 @@ void device_fault(void)
 
 CUresult cuInit(unsigned Flags)
 {
+    if (settings_get()->devices < 0)
+        return CUDA_ERROR_SYSTEM_DRIVER_MISMATCH;
     return settings_get()->devices > 0 ? CUDA_SUCCESS : CUDA_ERROR_NO_DEVICE;
 }
 

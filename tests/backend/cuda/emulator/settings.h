@@ -7,7 +7,7 @@ struct settings {
     int capability;      /* 90; only that one runs the kernels that were compiled with HOPPER */
     int multiprocessors; /* 3 */
     int memory;          /* 2048, in MiB */
-    int devices;         /* 1 */
+    int devices;         /* 1; with -1 the driver does not start */
     int driver;          /* its version, as CUDA_VERSION */
 
     /* Once `after` launches of kernels whose names start so have gone well, the next is refused, or
