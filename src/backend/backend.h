@@ -20,6 +20,7 @@ struct backend_options {
     int index_on_host;         /* of the rank, which picks its GPU */
     double memory_utilization; /* the share of its memory that we may take; 0 for the default */
     bool takes_free_memory;    /* all of it, in place of a share */
+    bool is_idle;              /* it is only asked for sizes, and so need not hold the GPU */
     bool is_eager;             /* no graphs */
     bool keeps_values;         /* any op's outputs may be read after it; implies the last */
 };

@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+#include "base/error.h"
+
 /* Each member has a link for each. So none waits behind another, and a rank that has nothing to do
  * sleeps in `recv`, where in MPI it would spin. */
 enum channel {
@@ -37,4 +39,5 @@ struct greeting {
 /* A member's sign of life, with its traffic so far. A message the other way is a goodbye. */
 struct pulse {
     uint64_t bytes, messages;
+    struct error failure; /* if it cannot go on */
 };

@@ -9,15 +9,20 @@
 #include "cluster/launcher.h"
 #include "cluster/link.h"
 
+static void send_pulse(struct member *member, struct pulse pulse)
+{
+    pthread_mutex_lock(&member->pulse_lock);
+    link_send(member->links[CHANNEL_PULSE], STR_OF_ITEMS(&pulse, 1));
+    pthread_mutex_unlock(&member->pulse_lock);
+}
+
 static void *beat(void *context)
 {
-    const struct member *member = context;
+    struct member *member = context;
     const struct traffic *traffic = world_traffic(member->world);
     const int link = member->links[CHANNEL_PULSE];
-    while (!link_wait(link, PULSE_MILLISECONDS)) {
-        const struct pulse pulse = {traffic->bytes, traffic->messages};
-        link_send(link, STR_OF_ITEMS(&pulse, 1));
-    }
+    while (!link_wait(link, PULSE_MILLISECONDS))
+        send_pulse(member, (struct pulse){traffic->bytes, traffic->messages});
 
     /* The main thread may be waiting in MPI for a rank that will never come. */
     struct buffer goodbye = {0};
@@ -71,7 +76,13 @@ bool member_join(struct member *member, const struct invitation *invitation, str
         !open_links(member, &shared, error))
         return false;
 
+    pthread_mutex_init(&member->pulse_lock, NULL);
     return thread_start(&member->pulse, beat, member, error);
+}
+
+void member_fail(struct member *member, const struct error *cause)
+{
+    send_pulse(member, (struct pulse){.failure = *cause});
 }
 
 void member_leave(struct member *member)

@@ -119,6 +119,11 @@ static bool hear(struct team *team, int rank, bool has_spoken, double seconds)
     if (!link_receive_greeting(seat->links[CHANNEL_PULSE], &pulse, sizeof pulse,
                                (int)(1000 * team->options.timeout_seconds)))
         return lose(team, rank, "has died");
+    if (pulse.failure.kind) {
+        char how[sizeof pulse.failure.message + 16];
+        snprintf(how, sizeof how, "has given up (%s)", pulse.failure.message);
+        return lose(team, rank, how);
+    }
     pthread_mutex_lock(&team->lock);
     seat->pulse = pulse;
     pthread_mutex_unlock(&team->lock);

@@ -1,7 +1,7 @@
 /* A server's ranks, from the server's side. It does no arithmetic and is in no collective, so it
- * outlives any of them. The first one that dies or falls silent fails the whole team for good:
- * every call then returns false, and the others exit. Any thread may call, one receiver to a link.
- */
+ * outlives any of them. The first one that dies, gives up or falls silent fails the whole team for
+ * good: every call then returns false, and the others exit. Any thread may call, one receiver to a
+ * link. */
 #pragma once
 
 #include "base/str.h"

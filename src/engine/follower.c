@@ -75,25 +75,28 @@ static void read_step(struct batch *batch, const struct backend_adapter **seats,
 
 /* Every rank of the last stage says when it is done: until then the server must not free the step's
  * adapters, or let a transfer into its blocks. */
-static void finish_step(const struct runner *runner, const struct batch *batch,
-                        struct outbox *outbox, struct buffer *message)
+static bool finish_step(struct follower *follower, const struct batch *batch, struct outbox *outbox,
+                        struct buffer *message)
 {
+    const struct runner *runner = &follower->runner;
     struct error failure = {0};
     if (!runner_collect(runner, &failure)) {
         log_error("%s", failure.message);
-        _exit(EXIT_FAILURE);
+        member_fail(&follower->member, &failure);
+        return false;
     }
     if (runner->part.result == NO_VALUE)
-        return;
+        return true;
     buffer_truncate(message, 0);
     if (runner->part.share.rank == 0)
         batch_pack_results(batch, message);
     outbox_send(outbox, buffer_str(message));
+    return true;
 }
 
 /* A rank that runs ahead finishes its oldest step only when an empty message asks for it. Were it
  * to wait for the device of its own accord, the next step might lie unread meanwhile. */
-static void serve_steps(const struct follower *follower, struct outbox *outbox)
+static void serve_steps(struct follower *follower, struct outbox *outbox)
 {
     const struct runner *runner = &follower->runner;
     const struct plan *part = &runner->part;
@@ -115,8 +118,9 @@ static void serve_steps(const struct follower *follower, struct outbox *outbox)
             read_step(batch, seats, buffer_str(&message));
             runner_run(runner, batch);
         }
-        if (message.size == 0 || !runs_ahead)
-            finish_step(runner, &batches[finished++ % count], outbox, &message);
+        const bool is_due = message.size == 0 || !runs_ahead;
+        if (is_due && !finish_step(follower, &batches[finished++ % count], outbox, &message))
+            break;
     }
     buffer_free(&message);
     free(seats);

@@ -149,15 +149,16 @@ void ranks_abandon(struct ranks *ranks)
 
 void ranks_log_sizes(const struct ranks *ranks)
 {
+    const char *then = ranks->runner->backend->own_memory ? "," : "; as needed,";
     for (int rank = 0; rank < ranks->count; rank++) {
         const struct rank_report *report = &ranks->reports[rank];
         const struct share share = {.stage = rank / ranks->last.ranks,
                                     .stages = ranks->last.stages};
         const struct columns layers = plan_layers_of(&ranks->runner->plan, share);
-        log_info("rank %d: process %d on %s; %s; layers %d to %d; weights %zu MiB; as needed, "
+        log_info("rank %d: process %d on %s; %s; layers %d to %d; weights %zu MiB%s "
                  "buffers %zu MiB and KV cache %zu MiB",
                  rank, report->process, report->host, report->description, layers.first,
-                 layers.first + layers.count - 1, report->weight_bytes >> 20,
+                 layers.first + layers.count - 1, report->weight_bytes >> 20, then,
                  report->buffer_bytes >> 20, report->cache_bytes >> 20);
     }
 }

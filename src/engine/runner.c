@@ -173,11 +173,14 @@ size_t runner_spare_host_memory(const struct runner *runner)
     return runner->backend->own_memory ? machine_free_memory() : runner->spare_memory;
 }
 
+/* Towers will run in this process, so the first rank must see what its hold on the GPU costs. */
 bool runner_add_idle_backend(struct runner *runner, const struct engine_options *options,
                              struct error *error)
 {
-    runner->backend = runner_create_backend(&runner->plan, (struct backend_options){.threads = 1},
-                                            options, error);
+    const struct plan *plan = &runner->plan;
+    const bool has_towers = plan->towers[TOWER_SIGHT] || plan->towers[TOWER_HEARING];
+    const struct backend_options wanted = {.threads = 1, .is_idle = !has_towers};
+    runner->backend = runner_create_backend(plan, wanted, options, error);
     return runner->backend != NULL;
 }
 

@@ -7,6 +7,9 @@ from pathlib import Path
 # Open MPI and UCX keep memory until the process ends.
 NO_LEAK_CHECK = {"ASAN_OPTIONS": "detect_leaks=0"}
 
+MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
+MPIRUN += ["--mca", "mpi_yield_when_idle", "1"]
+
 
 def ranks_of(server):
     return [int(pid) for pid in re.findall(r"rank \d+: process (\d+)", server.log)]

@@ -13,13 +13,11 @@ import pytest
 import adapters
 import tiny
 from cluster.hosts import two_hosts
-from cluster.processes import NO_LEAK_CHECK, eventually, is_alive, ranks_of, status_of
+from cluster.processes import MPIRUN, NO_LEAK_CHECK, eventually, is_alive, ranks_of, status_of
 from engine.test_same_bits import make_requests, serve
 from serving import Server
 
 ENDLESS = {"prompt": [1], "max_tokens": 1000, "ignore_eos": True, "n": 100}
-MPIRUN = ["mpirun.openmpi", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]
-MPIRUN += ["--mca", "mpi_yield_when_idle", "1"]
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@
 /* clang-format off */
 #define FUNCTIONS(X)                                                                               \
     X(GetUniqueId) X(CommInitRank) X(CommAbort) X(AllGather) X(AllReduce) X(Send) X(Recv)          \
-    X(GetErrorString)
+    X(CommGetAsyncError) X(GetErrorString)
 /* clang-format on */
 
 #define POINTER(name) __typeof__(nccl##name) *(name);
@@ -81,6 +81,14 @@ void collective_join(struct collective *collective, struct collective_name name,
                                                   .message = "another rank cannot start NCCL"});
     if (enter(collective))
         CALL(collective, CommInitRank, &collective->group, members, id, member);
+}
+
+void collective_check(struct collective *collective)
+{
+    int result = 0;
+    if (collective->group)
+        CALL(collective, CommGetAsyncError, collective->group, &result);
+    note(collective, result, "an exchange");
 }
 
 /* Unlike ncclCommDestroy, this waits for no other member. */

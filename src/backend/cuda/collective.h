@@ -25,7 +25,10 @@ struct collective_name collective_make_name(struct collective *collective);
 void collective_join(struct collective *collective, struct collective_name name, int member,
                      int members);
 
-/* Once the queue is idle, and no graph holds an exchange. Takes NULL too. */
+/* Fails the queue if an exchange has broken down, which would otherwise hold it for ever. */
+void collective_check(struct collective *collective);
+
+/* Ends the exchanges that still run. NCCL waits until no graph holds one. Takes NULL too. */
 void collective_free(struct collective *collective);
 
 /* `all` is [members][count], and `own` may be its own part of that. */

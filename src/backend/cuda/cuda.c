@@ -10,7 +10,8 @@
 #define USUAL_UTILIZATION 0.92
 
 enum {
-    DRIVER_RESERVE = 256 << 20 /* for kernels and graphs that are loaded later */
+    DRIVER_RESERVE = 256 << 20, /* for kernels and graphs that are loaded later */
+    NCCL_RESERVE = 1 << 30,
 };
 
 typedef void op_runner(struct cuda *cuda, const struct op *op);
@@ -90,11 +91,13 @@ static bool check(const struct backend *backend, struct error *error)
     return gpu_check(((const struct cuda *)backend)->gpu, error);
 }
 
+/* Freeing memory waits for the device, so an exchange that is stuck must be ended before. */
 static void cuda_free(struct backend *backend)
 {
     struct cuda *cuda = cuda_of(backend);
-    cuda_steps_free(cuda);
+    cuda_steps_stop(cuda);
     cuda_exchange_free(cuda);
+    cuda_steps_free(cuda);
     cuda_head_free(cuda);
     cuda_adapting_free(cuda);
     cuda_attention_free(cuda);
@@ -144,7 +147,8 @@ static bool claim_memory(struct cuda *cuda, struct error *error)
     const double asked = cuda->options.memory_utilization;
     const double usual = cuda->options.takes_free_memory ? 1 : USUAL_UTILIZATION;
     const size_t share = (size_t)((asked ? asked : usual) * (double)gpu->total_memory);
-    const size_t reserve = MIN_OF(DRIVER_RESERVE, gpu->free_memory / 8);
+    const size_t for_nccl = cuda->options.peers ? MIN_OF(NCCL_RESERVE, gpu->free_memory / 2) : 0;
+    const size_t reserve = MIN_OF(DRIVER_RESERVE, gpu->free_memory / 8) + for_nccl;
     cuda->base.own_memory = MAX_OF(MIN_OF(share, gpu->free_memory - reserve), 1);
     return !asked || share <= gpu->free_memory ||
            error_fail(error, ERROR_TOO_LARGE,
@@ -178,6 +182,8 @@ struct backend *cuda_create(const struct plan *plan, struct backend_options opti
     cuda_weights_lay_out(cuda, &counted);
     cuda->base.weight_bytes = counted.size;
     cuda_values_choose_types(cuda);
+    if (options.is_idle)
+        gpu_release(gpu);
     if (check_ops(cuda, error) && claim_memory(cuda, error) && cuda_exchange_create(cuda, error))
         return &cuda->base;
     cuda_free(&cuda->base);

@@ -24,6 +24,13 @@ bool cuda_exchange_create(struct cuda *cuda, struct error *error)
     return exchange->stage && exchange->lane;
 }
 
+static void watch(void *context)
+{
+    const struct cuda_exchange *exchange = context;
+    collective_check(exchange->stage);
+    collective_check(exchange->lane);
+}
+
 bool cuda_exchange_connect(struct cuda *cuda, struct error *error)
 {
     const struct cuda_exchange *exchange = cuda->exchange;
@@ -49,6 +56,7 @@ bool cuda_exchange_connect(struct cuda *cuda, struct error *error)
             peers->send(peers, name.words, COLLECTIVE_NAME_WORDS);
         collective_join(exchange->lane, name, share.stage, share.stages);
     }
+    gpu_watch(cuda->gpu, watch, cuda->exchange);
     return gpu_check(cuda->gpu, error);
 }
 
@@ -192,6 +200,7 @@ void cuda_exchange_free(struct cuda *cuda)
 {
     if (!cuda->exchange)
         return;
+    gpu_watch(cuda->gpu, NULL, NULL);
     collective_free(cuda->exchange->stage);
     collective_free(cuda->exchange->lane);
     free(cuda->exchange);

@@ -2,6 +2,7 @@
 #include "backend/cuda/gpu.h"
 
 #include <cuda.h>
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -19,7 +20,8 @@
     X(cuMemsetD8Async) X(cuStreamCreate) X(cuStreamDestroy) X(cuStreamSynchronize)                 \
     X(cuEventCreate) X(cuEventDestroy) X(cuEventRecord) X(cuEventSynchronize)                      \
     X(cuEventElapsedTime) X(cuStreamBeginCapture) X(cuStreamEndCapture)                            \
-    X(cuGraphInstantiateWithFlags) X(cuGraphDestroy) X(cuGraphLaunch) X(cuGraphExecDestroy)
+    X(cuGraphInstantiateWithFlags) X(cuGraphDestroy) X(cuGraphLaunch) X(cuGraphExecDestroy)        \
+    X(cuStreamQuery) X(cuEventQuery)
 /* clang-format on */
 
 /* cuda.h turns many names into those of their latest versions. */
@@ -50,6 +52,8 @@ struct gpu {
     ARRAY(struct kernel) kernels; /* that have been launched */
     bool is_capturing;
     struct error failure;
+    void (*watch)(void *context); /* or NULL */
+    void *watched;
 };
 
 static const char *describe(const struct gpu *gpu, CUresult result)
@@ -181,7 +185,7 @@ struct gpu *gpu_fork(const struct gpu *gpu)
     return fork;
 }
 
-void gpu_close(struct gpu *gpu)
+void gpu_release(struct gpu *gpu)
 {
     const struct driver *driver = &gpu->driver;
     if (gpu->context)
@@ -196,6 +200,14 @@ void gpu_close(struct gpu *gpu)
         array_free(&gpu->modules);
         driver->cuDevicePrimaryCtxRelease(gpu->device);
     }
+    gpu->context = NULL;
+    gpu->stream = NULL;
+    error_set(&gpu->failure, ERROR_UNAVAILABLE, "the GPU has been released");
+}
+
+void gpu_close(struct gpu *gpu)
+{
+    gpu_release(gpu);
     array_free(&gpu->kernels);
     free(gpu);
 }
@@ -215,9 +227,37 @@ void gpu_fail(struct gpu *gpu, const struct error *cause)
     error_set(&gpu->failure, cause->kind, "%s", cause->message);
 }
 
+void gpu_watch(struct gpu *gpu, void (*watch)(void *context), void *context)
+{
+    gpu->watch = watch;
+    gpu->watched = context;
+}
+
+/* Without an event, for the whole queue. Polling spins, as the driver's own waits do. */
+static CUresult wait_for(struct gpu *gpu, CUevent event)
+{
+    const struct driver *driver = &gpu->driver;
+    if (!gpu->watch)
+        return event ? driver->cuEventSynchronize(event) : driver->cuStreamSynchronize(gpu->stream);
+    for (;; sched_yield()) {
+        const CUresult result =
+            event ? driver->cuEventQuery(event) : driver->cuStreamQuery(gpu->stream);
+        if (result != CUDA_ERROR_NOT_READY)
+            return result;
+        gpu->watch(gpu->watched);
+        if (gpu->failure.kind)
+            return result;
+    }
+}
+
 bool gpu_finish(struct gpu *gpu)
 {
-    return enter(gpu) && note(gpu, gpu->driver.cuStreamSynchronize(gpu->stream), "its work");
+    return enter(gpu) && note(gpu, wait_for(gpu, NULL), "its work");
+}
+
+bool gpu_finish_if_watched(struct gpu *gpu)
+{
+    return !gpu->watch || gpu_finish(gpu);
 }
 
 void *gpu_alloc(struct gpu *gpu, size_t bytes, const char *purpose, struct error *error)
@@ -343,7 +383,7 @@ void gpu_record(struct gpu *gpu, struct gpu_event *event)
 void gpu_await(struct gpu *gpu, struct gpu_event *event)
 {
     if (enter(gpu))
-        note(gpu, gpu->driver.cuEventSynchronize((CUevent)event), "a step");
+        note(gpu, wait_for(gpu, (CUevent)event), "a step");
 }
 
 double gpu_seconds_between(struct gpu *gpu, struct gpu_event *start, struct gpu_event *end)

@@ -29,6 +29,9 @@ struct gpu *gpu_open(int index, struct error *error);
 struct gpu *gpu_fork(const struct gpu *gpu);
 void gpu_close(struct gpu *gpu);
 
+/* Leaves the GPU to other processes. The facts remain, and the queue counts as failed. */
+void gpu_release(struct gpu *gpu);
+
 const struct gpu_facts *gpu_facts(const struct gpu *gpu);
 
 /* Gives the failure, if there has been one. It does not wait. */
@@ -37,8 +40,15 @@ bool gpu_check(const struct gpu *gpu, struct error *error);
 /* Records a failure that the driver does not know of. */
 void gpu_fail(struct gpu *gpu, const struct error *cause);
 
+/* From now on waits poll, and call `watch`, which may end them with gpu_fail. NULL undoes it. */
+void gpu_watch(struct gpu *gpu, void (*watch)(void *context), void *context);
+
 /* Waits for all that is queued, and returns whether nothing has failed. */
 bool gpu_finish(struct gpu *gpu);
+
+/* The same if there is a watch, and otherwise true at once. It comes before calls that may wait
+ * inside the driver, where nothing watches: freeing, and copies of memory that is not pinned. */
+bool gpu_finish_if_watched(struct gpu *gpu);
 
 /* Zeroed memory on the device, and pinned memory on the host, which kernels may use too. Lack of
  * memory gives NULL and an error that names the purpose, but is no failure of the queue. Any thread

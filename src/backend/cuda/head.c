@@ -74,6 +74,8 @@ static bool reserve_lists(struct gpu *gpu, struct mailbox *mailbox, size_t count
     const bool is_wasteful = count == 0 && mailbox->capacity > KEPT_LIST_ITEMS;
     if (mailbox->lists && count <= mailbox->capacity && !is_wasteful)
         return true;
+    if (!gpu_finish_if_watched(gpu))
+        return false;
 
     struct error error = {0};
     gpu_unpin(gpu, mailbox->lists);

@@ -18,6 +18,7 @@ enum {
 int ncclGetUniqueId(struct nccl_id *id);
 int ncclCommInitRank(struct nccl_group **group, int members, struct nccl_id id, int member);
 int ncclCommAbort(struct nccl_group *group);
+int ncclCommGetAsyncError(struct nccl_group *group, int *result);
 int ncclAllGather(const void *own, void *all, size_t count, int type, struct nccl_group *group,
                   void *stream);
 int ncclAllReduce(const void *own, void *result, size_t count, int type, int operation,

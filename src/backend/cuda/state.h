@@ -95,6 +95,7 @@ void cuda_steps_begin(struct backend *backend, const struct step *step,
 void cuda_steps_end_ops(struct cuda *cuda);
 void cuda_steps_sample(struct backend *backend, struct scored_token *results);
 void cuda_steps_collect(struct backend *backend);
+void cuda_steps_stop(struct cuda *cuda); /* waits for the queue, and frees the graphs */
 void cuda_steps_free(struct cuda *cuda);
 
 /* weights.c. Refuses what has no format here, and lays the weights out in `region`. */

@@ -55,12 +55,16 @@ bool cuda_steps_load(struct cuda *cuda, struct error *error)
     return !error->kind;
 }
 
-void cuda_steps_free(struct cuda *cuda)
+void cuda_steps_stop(struct cuda *cuda)
 {
     gpu_graph_free(cuda->gpu, gpu_end_capture(cuda->gpu));
     gpu_finish(cuda->gpu);
     for (int i = 0; i < 2 * GRAPH_SIZES; i++)
         gpu_graph_free(cuda->gpu, cuda->graphs[i / GRAPH_SIZES][i % GRAPH_SIZES]);
+}
+
+void cuda_steps_free(struct cuda *cuda)
+{
     for (int i = 0; i < MAX_QUEUED_STEPS; i++) {
         gpu_event_free(cuda->gpu, cuda->flights[i].done);
         gpu_unpin(cuda->gpu, cuda->flights[i].staging);
@@ -74,6 +78,8 @@ void cuda_stage(struct cuda *cuda, void *to, const void *from, size_t bytes)
     if (bytes > 0 && bytes <= STAGING_BYTES - flight->staged) {
         from = memcpy(flight->staging + flight->staged, from, bytes);
         flight->staged += ROUND_UP(bytes, REGION_ALIGNMENT);
+    } else if (bytes > 0) {
+        gpu_finish_if_watched(cuda->gpu);
     }
     gpu_copy(cuda->gpu, to, from, bytes);
 }

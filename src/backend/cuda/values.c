@@ -85,6 +85,7 @@ void cuda_values_read(struct backend *backend, int value, struct columns rows, f
     assert(view.type == DTYPE_F32);
     const size_t width = view.width, stride = view.stride;
     const int together = width == stride ? MAX_OF(rows.count, 1) : 1;
+    gpu_finish_if_watched(cuda->gpu);
     for (int i = 0; i < rows.count; i += together)
         gpu_copy(cuda->gpu, to + i * width, (float *)view.data + (rows.first + i) * stride,
                  together * width * sizeof *to);

@@ -12,12 +12,12 @@ CACHE_BYTES = 32 << 20
 AMPERE = {"SAMEWISE_EMULATOR": "capability=86"}
 
 
-def start(build, folder, *flags, device="cuda", env=None):
+def start(build, folder, *flags, device="cuda", env=None, launcher=()):
     """The cache is small, so that many servers can share a GPU. Later flags override ours."""
     ours = [f"--device={device}", f"--kv-cache-memory-bytes={CACHE_BYTES}", "--threads=2"]
     if not (folder / "tokenizer.json").exists():
         ours.append("--skip-tokenizer-init")
-    return Server(build, folder, *ours, *flags, env=env)
+    return Server(build, folder, *ours, *flags, env=env, launcher=launcher)
 
 
 def cases(names, quick, grouped=False):

@@ -11,7 +11,7 @@ import encoders
 import multimodal
 import tiny
 from backend.cuda.servers import start
-from cluster.processes import NO_LEAK_CHECK, eventually, is_alive, ranks_of
+from cluster.processes import MPIRUN, NO_LEAK_CHECK, eventually, is_alive, ranks_of
 from media_samples import chat_body, picture, user
 from serving import Server
 
@@ -170,9 +170,47 @@ def test_a_failure_on_a_rank_ends_all(build, folder, flag, fault):
     """Only the first stage looks tokens up, so the second is left waiting."""
     env = emulating(f"fault={fault},after=3,devices=2") | NO_LEAK_CHECK
     with start(build, folder, flag, 2, env=env) as server:
-        assert_fails(server, "/v1/completions", BODY, "has died")
-    assert "the GPU failed" in server.log
+        assert_fails(server, "/v1/completions", BODY, "has given up (the GPU failed")
     eventually(lambda: not any(map(is_alive, ranks_of(server))))
+
+
+@pytest.mark.parametrize("flag", ["-tp", "-pp"])
+def test_an_exchange_that_breaks_down_ends_all(build, folder, flag):
+    env = {"SAMEWISE_NCCL_BREAKS_AFTER": "3"} | NO_LEAK_CHECK
+    with start(build, folder, flag, 2, env=env) as server:
+        assert_fails(server, "/v1/completions", BODY, "NCCL failed in an exchange: the network")
+    eventually(lambda: not any(map(is_alive, ranks_of(server))))
+
+
+def test_an_exchange_that_breaks_down_in_an_encoder(build, tmp_path):
+    encoders.save(tmp_path, "bert")
+    env = {"SAMEWISE_NCCL_BREAKS_AFTER": "0"} | NO_LEAK_CHECK
+    with start(build, tmp_path, "-tp", 2, env=env) as server:
+        assert_fails(server, "/v1/embeddings", {"input": "a text"}, "NCCL failed in an exchange")
+
+
+def test_a_rank_inside_the_server_says_why_it_fails_and_frees_the_gpu(build, folder):
+    """Only the first rank's NCCL breaks down, so it alone can know the cause."""
+    second = start(build, folder, "-tp", 2).command
+    launcher = [*MPIRUN, "-n", 1, "env", "SAMEWISE_NCCL_BREAKS_AFTER=20"]
+    flags = ["-tp", 2, "--port=0", ":", "-n", 1, *second]
+    with start(build, folder, *flags, env=NO_LEAK_CHECK, launcher=launcher) as server:
+        server.expected_status = 1
+        status, answer = server.request("/v1/completions", BODY)
+        assert status == 503 and "rank 0 has given up (NCCL failed" in answer["error"]["message"]
+        server.process.wait(timeout=60)
+    assert "member 0 aborts its broken group" in server.log
+
+
+def test_ranks_have_their_gpus_to_themselves_and_leave_room_for_nccl(build, folder, tmp_path):
+    (tmp_path / "lock").touch()
+    env = emulating(f"devices=2,memory=2100,exclusive={tmp_path}/lock") | NO_LEAK_CHECK
+    with Server(build, folder, "--skip-tokenizer-init", "-tp", 2, env=env) as server:
+        server.post("/v1/completions", BODY)
+    sizes = re.findall(r"weights (\d+) MiB, buffers (\d+) MiB and KV cache (\d+) MiB", server.log)
+    assert len(sizes) == 2 and "as needed" not in server.log
+    for of_rank in sizes:
+        assert 1024 <= 2100 - sum(map(int, of_rank)) <= 1300
 
 
 def test_ranks_without_nccl(build, folder, spoiled):

@@ -1,6 +1,8 @@
 /* The driver's calls for devices, contexts and kernels. */
+#include <fcntl.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <unistd.h>
 
 #include "base/memory.h"
 #include "driver.h"
@@ -19,6 +21,8 @@ struct queued_launch {
 
 static struct emulated_kernel *kernels;
 static atomic_bool has_faulted;
+static atomic_int contexts;
+static int lock_file = -1;
 static char handle; /* of every context and module */
 
 /* LeakSanitizer now and then crashes on the usual model, in a library that is loaded late. */
@@ -63,6 +67,7 @@ CUresult cuGetErrorString(CUresult error, const char **pStr)
         {CUDA_ERROR_INVALID_VALUE, "invalid argument"},
         {CUDA_ERROR_OUT_OF_MEMORY, "out of memory"},
         {CUDA_ERROR_NO_DEVICE, "no device"},
+        {CUDA_ERROR_DEVICE_UNAVAILABLE, "another process has the device"},
         {CUDA_ERROR_INVALID_CONTEXT, "no current context"},
         {CUDA_ERROR_NOT_FOUND, "no such kernel"},
         {CUDA_ERROR_ILLEGAL_ADDRESS, "illegal memory access"},
@@ -119,12 +124,21 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *pctx, CUdevice dev)
 {
+    const char *path = settings_get()->exclusive;
+    if (*path && lock_file < 0)
+        lock_file = open(path, O_WRONLY | O_CLOEXEC);
+    const struct flock byte = {.l_type = F_WRLCK, .l_start = dev, .l_len = 1};
+    if (*path && fcntl(lock_file, F_SETLK, &byte) != 0)
+        return CUDA_ERROR_DEVICE_UNAVAILABLE;
+    contexts++;
     *pctx = (CUcontext)&handle;
     return CUDA_SUCCESS;
 }
 
 CUresult cuDevicePrimaryCtxRelease(CUdevice dev)
 {
+    if (--contexts == 0 && lock_file >= 0)
+        fcntl(lock_file, F_SETLK, &(struct flock){.l_type = F_UNLCK});
     return CUDA_SUCCESS;
 }
 

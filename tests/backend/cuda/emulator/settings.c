@@ -14,10 +14,15 @@ static const struct {
     const char *format;
     void *to;
 } fields[] = {
-    {"capability=%d", &settings.capability}, {"multiprocessors=%d", &settings.multiprocessors},
-    {"memory=%d", &settings.memory},         {"devices=%d", &settings.devices},
-    {"driver=%d", &settings.driver},         {"refuse=%47[^,]", settings.refuse},
-    {"fault=%47[^,]", settings.fault},       {"after=%d", &settings.after},
+    {"capability=%d", &settings.capability},
+    {"multiprocessors=%d", &settings.multiprocessors},
+    {"memory=%d", &settings.memory},
+    {"devices=%d", &settings.devices},
+    {"driver=%d", &settings.driver},
+    {"refuse=%47[^,]", settings.refuse},
+    {"fault=%47[^,]", settings.fault},
+    {"after=%d", &settings.after},
+    {"exclusive=%255[^,]", settings.exclusive},
 };
 
 __attribute__((constructor)) static void read_settings(void)

@@ -10,6 +10,9 @@ struct settings {
     int devices;         /* 1; with -1 the driver does not start */
     int driver;          /* its version, as CUDA_VERSION */
 
+    /* A file that processes lock, so that only one at a time can have a context on each GPU. */
+    char exclusive[256];
+
     /* Once `after` launches of kernels whose names start so have gone well, the next is refused, or
      * faults as it runs. */
     char refuse[48], fault[48];

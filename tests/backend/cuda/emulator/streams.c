@@ -7,6 +7,10 @@
 #include "base/array.h"
 #include "driver.h"
 
+enum {
+    SECOND = 1000000000 /* in nanoseconds */
+};
+
 struct CUgraph_st {
     ARRAY(struct work) works;
     bool is_spoiled;
@@ -108,6 +112,22 @@ static void wait_for(CUstream stream, size_t place)
     pthread_cond_broadcast(&change);
 }
 
+/* It needs the lock too. It lingers, so that whoever polls leaves the cores to the kernels. */
+static CUresult query(CUstream stream, size_t place)
+{
+    struct timespec end;
+    clock_gettime(CLOCK_REALTIME, &end);
+    end.tv_nsec += SECOND / 50;
+    end.tv_sec += end.tv_nsec / SECOND;
+    end.tv_nsec %= SECOND;
+    ask_for(stream, place);
+    while (stream->done < place) {
+        if (pthread_cond_timedwait(&change, &lock, &end) != 0)
+            return CUDA_ERROR_NOT_READY;
+    }
+    return device_status();
+}
+
 static struct work copy_of(struct work work)
 {
     work.data = memory_copy(work.data, work.bytes);
@@ -187,6 +207,16 @@ CUresult cuStreamSynchronize(CUstream hStream)
     return device_status();
 }
 
+CUresult cuStreamQuery(CUstream hStream)
+{
+    if (hStream->capture)
+        return cuStreamSynchronize(hStream);
+    pthread_mutex_lock(&lock);
+    const CUresult result = query(hStream, hStream->added);
+    pthread_mutex_unlock(&lock);
+    return result;
+}
+
 static void run_host_call(void *data)
 {
     const struct host_call *call = data;
@@ -230,6 +260,16 @@ CUresult cuEventSynchronize(CUevent hEvent)
         wait_for(hEvent->stream, hEvent->place);
     pthread_mutex_unlock(&lock);
     return device_status();
+}
+
+CUresult cuEventQuery(CUevent hEvent)
+{
+    if (hEvent->is_captured)
+        return CUDA_ERROR_CAPTURED_EVENT;
+    pthread_mutex_lock(&lock);
+    const CUresult result = hEvent->stream ? query(hEvent->stream, hEvent->place) : device_status();
+    pthread_mutex_unlock(&lock);
+    return result;
 }
 
 CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd)

@@ -1,9 +1,14 @@
 /* A stand-in for libnccl.so.2, between the processes of one machine. Words pass through pinned
  * memory and sockets, by calls that graphs capture, so ranks may share a GPU or have an emulated
- * one. Calls that do not match end the process, where NCCL would hang. */
+ * one. Calls that do not match end the process, where NCCL would hang.
+ *
+ * With SAMEWISE_NCCL_BREAKS_AFTER=N, a group breaks down after N exchanges: the next one holds its
+ * stream until the group is aborted. */
 #include "backend/cuda/nccl.h"
 
 #include <cuda.h>
+#include <limits.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -16,6 +21,7 @@ enum {
     MOST_MEMBERS = 16,
     CUDA_FAILED = 1,
     INVALID_ARGUMENT = 4,
+    REMOTE_ERROR = 6,
 };
 
 enum kind {
@@ -40,6 +46,8 @@ struct nccl_group {
     ARRAY(struct call *) calls;
     ARRAY(uint32_t *) buffers;
     size_t capacity; /* of the last, in bytes */
+    long exchanges_left;
+    _Atomic bool is_broken, is_aborted;
 };
 
 static void require(int condition, const char *what)
@@ -86,7 +94,9 @@ int ncclCommInitRank(struct nccl_group **group, int members, struct nccl_id id, 
     if (members > MOST_MEMBERS || member >= members)
         return INVALID_ARGUMENT;
     struct nccl_group *made = *group = memory_alloc(1, sizeof *made);
-    *made = (struct nccl_group){member, members};
+    const char *limit = getenv("SAMEWISE_NCCL_BREAKS_AFTER");
+    *made = (struct nccl_group){member, members,
+                                .exchanges_left = limit ? strtol(limit, NULL, 10) : LONG_MAX};
 
     struct sockaddr_un address = address_of(&id, member);
     const int listener = made->links[member] = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
@@ -110,8 +120,17 @@ int ncclCommInitRank(struct nccl_group **group, int members, struct nccl_id id, 
     return 0;
 }
 
+int ncclCommGetAsyncError(struct nccl_group *group, int *result)
+{
+    *result = group->is_broken ? REMOTE_ERROR : 0;
+    return 0;
+}
+
 int ncclCommAbort(struct nccl_group *group)
 {
+    if (group->is_broken)
+        fprintf(stderr, "stand-in NCCL: member %d aborts its broken group\n", group->member);
+    group->is_aborted = true;
     for (size_t i = 0; i < group->buffers.count; i++)
         cuMemFreeHost(group->buffers.items[i]);
     for (size_t i = 0; i < group->calls.count; i++)
@@ -139,7 +158,13 @@ static void pass(const struct call *call, int partner, enum kind direction)
 static void run(void *context)
 {
     const struct call *call = context;
-    const struct nccl_group *group = call->group;
+    struct nccl_group *group = call->group;
+    if (group->exchanges_left-- <= 0) {
+        group->is_broken = true;
+        while (!group->is_aborted)
+            usleep(10000);
+        return;
+    }
     if (call->kind == SEND || call->kind == RECEIVE) {
         pass(call, call->partner, call->kind);
         return;
@@ -215,5 +240,7 @@ int ncclRecv(void *items, size_t count, int type, int member, struct nccl_group 
 
 const char *ncclGetErrorString(int result)
 {
+    if (result == REMOTE_ERROR)
+        return "the network is down";
     return result == CUDA_FAILED ? "a call of the driver failed" : "invalid argument";
 }
