@@ -79,11 +79,11 @@ static inline struct cuda_op *cuda_op_of(const struct cuda *cuda, const struct o
 
 /* values.c. Everything that an op other than a linear reads is float32. */
 void cuda_values_choose_types(struct cuda *cuda);
-struct view cuda_view(const struct cuda *cuda, int value);
+struct view cuda_view(const struct cuda *cuda, int index);
 void cuda_values_read(struct backend *backend, int value, struct columns rows, float *to);
 
 /* The seat of each of a value's rows, on the device; NULL unless the step adapts. */
-const int32_t *cuda_seats_of(const struct cuda *cuda, int value);
+const int32_t *cuda_seats_of(const struct cuda *cuda, int index);
 
 /* steps.c. The first copies bytes to the device ahead of the step's ops, without waiting; it is for
  * the `begin` calls below. */
