@@ -34,7 +34,7 @@ DEVICE void pipe_init(pipe &p)
 {
     for (int stage = 0; stage < PIPE_STAGES; stage++) {
         barrier_init(&p.filled[stage], COPYING_WARPS * WARP);
-        barrier_init(&p.emptied[stage], BROAD_WARPS);
+        barrier_init(&p.emptied[stage], BROAD_WARPS * WARP);
     }
 }
 
@@ -55,9 +55,10 @@ DEVICE void arrive_as_warp(uint64_t *barrier)
         barrier_arrive(barrier);
 }
 
+/* Every lane arrives, since compute-sanitizer does not let one speak for its warp. */
 DEVICE void release(pipe &p, unsigned n)
 {
-    arrive_as_warp(&p.emptied[n % PIPE_STAGES]);
+    barrier_arrive(&p.emptied[n % PIPE_STAGES]);
 }
 
 /* Codes are passed on only once they are widened, which is done while the next are on their way. */
