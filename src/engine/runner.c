@@ -152,7 +152,8 @@ struct backend *runner_create_backend(const struct plan *plan, struct backend_op
     if (backend)
         return backend;
     if (strcmp(device, "cuda") == 0 || cause.kind == ERROR_TOO_LARGE) {
-        error_set(error, cause.kind, "%s; --device cpu runs without a GPU", cause.message);
+        error_set(error, cause.kind, "%s%s", cause.message,
+                  strstr(cause.message, "--device") ? "" : "; --device cpu runs without a GPU");
         return NULL;
     }
     if (cause.kind != ERROR_NOT_FOUND)

@@ -159,7 +159,7 @@ static void load_piece(void *context, int task, int thread)
         .biases = piece->weight->bias ? there.biases : NULL,
         .is_refused = there.is_refused,
     };
-    if (error->kind || !read_biases(piece, here, error) ||
+    if (!own->pinned || error->kind || !read_biases(piece, here, error) ||
         !(tensor->quantized ? read_codes(piece, here, error)
                             : read_floats(piece, here.weights, &args, error)))
         return;

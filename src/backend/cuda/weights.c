@@ -53,11 +53,11 @@ static struct gpu_matrix lay_out_matrix(const struct cuda *cuda, struct region *
     }
 
     const size_t panels = (size_t)m.members * m.panels;
-    for (int i = 0; i < m.members * m.parts; i++) {
-        const struct weight *weight = &op[i / m.parts].weights[i % m.parts];
-        const struct quantized *stored = weight->matrix->quantized;
-        m.has_biases |= weight->bias != NULL;
+    for (const struct op *member = op; member < op + m.members; member++) {
+        const struct quantized *stored = member->weights->matrix->quantized;
         m.has_order |= stored && stored->order;
+        for (int part = 0; part < m.parts; part++)
+            m.has_biases |= member->weights[part].bias != NULL;
     }
     if (m.has_biases)
         m.biases = gpu_take(region, panels, PANEL_COLUMNS * sizeof *m.biases);
