@@ -75,9 +75,10 @@ bool cuda_shares_the_head(const struct plan *plan, const struct op *op)
 void cuda_weights_lay_out(struct cuda *cuda, struct region *region)
 {
     const struct plan *plan = cuda->base.plan;
+    struct op head = {OP_LINEAR, .weight_count = 1};
+    head.weights[0] = plan->head;
     if (plan->head.matrix)
-        cuda->head = lay_out_matrix(
-            cuda, region, &(struct op){OP_LINEAR, .weights = {plan->head}, .weight_count = 1});
+        cuda->head = lay_out_matrix(cuda, region, &head);
     for (size_t i = 0; i < plan->ops.count; i += op_span(&plan->ops.items[i])) {
         const struct op *op = &plan->ops.items[i];
         struct cuda_op *own = &cuda->ops[i];
