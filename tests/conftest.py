@@ -18,7 +18,7 @@ def pytest_addoption(parser):
 
 def pytest_collection_modifyitems(config, items):
     def is_wanted(item):
-        if item.get_closest_marker("emulated") and config.getoption("--gpu"):
+        if item.get_closest_marker("emulated" if config.getoption("--gpu") else "real_gpu"):
             return False
         return config.getoption("--thorough") or not item.get_closest_marker("thorough")
 

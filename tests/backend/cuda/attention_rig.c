@@ -117,6 +117,7 @@ struct rig *rig_create(struct gpu *gpu, const struct rig_model *model, struct st
 
 void rig_free(struct rig *rig)
 {
+    cuda_steps_stop(&rig->cuda);
     cuda_steps_free(&rig->cuda);
     cuda_attention_free(&rig->cuda);
     gpu_free(rig->cuda.gpu, rig->cuda.buffer_memory);
