@@ -15,6 +15,7 @@ import torch
 import adapters
 import multimodal
 import tiny
+from media_reference import save_adapter
 
 SAVED = Path(__file__).parents[3] / "checkpoints"  # in gpu-check's folder
 
@@ -58,6 +59,12 @@ def find(root, name):
     return quantized.quantize(source, root, name)[0]
 
 
+def find_adapter(root, base):
+    """Likewise, for all the linears of a family for media."""
+    name = f"{base.name}-adapter"
+    return SAVED / name if (SAVED / name).exists() else save_adapter(root / name, base)
+
+
 def save_mixture(root):
     """Experts, latent attention and an adapter, with requests for `run-batch`."""
     base = tiny.save(root / "base", "deepseek_v3", dtype=torch.bfloat16, **EVEN_DEEPSEEK)
@@ -75,6 +82,7 @@ def save_all(root):
     for name in *FORMATS, *multimodal.SAVERS:
         with tempfile.TemporaryDirectory() as scratch:
             shutil.copytree(find(Path(scratch), name), root / name)
+    find_adapter(root, root / "omni")
 
 
 if __name__ == "__main__":

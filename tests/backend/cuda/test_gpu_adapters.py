@@ -10,15 +10,13 @@ import torch
 
 import adapters
 import encoders
-import multimodal
 import tiny
 from adapters import ENDS, LINEARS, TOLERANCE
-from backend.cuda.samples import EVEN, EVEN_DEEPSEEK, FORMATS, find
+from backend.cuda.samples import EVEN, EVEN_DEEPSEEK, FORMATS, find, find_adapter
 from backend.cuda.servers import AMPERE, assert_rounds_like, cases, start
 from cluster.processes import NO_LEAK_CHECK
 from engine import test_adapter_batches
 from engine.test_same_bits import serve
-from media_reference import save_adapter
 from media_samples import chat_body, picture, sound, user
 from plan import test_adapters, test_encoder_adapters
 from plan.test_adapters import DORA, FEWER, MORE, on, saving
@@ -76,6 +74,9 @@ class Suite:
         tiny.save(root / BASE, family, **settings)
         for seed, (name, own) in enumerate(options.items()):
             adapters.save(root / name, root / BASE, seed=seed, **own)
+            # Some versions of PEFT save these sorted, though the first that matches counts.
+            patterns = {key: own[key] for key in ("rank_pattern", "alpha_pattern") if key in own}
+            tiny.edit_json(root / name / "adapter_config.json", **patterns)
             if "gate" in own.get("modules_to_save", ()):
                 reverse_routing_biases(root / name)
         self.vocabs = {BASE: tiny.VOCAB} | {
@@ -88,6 +89,8 @@ class Suite:
     def expected(self, name, ids):
         base, vocab = self.root / BASE, self.options.get(name, {}).get("vocab")
         model = tiny.load(base) if name == BASE else adapters.load(self.root / name, base, vocab)
+        if model.config.model_type == "gemma2":
+            model.set_attn_implementation("eager")  # some versions' default drops the cap
         return adapters.logprobs_of(model, ids[:-1]).numpy()
 
     def scores(self, *flags, **settings):
@@ -245,15 +248,13 @@ def test_on_an_encoder(build, tmp_path, family):
 @pytest.mark.thorough
 def test_on_towers(build, tmp_path):
     """The CPU is the reference."""
-    multimodal.save_omni(tmp_path / BASE)
-    folders = {"a": save_adapter(tmp_path / "a", tmp_path / BASE)}
+    base = find(tmp_path, "omni")
+    folders = {"a": find_adapter(tmp_path, base)}
     content = [user(picture(150, 95), "and", sound(1.1), "the fox")]
     body = chat_body(content, model="a", max_tokens=1, prompt_logprobs=5)
 
     def scores(device):
-        with start_with(
-            build, tmp_path / BASE, folders, "--dtype=float32", device=device
-        ) as server:
+        with start_with(build, base, folders, "--dtype=float32", device=device) as server:
             rows = server.post("/v1/chat/completions", body)["prompt_logprobs"][1:]
         return np.array([sorted(top["logprob"] for top in row.values())[-5:] for row in rows])
 
