@@ -61,8 +61,10 @@ struct backend_table {
     void (*write_tiles)(const struct backend *backend, const struct cache_tile *tiles, size_t count,
                         const char *from);
 
-    /* What `buffer_bytes` would be. Only with `own_memory`. */
+    /* What `buffer_bytes` would be, and the `weight_bytes` of another plan on such a back end. Only
+     * with `own_memory`. */
     size_t (*count_buffers)(struct backend *backend, const struct step_limits *limits);
+    size_t (*count_weights)(const struct backend *backend, const struct plan *plan);
 
     /* Reads the weights, and reserves all the memory that steps will need. */
     bool (*load)(struct backend *backend, const struct step_limits *limits, struct error *error);
@@ -84,9 +86,10 @@ struct backend_table {
 
     /* Unless these are NULL, the calls above only queue their work. `collect` waits for the oldest
      * step that was sampled, of at most MAX_QUEUED_STEPS, and fills the results that it was given.
-     * `check` gives the cause once the device has failed: all that was collected or read since the
-     * last good check then means nothing. */
+     * `wait` waits for all. `check` gives the cause once the device has failed: all that was
+     * collected or read since the last good check then means nothing. */
     void (*collect)(struct backend *backend);
+    void (*wait)(struct backend *backend);
     bool (*check)(const struct backend *backend, struct error *error);
 
     /* Until the next `begin`, each op computes only these rows of its outputs. An op may so be run
@@ -97,8 +100,7 @@ struct backend_table {
     /* Gives back the memory that values have taken. None of them stays live. May be NULL. */
     void (*rest)(struct backend *backend);
 
-    /* Copies out some rows of a live value, as [rows][width]. It waits for the queued ops, also
-     * if it is asked for none. */
+    /* Copies out some rows of a live value, as [rows][width]. */
     void (*read)(struct backend *backend, int value, struct columns rows, float *to);
 
     void (*free)(struct backend *backend);
@@ -114,4 +116,10 @@ float backend_factor_of(const struct plan *plan, const struct op *op, enum dtype
 static inline bool backend_check(const struct backend *backend, struct error *error)
 {
     return !backend->table->check || backend->table->check(backend, error);
+}
+
+/* What the log puts between the sizes of the weights and of the rest. */
+static inline const char *backend_log_separator(const struct backend *backend)
+{
+    return backend->own_memory ? "," : "; as needed,";
 }

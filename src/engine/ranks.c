@@ -149,7 +149,7 @@ void ranks_abandon(struct ranks *ranks)
 
 void ranks_log_sizes(const struct ranks *ranks)
 {
-    const char *then = ranks->runner->backend->own_memory ? "," : "; as needed,";
+    const char *then = backend_log_separator(ranks->runner->backend);
     for (int rank = 0; rank < ranks->count; rank++) {
         const struct rank_report *report = &ranks->reports[rank];
         const struct share share = {.stage = rank / ranks->last.ranks,

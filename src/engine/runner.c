@@ -114,7 +114,7 @@ void runner_log_sizes(const struct runner *runner)
         log_pooler(&runner->plan);
     if (runner->ranks)
         return;
-    const char *then = backend->own_memory ? "," : "; as needed,";
+    const char *then = backend_log_separator(backend);
     if (limits->cache_groups == 0) {
         log_info("weights %zu MiB%s buffers %zu MiB", backend->weight_bytes >> 20, then,
                  backend->buffer_bytes >> 20);
@@ -152,8 +152,7 @@ struct backend *runner_create_backend(const struct plan *plan, struct backend_op
     if (backend)
         return backend;
     if (strcmp(device, "cuda") == 0 || cause.kind == ERROR_TOO_LARGE) {
-        error_set(error, cause.kind, "%s%s", cause.message,
-                  strstr(cause.message, "--device") ? "" : "; --device cpu runs without a GPU");
+        error_set(error, cause.kind, "%s; --device cpu runs without a GPU", cause.message);
         return NULL;
     }
     if (cause.kind != ERROR_NOT_FOUND)

@@ -69,7 +69,7 @@ static size_t usual_cache_bytes(const struct backend *backend, const struct engi
 {
     if (!backend->own_memory)
         return spare_memory / 4;
-    spare_memory -= towers_wanted_memory(plan_whole(backend->plan), options, spare_memory);
+    spare_memory -= towers_wanted_memory(backend, spare_memory);
     return spare_memory - (options->enable_lora ? spare_memory / 8 : 0);
 }
 

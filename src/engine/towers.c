@@ -85,22 +85,9 @@ static bool load_tower(struct runner *runner, enum tower_kind kind, struct error
     return true;
 }
 
-static size_t most_weight_bytes(const struct plan *plan, bool widens)
+size_t towers_wanted_memory(const struct backend *backend, size_t spare_memory)
 {
-    size_t bytes = 0;
-    for (size_t i = 0; i < plan->ops.count; i++) {
-        const struct op *op = &plan->ops.items[i];
-        for (const struct weight *w = op->weights; w < op->weights + op->weight_count; w++)
-            bytes += ROUND_UP((size_t)w->inputs, 64) * ROUND_UP(w->columns, 16) *
-                     (widens ? dtype_size(w->matrix->dtype) : 2);
-    }
-    return bytes + bytes / 32;
-}
-
-size_t towers_wanted_memory(const struct plan *plan, const struct engine_options *options,
-                            size_t spare_memory)
-{
-    const bool widens = options->dtype && dtype_from_name(options->dtype) == DTYPE_F32;
+    const struct plan *plan = plan_whole(backend->plan);
     size_t weights = 0, values = 0;
     for (enum tower_kind kind = 0; kind < TOWER_KINDS; kind++) {
         const struct plan *tower = plan->towers[kind];
@@ -110,7 +97,7 @@ size_t towers_wanted_memory(const struct plan *plan, const struct engine_options
         const size_t rows = kind == TOWER_SIGHT && !sight->side
                                 ? MAX_PICTURE_TOKENS * sight->merge * sight->merge
                                 : 2 * GPU_ROWS;
-        weights += most_weight_bytes(tower, widens);
+        weights += backend->table->count_weights(backend, tower);
         values += rows * (tower->floats_per_token + piece_input_width(plan->senses, kind));
     }
 
@@ -176,7 +163,7 @@ void towers_log_sizes(const struct towers *towers)
 {
     const struct backend *sight = towers->backends[TOWER_SIGHT];
     const struct backend *hearing = towers->backends[TOWER_HEARING];
-    const char *then = towers->runner->backend->own_memory ? "," : "; as needed,";
+    const char *then = backend_log_separator(towers->runner->backend);
     if (sight)
         log_info("vision tower: weights %zu MiB%s buffers %zu MiB, for pictures of up to "
                  "%d tokens",
@@ -283,7 +270,7 @@ static void take_a_go(const struct towers *towers, struct pass *pass, struct bac
         /* Waiting once a layer lets the deadline tell of the device, and not of its queue. */
         backend->table->ops[op->kind](backend, op);
         if (op->kind == OP_ATTENTION)
-            backend->table->read(backend, backend->plan->result, (struct columns){0}, NULL);
+            backend->table->wait(backend);
         pass->op++;
         return;
     }

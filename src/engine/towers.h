@@ -36,6 +36,5 @@ void towers_rest(struct towers *towers);
 /* As backend_check. */
 bool towers_check(const struct towers *towers, struct error *error);
 
-/* How much of a GPU's spare memory to keep from the KV cache, for the towers of a whole plan. */
-size_t towers_wanted_memory(const struct plan *plan, const struct engine_options *options,
-                            size_t spare_memory);
+/* How much of a GPU's spare memory to keep from the KV cache, for the towers of its model. */
+size_t towers_wanted_memory(const struct backend *backend, size_t spare_memory);

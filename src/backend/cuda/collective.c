@@ -55,7 +55,7 @@ struct collective *collective_create(struct gpu *gpu, struct error *error)
 {
     struct collective collective = {.gpu = gpu};
     if (!library_load("libnccl.so.2", symbols, &collective.nccl,
-                      "ranks on GPUs need NCCL; install libnccl2, or use --device cpu", error))
+                      "ranks on GPUs need NCCL; install libnccl2", error))
         return NULL;
     return memory_copy(&collective, sizeof collective);
 }

@@ -64,6 +64,16 @@ static size_t count_buffers(struct backend *backend, const struct step_limits *l
     return counted.size;
 }
 
+static size_t count_weights(const struct backend *backend, const struct plan *plan)
+{
+    struct cuda other = {{.plan = plan}, .options = ((const struct cuda *)backend)->options};
+    struct region counted = {0};
+    other.ops = memory_alloc(plan->ops.count, sizeof *other.ops);
+    cuda_weights_lay_out(&other, &counted);
+    free(other.ops);
+    return counted.size;
+}
+
 static bool load(struct backend *backend, const struct step_limits *limits, struct error *error)
 {
     struct cuda *cuda = cuda_of(backend);
@@ -84,6 +94,11 @@ static bool load(struct backend *backend, const struct step_limits *limits, stru
         return false;
     gpu_finish(cuda->gpu);
     return gpu_check(cuda->gpu, error);
+}
+
+static void wait_for_all(struct backend *backend)
+{
+    gpu_finish(cuda_of(backend)->gpu);
 }
 
 static bool check(const struct backend *backend, struct error *error)
@@ -116,6 +131,7 @@ static const struct backend_table table = {
     .read_tiles = cuda_cache_read_tiles,
     .write_tiles = cuda_cache_write_tiles,
     .count_buffers = count_buffers,
+    .count_weights = count_weights,
     .load = load,
     .adapter_bytes = cuda_adapter_bytes,
     .load_adapter = cuda_adapter_load,
@@ -123,6 +139,7 @@ static const struct backend_table table = {
     .begin = cuda_steps_begin,
     .sample = cuda_steps_sample,
     .collect = cuda_steps_collect,
+    .wait = wait_for_all,
     .check = check,
     .read = cuda_values_read,
     .free = cuda_free,

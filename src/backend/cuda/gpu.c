@@ -68,12 +68,13 @@ static bool note(struct gpu *gpu, CUresult result, const char *what)
     if (result == CUDA_SUCCESS)
         return true;
     const bool is_full = result == CUDA_ERROR_OUT_OF_MEMORY;
-    const char *advice = is_full && !gpu->stream ? "end what else runs there"
-                         : is_full               ? "lower --gpu-memory-utilization"
-                         : gpu->is_capturing     ? "try --enforce-eager"
-                                                 : "--device cpu runs without it";
+    const bool is_open = gpu->stream || gpu->is_fork; /* else the caller knows what to advise */
+    const char *advice = !is_open            ? ""
+                         : is_full           ? "; lower --gpu-memory-utilization"
+                         : gpu->is_capturing ? "; try --enforce-eager"
+                                             : "; --device cpu runs without it";
     return error_fail(&gpu->failure, is_full ? ERROR_TOO_LARGE : ERROR_SYSTEM,
-                      "the GPU failed in %s: %s; %s", what, describe(gpu, result), advice);
+                      "the GPU failed in %s: %s%s", what, describe(gpu, result), advice);
 }
 
 /* A queue may move between threads. */

@@ -3,6 +3,7 @@
 
 #include "backend/cpu/kernels/kernels.h"
 #include "backend/cpu/kernels/vector.h"
+#include "backend/gelu_series.h"
 
 INLINE vector one_plus_exp_of_minus(vector x)
 {
@@ -37,11 +38,9 @@ INLINE vector relu_of(vector x)
     return vector_select(x <= 0, vector_splat(0), x);
 }
 
-/* x Φ(x) = max(x, 0) - |x| Φ(-|x|). The series is a fit to log2 Φ(-a), for a up to 6. */
 INLINE vector gelu_of(vector x)
 {
-    static const float series[] = {2.90438074e-05f, -0.000732330722f, 0.0079537984f, -0.0532051101f,
-                                   -0.458934844f,   -1.15114498f,     -0.999999106f};
+    static const float series[] = {GELU_SERIES};
     const vector size = vector_min(vector_splat(6), (vector)((bit_vector)x & 0x7fffffff));
     vector exponent = vector_splat(series[0]);
     UNROLL

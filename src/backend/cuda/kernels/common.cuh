@@ -5,6 +5,7 @@
 
 #include "backend/cuda/kernels/layout.h"
 #include "backend/cuda/kernels/ptx.cuh"
+#include "backend/gelu_series.h"
 
 #define ALL_LANES 0xffffffffu
 #define LOG2_E 1.44269504f
@@ -277,11 +278,9 @@ DEVICE float relu(float x)
     return x <= 0 ? 0 : x;
 }
 
-/* With the series of the CPU's kernel. */
 DEVICE float gelu(float x)
 {
-    const float series[] = {2.90438074e-05f, -0.000732330722f, 0.0079537984f, -0.0532051101f,
-                            -0.458934844f,   -1.15114498f,     -0.999999106f};
+    const float series[] = {GELU_SERIES};
     const float size = fminf(fabsf(x), 6);
     float exponent = series[0];
     UNROLL
