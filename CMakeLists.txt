@@ -60,9 +60,9 @@ add_module(cluster backend PkgConfig::libcrypto)
 add_optional(cluster world.c ompi-c)
 add_optional(cluster fabric.c ucx)
 add_module(transfer cluster PkgConfig::libevent PkgConfig::libevent_pthreads)
-add_module(engine media models backend_cpu backend_cuda transfer PkgConfig::libcrypto
+add_module(engine text_grammar media models backend_cpu backend_cuda transfer PkgConfig::libcrypto
            PkgConfig::libxxhash)
-add_module(api engine text_tokenizer text_template checkpoint_hub)
+add_module(api engine text_schema text_tokenizer text_template checkpoint_hub)
 add_module(server api PkgConfig::libevent PkgConfig::libevent_pthreads PkgConfig::libevent_openssl
            PkgConfig::libssl)
 add_module(cli server PkgConfig::libedit PkgConfig::yaml-0.1)

@@ -6,8 +6,10 @@
 #include <stdatomic.h>
 #include <time.h>
 
+#include "api/constraint.h"
 #include "api/emit.h"
 #include "api/errors.h"
+#include "api/grammars.h"
 #include "api/lora.h"
 #include "api/media.h"
 #include "api/prefill.h"
@@ -51,7 +53,7 @@ static void *load_text(void *argument)
 }
 
 struct folders {
-    struct buffer model, tokenizer;
+    struct buffer model, tokenizer, draft;
 };
 
 /* transformers would apply it. */
@@ -97,6 +99,28 @@ static bool find_folders(struct folders *folders, const struct api_options *opti
     if (options->tokenizer_revision)
         wanted.revision = options->tokenizer_revision;
     return hub_resolve(wanted, &folders->tokenizer, error);
+}
+
+static bool find_draft(struct folders *folders, struct api_options *options, struct error *error)
+{
+    struct speculation_options *speculation = &options->engine.speculation;
+    const char *format = options->engine.load_format;
+    struct hub_request wanted = {
+        .cache_folder = options->download_folder,
+        .token = options->hub_token,
+        .load_format = format,
+        .skip_weights = format && strcmp(format, "dummy") == 0,
+        .skip_tokenizer = true,
+    };
+    if (!speculative_config_read(&options->speculative, speculation, &wanted.revision, error))
+        return false;
+    wanted.model = speculation->folder;
+    if (wanted.model && !hub_resolve(wanted, &folders->draft, error)) {
+        error_prefix(error, "the draft model");
+        return false;
+    }
+    speculation->folder = folders->draft.data;
+    return true;
 }
 
 static bool load_parts(struct api *api, const struct api_options *options,
@@ -159,6 +183,7 @@ static bool complete(struct api *api, const struct api_options *options,
     if (!defaults_load(&api->defaults, source, error) || !set_up_transfers(api, options, error))
         return false;
 
+    api->grammars = grammars_create(api->vocab_size);
     api->statistics = statistics_create(engine_max_model_len(api->engine));
     engine_log_sizes(api->engine);
     if (!options->engine.enable_lora)
@@ -186,12 +211,15 @@ struct api *api_create(const struct api_options *options, struct error *error)
     struct folders folders = {0};
     struct api_options settled = *options;
     int limits[MEDIA_KINDS];
-    const bool ok = media_options_settle(&api->settings.media, limits, &settled.engine, error) &&
+    const bool ok = constraint_check_config(api->settings.structured_outputs_config, error) &&
+                    media_options_settle(&api->settings.media, limits, &settled.engine, error) &&
+                    find_draft(&folders, &settled, error) &&
                     find_folders(&folders, options, error) &&
                     load_parts(api, &settled, &folders, error) &&
                     set_up_media(api, limits, error) && complete(api, options, &folders, error);
     buffer_free(&folders.model);
     buffer_free(&folders.tokenizer);
+    buffer_free(&folders.draft);
     if (!ok) {
         api_free(api);
         return NULL;
@@ -222,6 +250,8 @@ void api_free(struct api *api)
         lora_free(api->lora);
     if (api->engine)
         engine_free(api->engine);
+    if (api->grammars)
+        grammars_free(api->grammars);
     if (api->media)
         media_free(api->media);
     if (api->template)

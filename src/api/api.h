@@ -4,6 +4,7 @@
 
 #include "api/defaults.h"
 #include "api/settings.h"
+#include "api/speculative_config.h"
 #include "api/statistics.h"
 #include "engine/engine.h"
 #include "text/template/chat_template.h"
@@ -43,7 +44,8 @@ struct api_options {
     struct engine_options engine; /* all but the folder */
     struct lora_options lora;
     struct prefill_options prefill;
-    const char *engine_id; /* for answers that lend */
+    const char *engine_id;                 /* for answers that lend */
+    struct speculative_config speculative; /* fills in the engine's `speculation` */
 };
 
 /* What requests change. */
@@ -66,6 +68,7 @@ struct api {
     struct defaults defaults;
     struct statistics *statistics;
     struct api_counters *counters;
+    struct grammars *grammars;
     struct media *media; /* NULL for a model that knows only text */
 
     struct {

@@ -85,6 +85,9 @@ static const struct field {
     {"logit_bias", GENERATE, INTO(logit_bias), .type = JSON_OBJECT},
     {"allowed_token_ids", GENERATE, INTO(allowed_token_ids), .type = JSON_ARRAY},
     {"bad_words", GENERATE, INTO(bad_words), .type = JSON_ARRAY},
+    {"response_format", GENERATE, INTO(response_format), .type = JSON_OBJECT},
+    {"structured_outputs", GENERATE, INTO(structured_outputs), .type = JSON_OBJECT},
+    {"structured_outputs.disable_any_whitespace", GENERATE, INTO(disable_any_whitespace)},
 
     {"max_tokens", GENERATE, INTO(max_tokens), 0, INFINITY},
     {"max_completion_tokens", CHAT, INTO(max_completion_tokens), 0, INFINITY},
@@ -156,12 +159,11 @@ static const struct unsupported_field {
     {"padding", VECTORS, "[\"do_not_pad\"]"},
     {"instruction", VECTORS, "[]"},
 
-    {"response_format", GENERATE, "[{\"type\": \"text\"}]"},
-    {"structured_outputs", GENERATE, "[]"},
-    {"guided_json", GENERATE, "[]"},
-    {"guided_regex", GENERATE, "[]"},
-    {"guided_choice", GENERATE, "[]"},
-    {"guided_grammar", GENERATE, "[]"},
+    {"structural_tag", GENERATE, "[]"},
+    {"structured_outputs.structural_tag", GENERATE, "[]"},
+    {"structured_outputs.whitespace_pattern", GENERATE, "[]"},
+    {"structured_outputs.disable_additional_properties", GENERATE, "[false]"},
+    {"guided_whitespace_pattern", GENERATE, "[]"},
 
     {"tools", RENDER, "[]"},
     {"tool_choice", CHAT, "[\"none\", \"auto\"]"},
@@ -173,14 +175,13 @@ static const struct unsupported_field {
     {"audio", CHAT, "[]"},
 };
 
-/* NULL for a field that is absent or null. */
-static json_t *find_value(const json_t *body, const char *name)
+json_t *fields_find(const json_t *body, const char *name)
 {
     const char *dot = strchr(name, '.');
     if (dot) {
         char outer[32] = {0};
         memcpy(outer, name, MIN_OF((size_t)(dot - name), sizeof outer - 1));
-        return find_value(json_object_get(body, outer), dot + 1);
+        return fields_find(json_object_get(body, outer), dot + 1);
     }
     json_t *value = json_object_get(body, name);
     return json_is_null(value) ? NULL : value;
@@ -331,9 +332,9 @@ static bool check_together(const struct fields *f, struct error *error)
 
 static bool has_messages(enum endpoint endpoint, const json_t *body)
 {
-    const json_t *first = json_array_get(find_value(body, "input"), 0);
+    const json_t *first = json_array_get(fields_find(body, "input"), 0);
     const bool in_input = json_is_object(first) || json_is_object(json_array_get(first, 0));
-    return endpoint == ENDPOINT_CHAT || (endpoint & RENDER && find_value(body, "messages")) ||
+    return endpoint == ENDPOINT_CHAT || (endpoint & RENDER && fields_find(body, "messages")) ||
            (endpoint & INPUTS && in_input);
 }
 
@@ -371,17 +372,17 @@ bool fields_read(struct fields *fields, const struct api *api, enum endpoint end
 {
     *fields = default_fields(api, endpoint, body);
     for (const struct field *field = supported; field < supported + COUNT_OF(supported); field++) {
-        json_t *value = field->endpoints & endpoint ? find_value(body, field->name) : NULL;
+        json_t *value = field->endpoints & endpoint ? fields_find(body, field->name) : NULL;
         if (value && !read_field(field, value, fields, error))
             return false;
     }
     for (size_t i = 0; i < COUNT_OF(unsupported); i++) {
         const struct unsupported_field *field = &unsupported[i];
-        const json_t *value = field->endpoints & endpoint ? find_value(body, field->name) : NULL;
+        const json_t *value = field->endpoints & endpoint ? fields_find(body, field->name) : NULL;
         if (value && !is_neutral(field, value))
             return refuse(field, error);
     }
-    if (!find_value(body, "add_generation_prompt") && !(endpoint & VECTORS))
+    if (!fields_find(body, "add_generation_prompt") && !(endpoint & VECTORS))
         fields->add_generation_prompt = !fields->continue_final_message;
     if (fields->max_completion_tokens != FIELD_UNSET)
         fields->max_tokens = fields->max_completion_tokens;

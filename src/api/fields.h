@@ -56,6 +56,8 @@ struct fields {
     uint64_t seed_key; /* not from the body: see call.h */
     double repetition_penalty, presence_penalty, frequency_penalty;
     json_t *logit_bias, *allowed_token_ids, *bad_words;
+    json_t *response_format, *structured_outputs; /* constraint.c finds the rest itself */
+    bool disable_any_whitespace;
 
     /* Or FIELD_UNSET. If the second is set, the first has its value. */
     int64_t max_tokens, max_completion_tokens;
@@ -91,6 +93,9 @@ struct fields {
  * refused, unless its value changes nothing. What `model` names is left to the caller. */
 bool fields_read(struct fields *fields, const struct api *api, enum endpoint endpoint,
                  const json_t *body, struct error *error);
+
+/* NULL for a field that is absent or null. "a.b" is `b` inside the object `a`. */
+json_t *fields_find(const json_t *body, const char *name);
 
 static inline struct str fields_text(const json_t *string)
 {

@@ -3,6 +3,7 @@
 
 #include <malloc.h>
 
+#include "api/grammars.h"
 #include "base/file.h"
 
 /* Bytes in memory for each byte of a file. */
@@ -72,10 +73,12 @@ void lora_text_release(struct lora_text *text)
     LIST_REMOVE(text, link);
     text->all->bytes -= text->bytes;
     chat_template_free(text->template);
-    if (text->lender)
+    if (text->lender) {
         lora_text_release(text->lender);
-    else
+    } else {
+        grammars_forget(text->all->model->grammars, text->tokenizer);
         tokenizer_free(text->tokenizer);
+    }
     free(text);
 }
 

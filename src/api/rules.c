@@ -5,6 +5,7 @@
 
 #include "api/errors.h"
 #include "api/prompt.h"
+#include "text/grammar/grammar.h"
 
 static const double LARGEST_BIAS = 100;
 
@@ -185,6 +186,8 @@ void rules_free(struct rules *rules)
     array_free(&rules->tokens.allowed);
     array_free(&rules->tokens.biases);
     array_free(&rules->tokens.too_early);
+    if (rules->tokens.grammar)
+        grammar_release(rules->tokens.grammar);
     array_free(&rules->stop_tokens);
     stop_set_free(&rules->stop_strings);
 }

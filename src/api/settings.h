@@ -35,6 +35,7 @@ struct api_settings {
     json_t *default_template_kwargs;
     bool trust_request_template;
     const char *response_role;
+    json_t *structured_outputs_config;
 
     bool report_cached_tokens, force_usage, tokens_as_token_ids;
 

@@ -5,6 +5,7 @@
 #include <math.h>
 #include <sys/random.h>
 
+#include "api/constraint.h"
 #include "api/errors.h"
 #include "api/messages.h"
 #include "base/clock.h"
@@ -196,7 +197,8 @@ bool task_prepare(struct task *task, const struct api *api, const struct fields 
         !settle_sampling(&task->sampling, api, fields, error) ||
         !settle_reports(task, api, fields, error) ||
         !rules_read(&task->rules, api, fields, error) ||
-        !settle_prompts(task, api, fields, error) || !check_copies(task, api, error))
+        !settle_prompts(task, api, fields, error) || !check_copies(task, api, error) ||
+        !constraint_settle(&task->rules.tokens, api, fields, error))
         return false;
 
     if (fields->cache_salt)

@@ -16,9 +16,14 @@ struct backend_options {
     struct peers *peers;      /* for a rank's plan */
     bool fp8_cache;
 
+    /* Another that outlives this one, and takes turns with it on the same thread; or NULL. They
+     * share their compute threads, which would otherwise spin in each other's way. */
+    const struct backend *sibling;
+
     /* For a GPU. */
     int index_on_host;         /* of the rank, which picks its GPU */
     double memory_utilization; /* the share of its memory that we may take; 0 for the default */
+    size_t bytes_taken;        /* of that share, by another back end */
     bool takes_free_memory;    /* all of it, in place of a share */
     bool is_idle;              /* it is only asked for sizes, and so need not hold the GPU */
     bool is_eager;             /* no graphs */
@@ -78,11 +83,12 @@ struct backend_table {
 
     /* A step is `begin`, then each of the plan's ops in order, then `sample` if there is a head.
      * That fills one result for each of the step's outputs, whose `top` is set; among ranks, at
-     * least on the first. The first of the `adapters` is NULL. */
+     * least on the first. The first of the `adapters` is NULL. By then a step that is steered
+     * late has its edits, and may have moved; earlier steps may be collected in between. */
     void (*begin)(struct backend *backend, const struct step *step,
                   const struct backend_adapter *const *adapters);
     void (*ops[OP_KINDS])(struct backend *backend, const struct op *op);
-    void (*sample)(struct backend *backend, struct scored_token *results);
+    void (*sample)(struct backend *backend, const struct step *step, struct scored_token *results);
 
     /* Unless these are NULL, the calls above only queue their work. `collect` waits for the oldest
      * step that was sampled, of at most MAX_QUEUED_STEPS, and fills the results that it was given.

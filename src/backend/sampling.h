@@ -14,7 +14,7 @@ enum logprobs_mode {
     LOGPROBS_PROCESSED = 1 << 1, /* after edits, penalties, temperature and filters */
 };
 
-/* Plain data. Edits and penalties come first; then temperature, min_p, top_k and top_p. */
+/* Plain data. A mask, edits and penalties come first; then temperature, min_p, top_k and top_p. */
 struct sampling {
     float temperature; /* 0 is greedy */
     float top_p;       /* in (0, 1]; 1 is off. Ties are kept */

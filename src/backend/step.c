@@ -21,6 +21,7 @@ void step_clear(struct step *step)
 {
     step->token_count = step->chunk_count = step->output_count = step->block_count = 0;
     step->edit_count = step->given_count = 0;
+    step->is_steered_late = false;
 }
 
 struct step *step_reserve_edits(struct step *step, size_t count)

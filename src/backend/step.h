@@ -29,6 +29,10 @@ struct step {
     size_t edit_count, edit_capacity;
     int32_t given_count, given_width;
 
+    /* Some draw depends on a token that is pending, so all edits are written only after the ops
+     * have been started, once the earlier steps are back. */
+    bool is_steered_late;
+
     /* In bytes from the step's start. */
     size_t outputs_at, chunks_at, tokens_at, blocks_at, given_at, edits_at;
 };

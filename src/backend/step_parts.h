@@ -39,13 +39,23 @@ struct step_chunk {
     int32_t first_given, given_count; /* in a tower */
 };
 
-/* What changes the logits of a draw: three lists that follow each other in step_edits. */
+/* What changes the logits of a draw: three lists that follow each other in step_edits, and then a
+ * mask. The mask applies first, and also to the model's own logprobs. */
 struct step_edits {
     size_t first;
     int32_t allowed; /* if there are any, all other tokens are banned */
     int32_t biased;  /* each value is added to its token's logit; minus infinity bans it */
     int32_t seen;    /* the tokens to penalize, once each, with their counts in the output */
+    int32_t masking; /* if not 0, so many entries hold a bit for each token that may be drawn */
 };
+
+enum {
+    MASKED_PER_ENTRY = 8 * sizeof(struct token_value)
+};
+
+/* The mask's first entry. Token t is bit t % 32 of word t / 32, and those past its end are banned.
+ */
+#define STEP_MASK_AT(edits) ((edits).first + (edits).allowed + (edits).biased + (edits).seen)
 
 /* A token whose logits are needed or, if the plan has no head, its row of the result. */
 struct step_output {

@@ -5,6 +5,7 @@
 #define OPTION(member) FLAG_FIELD(struct engine_options, member)
 #define SETTING(member) FLAG_FIELD(struct api_settings, member)
 #define MEDIA(member) FLAG_FIELD(struct media_settings, member)
+#define DRAFTS(member) FLAG_FIELD(struct speculative_config, member)
 #define LIMIT(member) FLAG_FIELD(struct api_limits, member)
 
 const struct flag model_flags[] = {
@@ -88,6 +89,20 @@ const struct flag rank_flags[] = {
     {0},
 };
 
+const struct flag speculation_flags[] = {
+    {"speculative-config", DRAFTS(keys), .alias = "sc", .default_text = "none",
+     .help = "Guess tokens ahead, by {\"method\": \"ngram\"} or {\"model\": DRAFT_MODEL}"},
+    {"spec-method", DRAFTS(method), .value_name = "METHOD", .help = "Its key method"},
+    {"spec-model", DRAFTS(model), .value_name = "MODEL", .help = "Its key model"},
+    {"spec-tokens", DRAFTS(tokens), .min = 1, .help = "Its key num_speculative_tokens"},
+    {"speculative-model", DRAFTS(model), .value_name = "MODEL",
+     .help = "Older name of --spec-model"},
+    {"num-speculative-tokens", DRAFTS(tokens), .min = 1, .help = "Older name of --spec-tokens"},
+    {"ngram-prompt-lookup-min", DRAFTS(lookup_min), .min = 1, .help = "Its key prompt_lookup_min"},
+    {"ngram-prompt-lookup-max", DRAFTS(lookup_max), .min = 1, .help = "Its key prompt_lookup_max"},
+    {0},
+};
+
 const struct flag answer_flags[] = {
     {"generation-config", SETTING(generation_config), .value_name = "SOURCE",
      .help = "Sampling defaults: auto for the model's, vllm for neutral ones, or a folder"},
@@ -108,6 +123,8 @@ const struct flag answer_flags[] = {
      .help = "Let a request bring its own template"},
     {"response-role", SETTING(response_role), .value_name = "ROLE",
      .help = "Role of a chat's answer"},
+    {"structured-outputs-config", SETTING(structured_outputs_config),
+     .help = "With disable_any_whitespace, constrained JSON stays on one line"},
     {"enable-prompt-tokens-details", SETTING(report_cached_tokens),
      .help = "Report in `usage` how much of a prompt was cached"},
     {"enable-force-include-usage", SETTING(force_usage), .help = "Put `usage` on every chunk"},

@@ -4,8 +4,8 @@
 #include "api/api.h"
 #include "cli/flags.h"
 
-extern const struct flag model_flags[], engine_flags[], rank_flags[], answer_flags[], media_flags[],
-    request_limit_flags[];
+extern const struct flag model_flags[], engine_flags[], rank_flags[], speculation_flags[],
+    answer_flags[], media_flags[], request_limit_flags[];
 
 /* Entries for a list of groups, which fill a `struct api_options`. */
 /* clang-format off */
@@ -13,6 +13,7 @@ extern const struct flag model_flags[], engine_flags[], rank_flags[], answer_fla
     {"Model", model_flags, options},                                                               \
     {"Engine", engine_flags, &(options)->engine},                                                  \
     {"Ranks", rank_flags, &(options)->engine},                                                     \
+    {"Speculative decoding", speculation_flags, &(options)->speculative},                          \
     {"Answers", answer_flags, &(options)->settings},                                               \
     {"Media", media_flags, &(options)->settings.media},                                            \
     {"Limits of a request", request_limit_flags, &(options)->settings.limits}

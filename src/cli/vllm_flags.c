@@ -121,11 +121,11 @@ static const struct vllm_rule {
      "enable-lora enable-auto-tool-choice enable-reasoning enable-prompt-embeds enable-mm-embeds "
      "mm-encoder-only enable-return-routed-experts return-sampling-mask enable-trace-replay"},
     {REFUSED, FLAG_TEXT,
-     "spec-method spec-model spec-tokens speculative-model num-speculative-tokens tool-call-parser "
+     "tool-call-parser "
      "tool-parser-plugin tool-server reasoning-parser reasoning-parser-plugin io-processor-plugin"},
     {REFUSED, FLAG_LIST, "lora-modules lora-target-modules logits-processors"},
     {REFUSED, FLAG_JSON,
-     "default-mm-loras speculative-config,sc structured-outputs-config reasoning-config "
+     "default-mm-loras reasoning-config "
      "watermark-config aux-output-config"},
 
     /* The server, its log and its metrics */

@@ -10,6 +10,7 @@
 #include "engine/pooling.h"
 #include "engine/ranks.h"
 #include "engine/request.h"
+#include "engine/speculation.h"
 #include "engine/towers.h"
 
 enum {
@@ -32,7 +33,8 @@ struct engine {
     pthread_mutex_t scheduler_lock;
     struct scheduler *scheduler;
     struct pacing pacing;
-    struct handover *handover; /* or NULL */
+    struct handover *handover;       /* or NULL */
+    struct speculation *speculation; /* likewise; only the engine's thread changes it */
 
     struct batch *batches; /* a ring */
     int batch_count, oldest, in_flight;
@@ -68,25 +70,6 @@ static bool read_inbox(struct engine *engine, bool wait)
     return !stopping;
 }
 
-static bool submit_step(struct engine *engine)
-{
-    struct batch *batch =
-        &engine->batches[(engine->oldest + engine->in_flight) % engine->batch_count];
-    pthread_mutex_lock(&engine->scheduler_lock);
-    bool filled = scheduler_schedule(engine->scheduler, batch, pacing_tokens(&engine->pacing));
-    pthread_mutex_unlock(&engine->scheduler_lock);
-    if (!filled)
-        return false;
-
-    batch->start = clock_seconds();
-    if (engine->runner.ranks)
-        ranks_submit(engine->runner.ranks, batch);
-    else
-        runner_run(&engine->runner, batch);
-    engine->in_flight++;
-    return true;
-}
-
 /* Returns whether the step's results are good. */
 static bool collect_step(struct engine *engine, struct batch *batch)
 {
@@ -107,6 +90,8 @@ static void complete_step(struct engine *engine)
     const double start = queues ? MAX_OF(batch->start, engine->last_completion) : batch->start;
     engine->last_completion = clock_seconds();
     pacing_record(&engine->pacing, batch, engine->last_completion - start);
+    if (engine->speculation)
+        speculation_record(engine->speculation, batch, engine->last_completion - start);
 
     pthread_mutex_lock(&engine->scheduler_lock);
     if (lost || engine->runner.interrupted)
@@ -115,6 +100,63 @@ static void complete_step(struct engine *engine)
     pthread_mutex_unlock(&engine->scheduler_lock);
     engine->oldest = (engine->oldest + 1) % engine->batch_count;
     engine->in_flight--;
+}
+
+static void complete_all_but(struct engine *engine, int newest)
+{
+    while (engine->in_flight > newest)
+        complete_step(engine);
+}
+
+static void start_step(struct engine *engine, struct batch *batch)
+{
+    struct ranks *ranks = engine->runner.ranks;
+    const bool is_late = batch->step->is_steered_late;
+    if (!is_late)
+        scheduler_steer(batch);
+    if (ranks)
+        ranks_submit(ranks, batch);
+    else
+        runner_run(&engine->runner, batch);
+    engine->in_flight++;
+    if (!is_late)
+        return;
+
+    /* The masks are made while the device runs the layers. */
+    complete_all_but(engine, 1);
+    scheduler_steer(batch);
+    if (ranks)
+        ranks_submit(ranks, batch);
+    else
+        runner_sample(&engine->runner, batch);
+}
+
+/* Drafts follow a sequence's last token, so while they pay, a device does not run ahead. */
+static void speculate(struct engine *engine)
+{
+    if (!speculation_weigh(engine->speculation, engine->scheduler))
+        return;
+    if (engine->scheduler->stages <= 1 && engine->in_flight > 0) {
+        complete_all_but(engine, 0);
+        speculation_weigh(engine->speculation, engine->scheduler);
+    }
+    if (!speculation_propose(engine->speculation, &engine->failure))
+        engine->has_failed = true;
+}
+
+static bool submit_step(struct engine *engine)
+{
+    if (engine->speculation && !engine->has_failed)
+        speculate(engine);
+    struct batch *batch =
+        &engine->batches[(engine->oldest + engine->in_flight) % engine->batch_count];
+    pthread_mutex_lock(&engine->scheduler_lock);
+    bool filled = scheduler_schedule(engine->scheduler, batch, pacing_tokens(&engine->pacing));
+    pthread_mutex_unlock(&engine->scheduler_lock);
+    batch->start = clock_seconds();
+    if (filled)
+        start_step(engine, batch);
+    return filled;
 }
 
 /* That of the first sequence which waits, unless a less urgent one is halfway through a piece in
@@ -149,8 +191,7 @@ static bool turn_to_towers(struct engine *engine, double start)
         towers_rest(engine->runner.towers);
         return false;
     }
-    while (engine->in_flight > 0)
-        complete_step(engine);
+    complete_all_but(engine, 0);
 
     const double begun = clock_seconds();
     const double end = begun + MAX_OF(pacing_seconds(&engine->pacing), begun - start);
@@ -180,8 +221,7 @@ static void *run(void *context)
         if (engine->in_flight > 0 && (!submitted || engine->in_flight == engine->batch_count))
             complete_step(engine);
     }
-    while (engine->in_flight > 0)
-        complete_step(engine);
+    complete_all_but(engine, 0);
     return NULL;
 }
 
@@ -199,6 +239,8 @@ static void release(struct engine *engine)
     if (engine->runner.towers)
         towers_free(engine->runner.towers);
     runner_free(&engine->runner);
+    if (engine->speculation)
+        speculation_free(engine->speculation);
     free(engine);
 }
 
@@ -211,22 +253,32 @@ static int count_batches(const struct runner *runner, const struct engine_option
     return runner->backend->table->collect ? 1 : MAX_OF(options->steps_in_flight, 1);
 }
 
+static bool load_models(struct engine *engine, struct engine_options options, struct error *error)
+{
+    if (options.speculation.method != DRAFT_NOTHING) {
+        engine->speculation = speculation_create(&options, &engine->runner, error);
+        if (!engine->speculation)
+            return false;
+    }
+    return (ranks_wanted(&options) > 1 ? ranks_load : runner_load)(&engine->runner, &options,
+                                                                   error) &&
+           towers_load(&engine->runner, &options, error) &&
+           (!engine->speculation || speculation_start(engine->speculation, error));
+}
+
 struct engine *engine_create(const struct engine_options *options, struct error *error)
 {
     struct engine *engine = memory_alloc(1, sizeof *engine);
-    if (!(ranks_wanted(options) > 1 ? ranks_load : runner_load)(&engine->runner, options, error) ||
-        !towers_load(&engine->runner, options, error)) {
+    if (!load_models(engine, *options, error)) {
         release(engine);
         return NULL;
     }
 
     const struct plan *plan = &engine->runner.plan;
-    struct paging paging = {engine->runner.limits,
-                            .prefix_caching =
-                                !options->disable_prefix_caching && !plan->bidirectional};
-    for (int group = 0; group < paging.limits.cache_groups; group++)
-        paging.windows[group] = plan->cache_groups[group].window;
+    const struct paging paging = runner_paging(&engine->runner, options);
     engine->scheduler = scheduler_create(paging);
+    if (engine->speculation)
+        engine->scheduler->totals.most_drafts = speculation_most_drafts(engine->speculation);
     engine->scheduler->totals.cache_is_fp8 = engine->runner.backend->cache_is_fp8;
     engine->scheduler->stages = options->pipeline_parallel_size;
     engine->scheduler->embeddings.width = paging.limits.given_width;
@@ -266,6 +318,8 @@ struct engine *engine_create(const struct engine_options *options, struct error 
 void engine_free(struct engine *engine)
 {
     engine->runner.interrupted = true;
+    if (engine->speculation)
+        speculation_interrupt(engine->speculation);
     pthread_mutex_lock(&engine->bell_lock);
     engine->stopping = true;
     pthread_cond_signal(&engine->bell);
@@ -289,6 +343,8 @@ void engine_log_sizes(const struct engine *engine)
     runner_log_sizes(&engine->runner);
     if (engine->runner.towers)
         towers_log_sizes(engine->runner.towers);
+    if (engine->speculation)
+        speculation_log(engine->speculation);
 }
 
 bool engine_check(const struct engine *engine, struct error *error)
@@ -443,12 +499,19 @@ struct side_channel engine_side_channel(const struct engine *engine)
     return desk_side_channel(handover_desk(engine->handover));
 }
 
+static void forget_drafts(void *context)
+{
+    speculation_forget(context);
+}
+
 void engine_reset_prefix_cache(struct engine *engine)
 {
     pthread_mutex_lock(&engine->scheduler_lock);
     paging_forget(&engine->scheduler->paging);
     embeddings_forget(&engine->scheduler->embeddings);
     pthread_mutex_unlock(&engine->scheduler_lock);
+    if (engine->speculation)
+        post(engine, (struct errand){forget_drafts, engine->speculation});
 }
 
 struct engine_stats engine_stats(struct engine *engine)

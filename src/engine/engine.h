@@ -14,6 +14,27 @@
 
 struct adapter;
 struct engine;
+struct grammar;
+
+enum {
+    MAX_DRAFTS = 32
+};
+
+enum draft_method {
+    DRAFT_NOTHING,
+    DRAFT_BY_LOOKUP, /* what followed the same tokens earlier in the sequence */
+    DRAFT_BY_MODEL,
+};
+
+/* Speculative decoding, which never changes an answer. Zero or NULL picks the default. */
+struct speculation_options {
+    enum draft_method method;
+    int most_drafts; /* for a sequence in one step; up to MAX_DRAFTS */
+    bool never_backs_off;
+    int shortest_match, longest_match; /* of a lookup */
+    const char *folder, *quantization; /* of the draft model */
+    int max_model_len;                 /* likewise */
+};
 
 /* Zero or NULL picks the default. */
 struct engine_options {
@@ -58,6 +79,9 @@ struct engine_options {
     const char *device;            /* auto, cpu or cuda */
     double gpu_memory_utilization; /* counts for nothing beside `kv_cache_memory_bytes` */
     bool enforce_eager;
+
+    struct speculation_options speculation;
+    size_t gpu_bytes_taken; /* by its draft model, on the first GPU; the engine sets this */
 };
 
 /* Loads the model. Errors name the file or the flag at fault. */
@@ -120,9 +144,10 @@ enum finish_reason {
     FINISH_ABORT,
 
     /* Failures. */
-    FINISH_ERROR,    /* the model's numbers became infinite or NaN */
-    FINISH_NO_TOKEN, /* the request's rules banned every token */
-    FINISH_LOST,     /* see engine_check */
+    FINISH_ERROR,     /* the model's numbers became infinite or NaN */
+    FINISH_NO_TOKEN,  /* the request's rules banned every token */
+    FINISH_AMBIGUOUS, /* its grammar came to have too many readings of the output */
+    FINISH_LOST,      /* see engine_check */
     FINISH_REASONS,
 };
 
@@ -162,6 +187,10 @@ struct token_rules {
     ARRAY(int_array) bad_words; /* none is empty; the output never holds one */
     int min_tokens;
     int_array too_early; /* banned until the output has `min_tokens` */
+
+    /* If set, the output follows it, and a stop token is drawn only where the text is complete. */
+    struct grammar *grammar;
+    int grammar_tokens; /* the size of its lexicon */
 };
 
 struct engine_input {
@@ -235,6 +264,11 @@ struct media_stats {
     double tower_seconds;
 };
 
+struct draft_stats {
+    uint64_t checks, tokens;          /* each check is of one sequence's drafts in one step */
+    uint64_t accepted_at[MAX_DRAFTS]; /* how often the first, the second... was right */
+};
+
 /* As of the last step. Not for listeners to ask. */
 struct engine_stats {
     int running, waiting;
@@ -250,6 +284,8 @@ struct engine_stats {
     struct transfer_stats transfers;
     struct media_stats media;
     bool cache_is_fp8;
+    struct draft_stats drafts;
+    int most_drafts; /* 0 without speculation */
 };
 
 struct engine_stats engine_stats(struct engine *engine);

@@ -112,11 +112,17 @@ static void serve_steps(struct follower *follower, struct outbox *outbox)
 
     const int link = follower->member.links[CHANNEL_STEPS];
     struct buffer message = {0};
+    struct batch *unsteered = NULL;
     for (size_t begun = 0, finished = 0; link_receive(link, &message);) {
-        if (message.size > 0) {
+        if (message.size > 0 && unsteered) {
+            read_step(unsteered, seats, buffer_str(&message));
+            runner_sample(runner, unsteered);
+            unsteered = NULL;
+        } else if (message.size > 0) {
             struct batch *batch = &batches[begun++ % count];
             read_step(batch, seats, buffer_str(&message));
             runner_run(runner, batch);
+            unsteered = batch->step->is_steered_late ? batch : NULL;
         }
         const bool is_due = message.size == 0 || !runs_ahead;
         if (is_due && !finish_step(follower, &batches[finished++ % count], outbox, &message))

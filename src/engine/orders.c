@@ -59,6 +59,7 @@ static const struct option {
     OPTION(device),
     OPTION(gpu_memory_utilization),
     OPTION(enforce_eager),
+    OPTION(gpu_bytes_taken),
 };
 
 /* A path need not be UTF-8, so the texts follow the JSON, which gives their offsets. */

@@ -3,7 +3,8 @@
  *
  * On CHANNEL_STEPS: the options; a report back; the limits; a report back. Then each step with a
  * handle for each chunk's adapter, and back the results from the last stage's first rank, and
- * an empty message from each of its others. Ranks that run ahead first get an empty message.
+ * an empty message from each of its others. Ranks that run ahead first get an empty message, and
+ * get a step that is steered late once more, with its edits.
  * On CHANNEL_ADAPTERS: an adapter_order; if that loads, with a folder, and a receipt back.
  * On CHANNEL_TRANSFERS: what a desk and a port say, in transfer/protocol.h. */
 #pragma once

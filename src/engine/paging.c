@@ -180,6 +180,18 @@ bool paging_grow(struct paging *paging, struct pages *pages, int length)
     return true;
 }
 
+void paging_add_tables(const struct paging *paging, const struct pages *pages, struct step *step,
+                       struct step_chunk *chunk)
+{
+    const int entries = DIVIDE_UP(chunk->past + chunk->token_count, paging->limits.block_size);
+    for (int group = 0; group < paging->limits.cache_groups; group++) {
+        chunk->tables[group] = step->block_count;
+        memcpy(step_blocks(step) + step->block_count, pages->tables[group],
+               entries * sizeof(int32_t));
+        step->block_count += entries;
+    }
+}
+
 void paging_commit(struct paging *paging, struct pages *pages, int length)
 {
     int full = pages->uses_cache ? length / paging->limits.block_size : 0;

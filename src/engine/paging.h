@@ -61,6 +61,10 @@ bool paging_has_room(const struct paging *paging, const struct pages *pages, int
 /* Takes the blocks for `length` tokens in every group, or else none. */
 bool paging_grow(struct paging *paging, struct pages *pages, int length);
 
+/* Gives a chunk, whose tokens are set and have their blocks, its tables in the step. */
+void paging_add_tables(const struct paging *paging, const struct pages *pages, struct step *step,
+                       struct step_chunk *chunk);
+
 /* The first `length` tokens are computed for good: caches their full blocks, and releases the
  * blocks that have fallen behind a window. */
 void paging_commit(struct paging *paging, struct pages *pages, int length);

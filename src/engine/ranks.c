@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "base/log.h"
+#include "base/machine.h"
 #include "cluster/team.h"
 #include "engine/orders.h"
 #include "plan/passes.h"
@@ -19,6 +20,14 @@ struct ranks {
     struct buffer message;        /* for the engine's thread */
     pthread_mutex_t adapter_lock; /* from an order to load until its receipts */
 };
+
+int ranks_threads_in_all(const struct engine_options *options)
+{
+    if (ranks_wanted(options) == 1 && options->threads)
+        return options->threads;
+    const int cores = machine_cores();
+    return options->threads ? MIN_OF(cores, options->threads * ranks_wanted(options)) : cores;
+}
 
 static bool send_to_all(struct ranks *ranks, enum channel channel, struct str message)
 {

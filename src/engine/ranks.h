@@ -9,6 +9,9 @@ static inline int ranks_wanted(const struct engine_options *options)
     return MAX_OF(options->tensor_parallel_size, 1) * MAX_OF(options->pipeline_parallel_size, 1);
 }
 
+/* For what the server runs itself, while any ranks wait. */
+int ranks_threads_in_all(const struct engine_options *options);
+
 /* In place of runner_load. The runner's `ranks`, if it gets any, must be freed even on failure, and
  * after every adapter. */
 bool ranks_load(struct runner *runner, const struct engine_options *options, struct error *error);
@@ -28,7 +31,7 @@ void ranks_list_ports(const struct ranks *ranks, int_array *links);
 bool ranks_check(struct ranks *ranks, struct error *error);
 
 /* For the engine's thread. Batches are collected in the order of their submission. That fails if a
- * rank has been lost. */
+ * rank has been lost. One that is steered late is submitted again once it has its edits. */
 void ranks_submit(struct ranks *ranks, const struct batch *batch);
 bool ranks_collect(struct ranks *ranks, struct batch *batch);
 

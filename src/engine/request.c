@@ -87,3 +87,12 @@ bool request_check(const struct engine *engine, const struct engine_request *req
                      error) &&
            (!request->rules || check_rules(vocab_size, request->rules, error));
 }
+
+bool request_stops_at(const struct engine_request *request, int32_t token)
+{
+    for (int i = 0; i < request->stop_token_count; i++) {
+        if (request->stop_tokens[i] == token)
+            return true;
+    }
+    return false;
+}

@@ -6,3 +6,5 @@
 /* Gives the errors of engine_submit. */
 bool request_check(const struct engine *engine, const struct engine_request *request,
                    struct error *error);
+
+bool request_stops_at(const struct engine_request *request, int32_t token);

@@ -187,10 +187,12 @@ bool runner_add_idle_backend(struct runner *runner, const struct engine_options 
 bool runner_prepare(struct runner *runner, const struct engine_options *options,
                     struct allowance allowance, struct error *error)
 {
-    const struct backend_options wanted = {.threads = options->threads ? options->threads
-                                                                       : allowance.cores,
-                                           .peers = allowance.peers,
-                                           .index_on_host = allowance.index_on_host};
+    const struct backend_options wanted = {
+        .threads = options->threads ? options->threads : allowance.cores,
+        .peers = allowance.peers,
+        .sibling = runner->sibling,
+        .index_on_host = allowance.index_on_host,
+        .bytes_taken = allowance.index_on_host == 0 ? options->gpu_bytes_taken : 0};
     if (allowance.peers && !plan_divide(&runner->part, &runner->plan, allowance.share, error))
         return false;
     runner->backend = runner_create_backend(allowance.peers ? &runner->part : &runner->plan, wanted,
@@ -212,8 +214,7 @@ bool runner_load_weights(struct runner *runner, struct error *error)
     struct backend *backend = runner->backend;
     if (!backend->table->load(backend, &runner->limits, error))
         return false;
-    const size_t taken = backend->weight_bytes + backend->buffer_bytes +
-                         sizing_cache_bytes(backend, &runner->limits);
+    const size_t taken = sizing_all_bytes(backend, &runner->limits);
     runner->spare_memory -= MIN_OF(taken, runner->spare_memory);
     return true;
 }
@@ -224,6 +225,16 @@ bool runner_load(struct runner *runner, const struct engine_options *options, st
                                   .free_memory = machine_free_memory()};
     return runner_plan(runner, options, error) && runner_prepare(runner, options, all, error) &&
            runner_load_weights(runner, error);
+}
+
+struct paging runner_paging(const struct runner *runner, const struct engine_options *options)
+{
+    const struct plan *plan = &runner->plan;
+    struct paging paging = {runner->limits, .prefix_caching = !options->disable_prefix_caching &&
+                                                              !plan->bidirectional};
+    for (int group = 0; group < paging.limits.cache_groups; group++)
+        paging.windows[group] = plan->cache_groups[group].window;
+    return paging;
 }
 
 void runner_free(struct runner *runner)
@@ -279,11 +290,18 @@ void runner_run(const struct runner *runner, const struct batch *batch)
         }
     }
 
-    if (plan->head.matrix)
-        backend->table->sample(backend, batch->results);
+    if (!batch->step->is_steered_late)
+        runner_sample(runner, batch);
     if (batch->vectors)
         backend->table->read(backend, plan->result, (struct columns){0, batch->step->output_count},
                              batch->vectors);
+}
+
+void runner_sample(const struct runner *runner, const struct batch *batch)
+{
+    struct backend *backend = runner->backend;
+    if (backend->plan->head.matrix && !runner->interrupted)
+        backend->table->sample(backend, batch->step, batch->results);
 }
 
 bool runner_collect(const struct runner *runner, struct error *error)

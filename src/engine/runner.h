@@ -3,6 +3,7 @@
 
 #include "engine/batch.h"
 #include "engine/engine.h"
+#include "engine/paging.h"
 
 struct runner {
     struct checkpoint *checkpoint;
@@ -11,6 +12,7 @@ struct runner {
     struct backend *backend;
     struct ranks *ranks;   /* in their server, whose own back end is never loaded; or NULL */
     struct towers *towers; /* or NULL, as in a rank */
+    const struct backend *sibling; /* as in backend_options; may be set before loading */
     struct step_limits limits;
     int max_rank;
     size_t spare_memory;
@@ -54,16 +56,20 @@ struct backend *runner_create_backend(const struct plan *plan, struct backend_op
 bool runner_add_idle_backend(struct runner *runner, const struct engine_options *options,
                              struct error *error);
 
+/* Only the settings. */
+struct paging runner_paging(const struct runner *runner, const struct engine_options *options);
+
 void runner_log_sizes(const struct runner *runner);
 
 /* As adapter_open. Any thread may call. */
 struct adapter *runner_open_adapter(const struct runner *runner, const char *folder,
                                     struct error *error);
 
-/* Starts a step. Once it is collected, the batch has its results or vectors, in the last stage's
- * first rank if there are ranks. Steps are collected in order, and false means that the device has
- * failed for good. */
+/* Starts a step. If it is steered late, runner_sample must follow once it has its edits. Once it is
+ * collected, the batch has its results or vectors, in the last stage's first rank if there are
+ * ranks. Steps are collected in order, and false means that the device has failed for good. */
 void runner_run(const struct runner *runner, const struct batch *batch);
+void runner_sample(const struct runner *runner, const struct batch *batch);
 bool runner_collect(const struct runner *runner, struct error *error);
 
 /* Whether the device gets its next step while it runs one, up to MAX_QUEUED_STEPS. */

@@ -93,7 +93,8 @@ static void retire(struct scheduler *scheduler, struct sequence *sequence)
 static void finish(struct scheduler *scheduler, struct sequence *sequence,
                    enum finish_reason reason)
 {
-    /* The listener may free the media as soon as it hears. */
+    /* The listener may free the media and the grammar's lexicon as soon as it hears. */
+    steering_free(&sequence->steering);
     sequence_drop_media(sequence, &scheduler->embeddings);
     sequence_report_finish(sequence, reason);
     if (sequence->steps_in_flight > 0)
@@ -166,18 +167,18 @@ void scheduler_end_all(struct scheduler *scheduler, enum finish_reason reason)
     end_some(scheduler, EVERY_ID, reason);
 }
 
-static bool is_decoding(const struct sequence *sequence)
-{
-    return sequence->scheduled >= sequence->request.prompt_length &&
-           sequence_ready_tokens(sequence) <= 1;
-}
-
 void scheduler_propose(struct sequence *sequence, const int32_t *drafts, int count)
 {
-    if (!is_decoding(sequence) || sequence->steps_in_flight > 0)
+    if (!sequence_is_decoding(sequence) || sequence->steps_in_flight > 0)
         return;
-    sequence->drafts = MIN_OF(count, sequence_limit(sequence) - sequence->known - 1);
-    memcpy(sequence->tokens + sequence->known, drafts, sequence->drafts * sizeof *drafts);
+    const int known = sequence->known;
+    steering_settle(&sequence->steering, sequence->tokens, known);
+    count = MIN_OF(count, sequence_most_drafts(sequence));
+    memmove(sequence->tokens + known, drafts, count * sizeof *drafts);
+    sequence->drafts = 0;
+    while (sequence->drafts < count &&
+           steering_admits(&sequence->steering, sequence->tokens, known + sequence->drafts + 1))
+        sequence->drafts++;
 }
 
 /* Takes blocks for a running sequence, from later ones if need be. A step in flight still writes
@@ -266,7 +267,7 @@ static bool admit(struct scheduler *scheduler, struct sequence *sequence)
 {
     struct paging *paging = &scheduler->paging;
     sequence_prepare(sequence, paging);
-    sequence->awaits_draws = scheduler->stages > 1 || sequence->steering.reads_output;
+    sequence->awaits_draws = scheduler->stages > 1;
     const int reusable = sequence_reusable_tokens(sequence);
     const int cached = paging_reuse(paging, &sequence->pages, reusable);
     const bool leaps = sequence->receiving && reusable == sequence->known - 1 && cached < reusable;
@@ -312,16 +313,19 @@ static bool take_turn(struct scheduler *scheduler, struct sequence *sequence, st
     int ready = sequence_ready_tokens(sequence);
     int room = fill->budget - step->token_count;
     int drafts = MAX_OF(MIN_OF(sequence->drafts, room - 1 - fill->to_come), 0);
+    if (drafts > 0 &&
+        !paging_grow(&scheduler->paging, &sequence->pages, sequence->scheduled + ready + drafts))
+        drafts = 0; /* no guess is worth a preemption */
     int count = MIN_OF(ready + drafts, room);
     if (count == 0)
         return ready == 0;
     if (!find_blocks(scheduler, sequence, sequence->scheduled + count))
         return false;
 
-    if (!is_decoding(sequence))
+    if (!sequence_is_decoding(sequence))
         fill->batch->prefill_tokens += count;
     fill->batch->sequences[step->chunk_count] = sequence;
-    step = fill->batch->step = sequence_add_chunk(sequence, step, count, &scheduler->paging);
+    sequence_add_chunk(sequence, step, count, &scheduler->paging);
     sequence_hold_embeddings(sequence, &scheduler->embeddings, sequence->scheduled);
 
     int decode_tokens = step->token_count - fill->batch->prefill_tokens;
@@ -337,7 +341,7 @@ static const struct sequence *serve_decoders(struct scheduler *scheduler, struct
     const int most = DIVIDE_UP(scheduler->counts[SEQUENCE_RUNNING], MAX_OF(scheduler->stages, 1));
     struct sequence *sequence;
     TAILQ_FOREACH (sequence, &scheduler->lists[SEQUENCE_RUNNING], in_list) {
-        if (!is_decoding(sequence))
+        if (!sequence_is_decoding(sequence))
             continue;
         fill->to_come--;
         if (fill->batch->step->chunk_count < most && !take_turn(scheduler, sequence, fill))
@@ -379,7 +383,7 @@ static void serve_prompts(struct scheduler *scheduler, const struct sequence *cu
 {
     struct sequence *sequence = TAILQ_FIRST(&scheduler->lists[SEQUENCE_RUNNING]);
     for (; sequence && sequence != cut_short; sequence = TAILQ_NEXT(sequence, in_list)) {
-        if (is_decoding(sequence))
+        if (sequence_is_decoding(sequence))
             continue;
         if ((!cut_short && !serve_arrivals(scheduler, sequence, fill)) ||
             !take_turn(scheduler, sequence, fill))
@@ -414,6 +418,23 @@ bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int pa
     return batch->step->token_count > 0;
 }
 
+void scheduler_steer(struct batch *batch)
+{
+    for (int i = 0; i < batch->step->chunk_count; i++) {
+        if (batch->sequences[i]->state != SEQUENCE_FINISHED)
+            batch->step =
+                sequence_steer(batch->sequences[i], batch->step, step_chunks(batch->step)[i]);
+    }
+}
+
+static void count_drafts(struct draft_stats *stats, int drafts, int accepted)
+{
+    stats->checks++;
+    stats->tokens += drafts;
+    for (int i = 0; i < accepted; i++)
+        stats->accepted_at[i]++;
+}
+
 void scheduler_complete(struct scheduler *scheduler, const struct batch *batch)
 {
     scheduler->totals.steps++;
@@ -428,7 +449,8 @@ void scheduler_complete(struct scheduler *scheduler, const struct batch *batch)
             continue;
         }
 
-        int known = sequence->known;
+        const int known = sequence->known;
+        const bool has_drafts = sequence->speculating;
         const struct step_chunk *chunk = &step_chunks(batch->step)[i];
         if (sequence->lending)
             scheduler->outside.lend(scheduler->outside.context, sequence, batch, chunk);
@@ -436,6 +458,9 @@ void scheduler_complete(struct scheduler *scheduler, const struct batch *batch)
             sequence->reading.input ? pooling_accept(sequence, chunk, batch->vectors)
                                     : sequence_accept(sequence, batch->step, chunk, batch->results);
         scheduler->totals.generation_tokens += sequence->known - known;
+        if (has_drafts)
+            count_drafts(&scheduler->totals.drafts, chunk->token_count - 1,
+                         sequence->known - known - 1);
         if (reason != FINISH_ERROR)
             paging_commit(&scheduler->paging, &sequence->pages, sequence->computed);
         if (reason != FINISH_NONE)

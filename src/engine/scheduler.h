@@ -73,13 +73,18 @@ void scheduler_abort(struct scheduler *scheduler, uint64_t id);
 /* Ends all unfinished sequences. The results of the steps in flight are then not read. */
 void scheduler_end_all(struct scheduler *scheduler, enum finish_reason reason);
 
-/* Offers guesses at a sequence's next tokens, of which its next step checks as many as fit. They
- * are dropped unless the sequence is decoding and has no step in flight. */
+/* Offers guesses at a sequence's next tokens, of which its next step checks as many as fit and as
+ * its grammar admits. They are dropped unless the sequence is decoding and has no step in flight.
+ */
 void scheduler_propose(struct sequence *sequence, const int32_t *drafts, int count);
 
 /* Fills a batch, or returns false if nothing can run now. While any sequence decodes, prompts only
  * fill the step up to `paced_tokens`, though they always get a few. */
 bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int paced_tokens);
+
+/* Gives the newest batch's draws their edits; its step may move. If it is steered late, the
+ * earlier ones must have been completed. This changes nothing that scheduler_stats reads. */
+void scheduler_steer(struct batch *batch);
 
 /* Takes the results of the oldest batch in flight, and calls its listeners. */
 void scheduler_complete(struct scheduler *scheduler, const struct batch *batch);

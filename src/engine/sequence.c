@@ -2,6 +2,7 @@
 #include "engine/sequence.h"
 
 #include "engine/pooling.h"
+#include "engine/request.h"
 
 struct sequence *sequence_create(const struct engine_request *request, uint64_t id, int sample)
 {
@@ -114,31 +115,13 @@ bool sequence_could_reuse(struct sequence *sequence, struct sequence *other,
            paging_shares(paging, &sequence->pages, &other->pages, entry);
 }
 
-static void add_tables(const struct sequence *sequence, struct step *step, struct step_chunk *chunk,
-                       const struct paging *paging)
-{
-    for (int group = 0; group < paging->limits.cache_groups; group++) {
-        chunk->tables[group] = step->block_count;
-        memcpy(step_blocks(step) + step->block_count, sequence->pages.tables[group],
-               sequence->pages.end * sizeof(int32_t));
-        step->block_count += sequence->pages.end;
-    }
-}
-
 /* Draws from the logits of a step's row, which is the last of `length` tokens. */
-static struct step *add_draw(struct sequence *sequence, struct step *step, int row, int length)
+static void add_draw(struct sequence *sequence, struct step *step, int row, int length)
 {
     const struct engine_request *request = &sequence->request;
-    struct steering *steering = &sequence->steering;
-    steering_count(steering, sequence->tokens, sequence->known);
-    step = step_reserve_edits(step, steering_most_edits(steering, sequence->drafts));
-
-    struct step_edits edits = steering_write(steering, sequence->tokens, length, step);
     step_outputs(step)[step->output_count++] = (struct step_output){
-        row,  TOKEN_TO_DRAW, request->logprobs, length - request->prompt_length, request->sampling,
-        edits};
+        row, TOKEN_TO_DRAW, request->logprobs, length - request->prompt_length, request->sampling};
     sequence->pending++;
-    return step;
 }
 
 static struct step_token make_token(const struct sequence *sequence, struct step *step, int index,
@@ -158,8 +141,8 @@ static struct step_token make_token(const struct sequence *sequence, struct step
     return token;
 }
 
-static struct step *add_tokens(struct sequence *sequence, struct step *step,
-                               const struct step_chunk *chunk, int newest)
+static void add_tokens(struct sequence *sequence, struct step *step, const struct step_chunk *chunk,
+                       int newest)
 {
     const struct engine_request *request = &sequence->request;
     for (int i = chunk->past; i < chunk->past + chunk->token_count; i++) {
@@ -172,14 +155,14 @@ static struct step *add_tokens(struct sequence *sequence, struct step *step,
             step_outputs(step)[step->output_count++] =
                 (struct step_output){row, sequence->tokens[i + 1], request->prompt_logprobs};
         } else if (i >= newest && i + 1 < sequence_limit(sequence)) {
-            step = add_draw(sequence, step, row, i + 1);
+            step->is_steered_late |= unknown && sequence->steering.reads_output;
+            add_draw(sequence, step, row, i + 1);
         }
     }
-    return step;
 }
 
-struct step *sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
-                                const struct paging *paging)
+void sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
+                        const struct paging *paging)
 {
     const struct engine_input *input = sequence->reading.input;
     struct step_chunk chunk = {
@@ -191,13 +174,13 @@ struct step *sequence_add_chunk(struct sequence *sequence, struct step *step, in
         .past = sequence->scheduled,
         .unpooled = input ? input->unpooled : 0,
     };
-    add_tables(sequence, step, &chunk, paging);
+    paging_add_tables(paging, &sequence->pages, step, &chunk);
 
     int newest = sequence->known + sequence->pending - 1;
     if (input)
         pooling_add_tokens(sequence, step, &chunk);
     else
-        step = add_tokens(sequence, step, &chunk, newest);
+        add_tokens(sequence, step, &chunk, newest);
     chunk.output_count = step->output_count - chunk.first_output;
     step_chunks(step)[step->chunk_count++] = chunk;
 
@@ -205,6 +188,17 @@ struct step *sequence_add_chunk(struct sequence *sequence, struct step *step, in
     sequence->steps_in_flight++;
     sequence->speculating = sequence->scheduled > newest + 1;
     sequence->drafts = 0;
+}
+
+struct step *sequence_steer(struct sequence *sequence, struct step *step, struct step_chunk chunk)
+{
+    if (sequence->reading.input)
+        return step;
+    steering_settle(&sequence->steering, sequence->tokens, sequence->known);
+    for (int i = chunk.first_output; i < chunk.first_output + chunk.output_count; i++) {
+        if (step_outputs(step)[i].target == TOKEN_TO_DRAW)
+            step = steering_write(&sequence->steering, sequence->tokens, step, i);
+    }
     return step;
 }
 
@@ -222,10 +216,8 @@ static enum finish_reason accept_output(struct sequence *sequence, const struct 
 
     enum finish_reason finish =
         sequence->known == sequence_limit(sequence) ? FINISH_LENGTH : FINISH_NONE;
-    for (int i = 0; i < sequence->request.stop_token_count; i++) {
-        if (sequence->request.stop_tokens[i] == drawn->token)
-            finish = FINISH_STOP;
-    }
+    if (request_stops_at(&sequence->request, drawn->token))
+        finish = FINISH_STOP;
     bool goes_on =
         sequence_report(sequence, (struct engine_event){EVENT_OUTPUT_TOKEN, drawn, finish});
     return goes_on ? finish : FINISH_STOP;
@@ -241,8 +233,11 @@ enum finish_reason sequence_accept(struct sequence *sequence, const struct step 
     int end = chunk->first_output + chunk->output_count;
     for (int i = chunk->first_output; i < end && finish == FINISH_NONE; i++) {
         const struct step_output *output = &step_outputs(step)[i];
-        if (results[i].fault != FAULT_NONE)
-            return results[i].fault == FAULT_NO_TOKEN ? FINISH_NO_TOKEN : FINISH_ERROR;
+        if (results[i].fault == FAULT_NOT_FINITE)
+            return FINISH_ERROR;
+        if (results[i].fault == FAULT_NO_TOKEN)
+            return sequence->steering.stuck_at == sequence->known ? FINISH_AMBIGUOUS
+                                                                  : FINISH_NO_TOKEN;
         if (output->target != TOKEN_TO_DRAW) {
             sequence->scored++;
             if (!sequence_report(sequence, (struct engine_event){EVENT_PROMPT_TOKEN, &results[i]}))

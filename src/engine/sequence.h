@@ -80,6 +80,18 @@ static inline int sequence_limit(const struct sequence *sequence)
 /* How many tokens steps could take now, drafts aside. */
 int sequence_ready_tokens(const struct sequence *sequence);
 
+static inline bool sequence_is_decoding(const struct sequence *sequence)
+{
+    return sequence->scheduled >= sequence->request.prompt_length &&
+           sequence_ready_tokens(sequence) <= 1;
+}
+
+/* Nothing is drawn from the last token of the output, so it is not worth a guess. */
+static inline int sequence_most_drafts(const struct sequence *sequence)
+{
+    return MIN_OF(MAX_OF(sequence_limit(sequence) - sequence->known - 1, 0), MAX_DRAFTS);
+}
+
 /* Makes the sequence hold the entries of just those items that have tokens from `first` on. */
 void sequence_hold_embeddings(struct sequence *sequence, struct embeddings *embeddings, int first);
 
@@ -96,10 +108,12 @@ int sequence_reusable_tokens(const struct sequence *sequence);
 bool sequence_could_reuse(struct sequence *sequence, struct sequence *other,
                           const struct paging *paging);
 
-/* Appends the next `count` tokens to a step, as one chunk, and returns the step, which may have
- * moved. The tokens' blocks must be there. */
-struct step *sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
-                                const struct paging *paging);
+/* Appends the next `count` tokens to a step, as one chunk. The tokens' blocks must be there. */
+void sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
+                        const struct paging *paging);
+
+/* Gives that chunk's draws their edits, and returns the step, which may have moved. */
+struct step *sequence_steer(struct sequence *sequence, struct step *step, struct step_chunk chunk);
 
 /* Takes the results of the sequence's oldest chunk in flight, and reports its tokens. Returns why
  * the sequence ends, if it does. */

@@ -11,3 +11,10 @@ bool sizing_choose(struct backend *backend, const struct engine_options *options
 
 /* The size of the KV cache, once all of it has been used. */
 size_t sizing_cache_bytes(const struct backend *backend, const struct step_limits *limits);
+
+/* With the weights and the buffers, of a back end that is loaded. */
+static inline size_t sizing_all_bytes(const struct backend *backend,
+                                      const struct step_limits *limits)
+{
+    return backend->weight_bytes + backend->buffer_bytes + sizing_cache_bytes(backend, limits);
+}

@@ -1,4 +1,5 @@
-/* What a request does to the logits of each draw: it allows, bans, biases and penalizes tokens. */
+/* What a request does to the logits of each draw: it masks, allows, bans, biases and penalizes
+ * tokens. */
 #pragma once
 
 #include "backend/step.h"
@@ -6,25 +7,34 @@
 
 /* One for each sequence. */
 struct steering {
+    const struct engine_request *request;
     const struct token_rules *rules;
-    int prompt_length;
     bool penalizes;
     bool reads_output; /* a draw depends on the tokens before it, so those must be known */
+    int known;         /* tokens that it has been told are certain */
 
-    /* With penalties: each token among the first `counted`, and how often the output has it. */
+    /* With penalties: each token among those, and how often the output has it. */
     ARRAY(struct token_value) seen;
-    int counted;
+
+    /* With a grammar. */
+    struct matcher *matcher;
+    int followed; /* tokens that the matcher has taken; those past `known` are drafts */
+    int stuck_at; /* the first length after which it gave up, or 0 */
 };
 
+/* The request must outlive it. Freeing twice does no harm. */
 struct steering steering_create(const struct engine_request *request);
 void steering_free(struct steering *steering);
 
-/* The first `known` tokens are certain. */
-void steering_count(struct steering *steering, const int32_t *tokens, int known);
+/* The first `known` tokens are certain. Forgets the drafts that it has seen. */
+void steering_settle(struct steering *steering, const int32_t *tokens, int known);
 
-/* The most edits that a draw can have, with that many drafts before it. */
-size_t steering_most_edits(const struct steering *steering, int drafts);
+/* Whether the last of `length` tokens is worth checking as a draft: it could be drawn, and the
+ * output would go on after it. */
+bool steering_admits(struct steering *steering, const int32_t *tokens, int length);
 
-/* Appends the edits for the draw that follows `length` tokens. The step must have the room. */
-struct step_edits steering_write(const struct steering *steering, const int32_t *tokens, int length,
-                                 struct step *step);
+/* Gives one of a step's draws its edits, and returns the step, which may have moved. The tokens
+ * before the draw must be there. Between two calls of steering_settle, no call may be about fewer
+ * tokens than the one before. */
+struct step *steering_write(struct steering *steering, const int32_t *tokens, struct step *step,
+                            int output);

@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "base/machine.h"
 #include "engine/adapter.h"
 #include "engine/ranks.h"
 #include "media/piece.h"
@@ -35,14 +34,6 @@ struct towers {
     struct pass passes[TOWER_KINDS];
     bool is_rested;
 };
-
-static int choose_threads(const struct engine_options *options)
-{
-    if (ranks_wanted(options) == 1 && options->threads)
-        return options->threads;
-    const int cores = machine_cores();
-    return options->threads ? MIN_OF(cores, options->threads * ranks_wanted(options)) : cores;
-}
 
 /* The rows of the largest piece. A picture may take a quarter of the spare memory, or half of what
  * a GPU has kept for the towers. */
@@ -110,7 +101,7 @@ bool towers_load(struct runner *runner, const struct engine_options *options, st
 {
     if (!runner->plan.towers[TOWER_SIGHT] && !runner->plan.towers[TOWER_HEARING])
         return true;
-    const int threads = choose_threads(options);
+    const int threads = ranks_threads_in_all(options);
     struct towers *towers = runner->towers = memory_alloc(1, sizeof *towers);
     *towers = (struct towers){
         runner, .focused_rows = runner->backend->own_memory ? GPU_ROWS : THREAD_ROWS * threads};

@@ -102,6 +102,28 @@ static void write_media(const struct page *page, const struct media_stats *stats
                   name, name, page->labels.data, stats->tower_seconds);
 }
 
+static void write_drafts(const struct page *page, const struct engine_stats *stats)
+{
+    const char *name = "spec_decode_num_accepted_tokens_per_pos_total";
+    announce(page, "counter", name, "Drafts that were right, by their place in a step.");
+    uint64_t accepted = 0;
+    for (int i = 0; i < stats->most_drafts; i++) {
+        buffer_format(page->out, "vllm:%s{%s,position=\"%d\"} %" PRIu64 "\n", name,
+                      page->labels.data, i, stats->drafts.accepted_at[i]);
+        accepted += stats->drafts.accepted_at[i];
+    }
+
+    const struct number numbers[] = {
+        {"counter", "vllm:spec_decode_num_drafts_total",
+         "Times that a step checked a request's drafts.", stats->drafts.checks},
+        {"counter", "vllm:spec_decode_num_draft_tokens_total", "Drafts checked.",
+         stats->drafts.tokens},
+        {"counter", "vllm:spec_decode_num_accepted_tokens_total", "Those that were right.",
+         accepted},
+    };
+    write_whole_numbers(page, numbers, COUNT_OF(numbers));
+}
+
 static void write_infos(const struct page *page, const struct engine_stats *stats)
 {
     announce(page, "gauge", "cache_config_info", "The KV cache's settings, as labels.");
@@ -244,6 +266,8 @@ void metrics_write(const struct api *api, struct buffer *out)
     if (engine_has_ranks(api->engine))
         write_ranks(&page, &stats);
     write_sources(&page, &stats);
+    if (stats.most_drafts > 0)
+        write_drafts(&page, &stats);
     if (engine_senses(api->engine))
         write_media(&page, &stats.media);
     if (api->transfer.lends || api->transfer.borrows)

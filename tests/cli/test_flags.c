@@ -249,7 +249,7 @@ TEST(mistakes_are_named)
         {"m -dp 2", "--data-parallel-size is not supported, except with the value 1"},
         {"m -dc {\"a\":1}", "--diffusion-config is not supported"},
         {"m --enable-lora", "--enable-lora is not supported"},
-        {"m -sc.method ngram", "--speculative-config is not supported"},
+        {"m --reasoning-config.a b", "--reasoning-config is not supported"},
         {"m --rope-theta 1e6", "use --hf-overrides"},
         {"m --swap-spcae", "did you mean --swap-space?"},
         {"m --max-l 1", "it could be --max-len, --max-lo"},

@@ -49,6 +49,7 @@ static void write_logits(const struct runner *runner, struct adapter *adapter,
     const struct cpu *cpu = cpu_of(runner->backend);
     struct batch batch = batch_create(&runner->limits);
     while (scheduler_schedule(scheduler, &batch, 0)) {
+        scheduler_steer(&batch);
         runner_run(runner, &batch);
         for (size_t row = 0; row < (size_t)batch.step->output_count; row++)
             fwrite(cpu->logits + row * cpu->logits_stride, sizeof(float),

@@ -43,7 +43,7 @@ struct simulation {
     bool prioritizes;
     int arrived, finished;
     int accepted_drafts, rejected_drafts;
-    int open_transfers, transfers;
+    int open_transfers, transfers, late_steps;
 
     struct batch batches[MAX_IN_FLIGHT];
     int depth, oldest, in_flight;
@@ -319,7 +319,7 @@ static void run_chunk(struct simulation *simulation, const struct batch *batch, 
             wanted->row != chunk->first_token + i)
             continue;
         bool drawn = wanted->target == TOKEN_TO_DRAW;
-        if (drawn && hash == client->hashes[token.position])
+        if (drawn && client->sequence && hash == client->hashes[token.position])
             check_seen(client, step, wanted);
         if (drawn && wanted->index > 0 && i > 0 && output > chunk->first_output) {
             bool right = hash == client->hashes[token.position];
@@ -361,6 +361,13 @@ static void check_blocks(const struct simulation *simulation)
     }
 }
 
+static void complete_oldest(struct simulation *simulation)
+{
+    scheduler_complete(simulation->scheduler, &simulation->batches[simulation->oldest]);
+    simulation->oldest = (simulation->oldest + 1) % simulation->depth;
+    simulation->in_flight--;
+}
+
 static void turn(struct simulation *simulation)
 {
     struct scheduler *scheduler = simulation->scheduler;
@@ -372,6 +379,10 @@ static void turn(struct simulation *simulation)
 
     bool filled = scheduler_schedule(scheduler, batch, roll(simulation, 80));
     assert_true(batch->step->token_count <= scheduler->paging.limits.tokens);
+    simulation->late_steps += batch->step->is_steered_late;
+    while (batch->step->is_steered_late && simulation->in_flight > 0)
+        complete_oldest(simulation);
+    scheduler_steer(batch);
     for (int i = 0; i < batch->step->chunk_count; i++)
         run_chunk(simulation, batch, i);
     simulation->in_flight += filled;
@@ -386,11 +397,8 @@ static void turn(struct simulation *simulation)
                     (client->was_filled && served->known > served->request.prompt_length));
     }
 
-    if (simulation->in_flight > 0 && (!filled || simulation->in_flight == simulation->depth)) {
-        scheduler_complete(scheduler, &simulation->batches[simulation->oldest]);
-        simulation->oldest = (simulation->oldest + 1) % simulation->depth;
-        simulation->in_flight--;
-    }
+    if (simulation->in_flight > 0 && (!filled || simulation->in_flight == simulation->depth))
+        complete_oldest(simulation);
     check_blocks(simulation);
 }
 
@@ -419,7 +427,8 @@ static void set_up(struct simulation *simulation)
 }
 
 struct coverage {
-    uint64_t steps, preemptions, hits, aborts, accepted_drafts, rejected_drafts, transfers;
+    uint64_t steps, preemptions, hits, aborts, accepted_drafts, rejected_drafts, transfers,
+        late_steps;
 };
 
 static void simulate(uint64_t seed, struct coverage *coverage)
@@ -442,6 +451,7 @@ static void simulate(uint64_t seed, struct coverage *coverage)
     for (int i = 0; i < ADAPTERS; i++)
         assert_int_equal(simulation->adapters[i].holders, 1);
     coverage->transfers += simulation->transfers;
+    coverage->late_steps += simulation->late_steps;
     coverage->steps += stats.steps;
     coverage->preemptions += stats.preemptions;
     coverage->hits += stats.prefix_cache_hits;
@@ -468,7 +478,7 @@ static void no_block_is_lost_and_no_request_starves(void **state)
                   seen.rejected_drafts);
     assert_true(seen.preemptions > SEEDS && seen.aborts > SEEDS && seen.hits > SEEDS);
     assert_true(seen.accepted_drafts > SEEDS && seen.rejected_drafts > SEEDS);
-    assert_true(seen.transfers > SEEDS);
+    assert_true(seen.transfers > SEEDS && seen.late_steps > SEEDS);
 }
 
 int main(int argc, char **argv)

@@ -110,7 +110,8 @@ static void read_rows(struct backend *backend, int value, struct columns wanted,
 static void cpu_free(struct backend *backend)
 {
     struct cpu *cpu = cpu_of(backend);
-    pool_free(cpu->pool);
+    if (cpu->owns_pool)
+        pool_free(cpu->pool);
     for (int i = 0; i < MAX_CACHE_GROUPS; i++)
         memory_unmap(cpu->caches[i].memory.start, cpu->caches[i].memory.size);
     memory_unmap(cpu->buffer_memory.start, cpu->buffer_memory.size);
@@ -158,7 +159,12 @@ struct backend *cpu_create(const struct plan *plan, struct backend_options optio
                            struct error *error)
 {
     const struct kernels *kernels = select_kernels(error);
-    struct pool *pool = kernels ? pool_create(options.threads, error) : NULL;
+    if (!kernels)
+        return NULL;
+    const bool has_sibling = options.sibling && options.sibling->table == &table;
+    struct pool *shared = has_sibling ? ((const struct cpu *)options.sibling)->pool : NULL;
+    const bool shares = shared && pool_threads(shared) == options.threads;
+    struct pool *pool = shares ? shared : pool_create(options.threads, error);
     if (!pool)
         return NULL;
 
@@ -167,6 +173,7 @@ struct backend *cpu_create(const struct plan *plan, struct backend_options optio
     backend_choose_cache_type(&cpu->base, &options);
     cpu->kernels = kernels;
     cpu->pool = pool;
+    cpu->owns_pool = !shares;
     cpu->peers = options.peers;
     cpu->dtype = options.dtype;
     cpu->adapter_dtype = options.adapter_dtype;

@@ -90,10 +90,10 @@ static void sample_row(void *context, int row, int thread)
     sampler_run(sampler, &tile->outputs[row], &tile->results[row]);
 }
 
-void head_sample(struct backend *backend, struct scored_token *results)
+void head_sample(struct backend *backend, const struct step *step, struct scored_token *results)
 {
     struct cpu *cpu = cpu_of(backend);
-    const struct step *step = cpu->step;
+    cpu->step = step;
     const struct step_output *outputs = step_outputs(step);
     struct rows hidden = cpu_rows(cpu, backend->plan->result);
 

@@ -1,4 +1,5 @@
-/* vLLM's order of sampling: the allowed tokens, biases and bans, the penalties, and the draw. */
+/* vLLM's order of sampling: a grammar's mask, the allowed tokens, biases and bans, the penalties,
+ * and the draw. */
 #include "backend/cpu/sampler.h"
 
 #include <float.h>
@@ -10,6 +11,25 @@
 static float clamp(double value)
 {
     return (float)fmin(fmax(value, -FLT_MAX), FLT_MAX);
+}
+
+static void apply_mask(struct logits *logits, const struct token_value *edits,
+                       const struct step_edits *own)
+{
+    const uint32_t *mask = (const uint32_t *)(edits + STEP_MASK_AT(*own));
+    for (int first = 0; first < logits->count; first += 32) {
+        const uint32_t banned = first < own->masking * MASKED_PER_ENTRY ? ~mask[first / 32] : ~0U;
+        const int count = MIN_OF(logits->count - first, 32);
+        float *values = logits->values + first;
+        if (banned == ~0U && count == 32) {
+            for (int i = 0; i < 32; i++)
+                values[i] = -INFINITY;
+            continue;
+        }
+        for (uint32_t rest = banned & ~0U >> (32 - count); rest; rest &= rest - 1)
+            values[__builtin_ctz(rest)] = -INFINITY;
+    }
+    logits_survey(logits);
 }
 
 static void keep_only(const struct logits *logits, const struct token_value *allowed, int count,
@@ -92,6 +112,8 @@ void sampler_run(struct sampler sampler, const struct step_output *output,
         result->fault = FAULT_NOT_FINITE;
         return;
     }
+    if (output->edits.masking > 0)
+        apply_mask(&raw, sampler.edits, &output->edits);
 
     const bool scores = output->logprobs != NO_LOGPROBS;
     const bool scores_raw = scores && !(sampling->logprobs_mode & LOGPROBS_PROCESSED);

@@ -31,6 +31,7 @@ struct cpu {
     struct backend base;
     const struct kernels *kernels;
     struct pool *pool;
+    bool owns_pool;
     struct peers *peers;
     enum dtype dtype, adapter_dtype;
     struct step_limits limits;
@@ -198,4 +199,4 @@ void exchange_logits(const struct cpu *cpu, struct rows logits);
 /* head.c, likewise. `head_measure` fills the head's gains once its weights are loaded. */
 void head_lay_out(struct cpu *cpu, struct region *region);
 void head_measure(struct cpu *cpu);
-void head_sample(struct backend *backend, struct scored_token *results);
+void head_sample(struct backend *backend, const struct step *step, struct scored_token *results);

@@ -163,7 +163,8 @@ static bool claim_memory(struct cuda *cuda, struct error *error)
     const struct gpu_facts *gpu = gpu_facts(cuda->gpu);
     const double asked = cuda->options.memory_utilization;
     const double usual = cuda->options.takes_free_memory ? 1 : USUAL_UTILIZATION;
-    const size_t share = (size_t)((asked ? asked : usual) * (double)gpu->total_memory);
+    const size_t whole = (size_t)((asked ? asked : usual) * (double)gpu->total_memory);
+    const size_t share = whole - MIN_OF(cuda->options.bytes_taken, whole);
     const size_t for_nccl = cuda->options.peers ? MIN_OF(NCCL_RESERVE, gpu->free_memory / 2) : 0;
     const size_t reserve = MIN_OF(DRIVER_RESERVE, gpu->free_memory / 8) + for_nccl;
     cuda->base.own_memory = MAX_OF(MIN_OF(share, gpu->free_memory - reserve), 1);

@@ -81,7 +81,7 @@ static bool reserve_lists(struct gpu *gpu, struct mailbox *mailbox, size_t count
     gpu_unpin(gpu, mailbox->lists);
     mailbox->capacity = count + MIN_OF(count, KEPT_LIST_ITEMS) + KEPT_LIST_ITEMS / 64;
     mailbox->lists = gpu_pin(gpu, mailbox->capacity * sizeof *mailbox->lists,
-                             "penalties and top logprobs", &error);
+                             "masks, penalties and top logprobs", &error);
     if (!mailbox->lists)
         gpu_fail(gpu, &error);
     return mailbox->lists != NULL;

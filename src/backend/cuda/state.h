@@ -93,7 +93,8 @@ bool cuda_steps_load(struct cuda *cuda, struct error *error);
 void cuda_steps_begin(struct backend *backend, const struct step *step,
                       const struct backend_adapter *const *adapters);
 void cuda_steps_end_ops(struct cuda *cuda);
-void cuda_steps_sample(struct backend *backend, struct scored_token *results);
+void cuda_steps_sample(struct backend *backend, const struct step *step,
+                       struct scored_token *results);
 void cuda_steps_collect(struct backend *backend);
 void cuda_steps_stop(struct cuda *cuda); /* waits for the queue, and frees the graphs */
 void cuda_steps_free(struct cuda *cuda);

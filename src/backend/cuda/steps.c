@@ -173,9 +173,13 @@ void cuda_steps_end_ops(struct cuda *cuda)
         gpu_record(cuda->gpu, cuda->flights[cuda->flight].done);
 }
 
-void cuda_steps_sample(struct backend *backend, struct scored_token *results)
+void cuda_steps_sample(struct backend *backend, const struct step *step,
+                       struct scored_token *results)
 {
     struct cuda *cuda = cuda_of(backend);
+    cuda->step = step;
+    if (step->is_steered_late)
+        STAGE_ITEMS(cuda, cuda->on_device.outputs, step_outputs(step), step->output_count);
     cuda_head_sample(cuda, results);
     gpu_record(cuda->gpu, cuda->flights[cuda->flight].done);
     if (cuda->sampled++ == 0)

@@ -28,6 +28,24 @@ DEVICE float clamp(double value)
     return (float)fmin(fmax(value, (double)-FLT_MAX), (double)FLT_MAX);
 }
 
+/* The mask is in the host's memory, so a warp fetches 32 words at once. */
+DEVICE void apply_mask(logits_row &row, const token_value *edits, const step_edits &own)
+{
+    const uint32_t *mask = (const uint32_t *)(edits + STEP_MASK_AT(own));
+    const int lane = threadIdx.x % WARP;
+    for (int first = threadIdx.x - lane; first * 32 < row.count; first += blockDim.x) {
+        const bool is_there = (first + lane) * 32 < own.masking * MASKED_PER_ENTRY;
+        const uint32_t fetched = is_there ? mask[first + lane] : 0;
+        for (int i = 0; i < WARP; i++) {
+            const uint32_t word = __shfl_sync(ALL_LANES, fetched, i);
+            const int token = (first + i) * 32 + lane;
+            if (token < row.count && !(word >> lane & 1))
+                row.values[token] = -INFINITY;
+        }
+    }
+    logits_survey(row);
+}
+
 DEVICE void copy_allowed(const logits_row &raw, const token_value *allowed, int count, float *to)
 {
     const float4 banned = make_float4(-INFINITY, -INFINITY, -INFINITY, -INFINITY);
@@ -122,12 +140,14 @@ struct verdict {
     enum sampling_fault fault;
 };
 
-DEVICE verdict sample(const sampler_args &args, const logits_row &raw, const step_output &output)
+DEVICE verdict sample(const sampler_args &args, logits_row raw, const step_output &output)
 {
     const sampling &settings = output.sampling;
     int token = MAX_OF(output.target, 0);
     if (!(fabsf(raw.maximum) <= FLT_MAX))
         return {token, FAULT_NOT_FINITE};
+    if (output.edits.masking > 0)
+        apply_mask(raw, args.edits, output.edits);
 
     const bool scores = output.logprobs != NO_LOGPROBS;
     const bool scores_raw = scores && !(settings.logprobs_mode & LOGPROBS_PROCESSED);
