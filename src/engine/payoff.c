@@ -1,68 +1,111 @@
-/* The rate of a step is its expected tokens over its seconds. A draft raises it if its chance, over
- * the time of its row, is above that rate; so a few rounds of taking just those find the best. */
+/* The rate of a step is its expected tokens over its seconds. The likeliest drafts are taken, down
+ * to the chance that gives the best rate. */
 #include "engine/payoff.h"
 
 #include <math.h>
 
 enum {
-    SEARCH_ROUNDS = 4,
-    FIRST_TRIAL_STEPS = 32,
-    MOST_DOUBLINGS = 5,
-    TRIAL_DRAFTS = 4,
+    CHANCE_LEVELS = 64,
+    TRIAL_STEPS = 16,
+    MOST_DOUBLINGS = 6, /* of those, by trials in vain */
 };
 
-static const double slope_memory = 0.97; /* of the evidence, from one step to the next */
-static const double least_gain = 1.03;   /* since the estimates are noisy */
+static const struct octave unknown_octave = {0.3, 0.1};
+static const double drift_variance = 2e-5; /* of a slope, in each step */
+static const double noise_variance = 0.01; /* in the base-2 logarithm of two steps' ratio */
+static const double least_slope = 0.02, most_slope = 1.1;
+static const double least_gain = 1.03; /* since the estimates are noisy */
 
-/* Of a step's time for each sequence: what a draft is taken to cost at first, and at least. */
-static const double first_share = 0.15, least_share = 0.02;
+struct payoff payoff_create(void)
+{
+    struct payoff payoff = {0};
+    for (int i = 0; i < OCTAVES; i++)
+        payoff.octaves[i] = unknown_octave;
+    return payoff;
+}
 
-/* A step that the system interrupted moves it no more than one that took twice as long. */
+/* How much of an octave lies below the base-2 logarithm of some rows. The last has no end. */
+static double part_of(int octave, double height)
+{
+    return fmax(octave + 1 < OCTAVES ? fmin(height - octave, 1) : height - octave, 0);
+}
+
+/* The time of a step, over that with one row. */
+static double cost_of(const struct payoff *payoff, int rows)
+{
+    const double height = log2(rows);
+    double doublings = 0;
+    for (int i = 0; i < OCTAVES; i++)
+        doublings += payoff->octaves[i].slope * part_of(i, height);
+    return exp2(doublings);
+}
+
+static int rows_of(struct step_timing step)
+{
+    return step.sequences + step.drafts;
+}
+
+/* A Kalman filter for each slope. The system may have interrupted a step, so a wild surprise counts
+ * as a mild one, and makes nothing more certain. */
+static void compare(struct payoff *payoff, struct step_timing before, struct step_timing after)
+{
+    double parts[OCTAVES];
+    double surprise = log2(after.seconds / before.seconds), variance = noise_variance;
+    for (int i = 0; i < OCTAVES; i++) {
+        parts[i] = part_of(i, log2(rows_of(after))) - part_of(i, log2(rows_of(before)));
+        surprise -= parts[i] * payoff->octaves[i].slope;
+        variance += parts[i] * parts[i] * payoff->octaves[i].variance;
+    }
+    const bool is_wild = fabs(surprise) > 2 * sqrt(variance);
+    if (is_wild)
+        surprise = copysign(2 * sqrt(variance), surprise);
+
+    for (int i = 0; i < OCTAVES; i++) {
+        struct octave *octave = &payoff->octaves[i];
+        const double gain = octave->variance * parts[i] / variance;
+        octave->slope = fmin(fmax(octave->slope + gain * surprise, least_slope), most_slope);
+        octave->variance *= is_wild ? 1 : 1 - gain * parts[i];
+    }
+}
+
 static void average_in(double *mean, double sample)
 {
     *mean = *mean > 0 ? *mean + (fmin(sample, 2 * *mean) - *mean) / 4 : sample;
 }
 
-static void measure_slope(struct payoff *payoff, struct step_timing step)
+static bool is_trial_due(const struct payoff *payoff)
 {
-    const struct step_timing last = payoff->last;
-    payoff->covariance *= slope_memory;
-    payoff->variance *= slope_memory;
-    const double rows = step.drafts - last.drafts;
-    const bool compares = rows != 0 && last.sequences == step.sequences && last.prompt_tokens == 0;
-    if (compares) {
-        const double most = fabs(rows) * fmin(step.seconds, last.seconds);
-        payoff->covariance += rows * fmax(fmin(step.seconds - last.seconds, most), -most);
-        payoff->variance += rows * rows;
-    }
-
-    const double each = step.seconds / (step.sequences + step.drafts);
-    if (compares)
-        payoff->row_seconds = payoff->covariance / payoff->variance;
-    else if (payoff->row_seconds == 0)
-        payoff->row_seconds = first_share * each;
-    payoff->row_seconds = fmin(fmax(payoff->row_seconds, least_share * each), each);
+    return payoff->steady_steps >= TRIAL_STEPS << payoff->vain_trials;
 }
 
-static int steps_until_trial(const struct payoff *payoff)
+static void count_steady_steps(struct payoff *payoff, struct step_timing step)
 {
-    return FIRST_TRIAL_STEPS << payoff->vain_trials;
+    const int rows = rows_of(step), last_rows = step.sequences + payoff->last.drafts;
+    const bool has_changed = 4 * abs(rows - last_rows) >= MAX_OF(rows, last_rows);
+    const bool is_quiet = payoff->last.drafts == 0;
+    if (is_trial_due(payoff) && (step.drafts > 0 || !is_quiet)) {
+        payoff->trials++;
+        payoff->vain_trials = MIN_OF(payoff->vain_trials + is_quiet, MOST_DOUBLINGS);
+        payoff->steady_steps = 0;
+        return;
+    }
+    if (step.drafts > 0 && !is_quiet)
+        payoff->vain_trials = 0;
+    payoff->steady_steps = has_changed ? 0 : payoff->steady_steps + !is_trial_due(payoff);
 }
 
 void payoff_record(struct payoff *payoff, struct step_timing step)
 {
-    if (step.drafts == 0) {
-        payoff->quiet_steps = MIN_OF(payoff->quiet_steps + 1, steps_until_trial(payoff));
-    } else {
-        const bool was_trial = payoff->quiet_steps == steps_until_trial(payoff);
-        payoff->vain_trials = was_trial ? MIN_OF(payoff->vain_trials + 1, MOST_DOUBLINGS) : 0;
-        payoff->quiet_steps = 0;
-    }
+    const struct step_timing last = payoff->last;
+    for (struct octave *octave = payoff->octaves; octave < payoff->octaves + OCTAVES; octave++)
+        octave->variance = fmin(octave->variance + drift_variance, unknown_octave.variance);
 
-    if (step.prompt_tokens == 0) {
-        measure_slope(payoff, step);
-        const double rest = step.seconds - payoff->row_seconds * (step.sequences + step.drafts);
-        average_in(&payoff->fixed_seconds, fmax(rest, step.seconds / 16));
+    if (step.prompt_tokens == 0 && step.seconds > 0) {
+        if (last.prompt_tokens == 0 && last.seconds > 0 && last.sequences == step.sequences &&
+            last.drafts != step.drafts)
+            compare(payoff, last, step);
+        average_in(&payoff->row_seconds, step.seconds / cost_of(payoff, rows_of(step)));
+        count_steady_steps(payoff, step);
     }
     payoff->last = step;
 }
@@ -72,55 +115,72 @@ void payoff_record_round(struct payoff *payoff, double seconds)
     average_in(&payoff->round_seconds, seconds);
 }
 
-/* The offers, beside rows that are certain to be of use. */
-struct market {
-    const struct payoff *payoff;
-    int rows;
-    struct offer *offers;
-    int count;
-};
-
-/* Takes the drafts, to some depth, that would raise a rate. Returns the rate with them. */
-static double take(const struct market *market, int depth, double rate)
+static int level_of(double chance)
 {
-    const struct payoff *payoff = market->payoff;
-    double tokens = market->rows;
-    int rows = market->rows, rounds = 0;
-    for (struct offer *offer = market->offers; offer < market->offers + market->count; offer++) {
-        for (offer->taken = 0; offer->taken < MIN_OF(offer->count, depth) &&
-                               offer->chances[offer->taken] > rate * payoff->row_seconds;
-             offer->taken++)
-            tokens += offer->chances[offer->taken];
-        rows += offer->taken;
-        rounds = MAX_OF(rounds, offer->taken);
+    return MIN_OF((int)(chance * CHANCE_LEVELS), CHANCE_LEVELS - 1);
+}
+
+/* Octaves whose cost is not known are entered one at a time. */
+static int most_rows(const struct payoff *payoff, int sequences)
+{
+    int octave = (int)log2(sequences);
+    while (octave < OCTAVES && payoff->octaves[octave].variance < unknown_octave.variance / 2)
+        octave++;
+    return 2 * MAX_OF(1 << octave, sequences);
+}
+
+/* The lowest level of chance that is worth taking, or CHANCE_LEVELS if none is. */
+static int find_best_level(const struct payoff *payoff, int sequences, const struct offer *offers,
+                           int count)
+{
+    struct level {
+        int rows, rounds;
+        double tokens;
+    } levels[CHANCE_LEVELS] = {0}, taken = {sequences, 0, sequences};
+    for (const struct offer *offer = offers; offer < offers + count; offer++) {
+        for (int i = 0; i < offer->count; i++) {
+            struct level *level = &levels[level_of(offer->chances[i])];
+            *level = (struct level){level->rows + 1, MAX_OF(level->rounds, i + 1),
+                                    level->tokens + offer->chances[i]};
+        }
     }
-    return tokens /
-           (payoff->fixed_seconds + rows * payoff->row_seconds + rounds * payoff->round_seconds);
+
+    double best_rate = least_gain * sequences / (payoff->row_seconds * cost_of(payoff, sequences));
+    int best = CHANCE_LEVELS;
+    const int most = most_rows(payoff, sequences);
+    for (int i = CHANCE_LEVELS - 1; i > 0 && taken.rows + levels[i].rows <= most; i--) {
+        if (levels[i].rows == 0)
+            continue;
+        taken = (struct level){taken.rows + levels[i].rows, MAX_OF(taken.rounds, levels[i].rounds),
+                               taken.tokens + levels[i].tokens};
+        const double rate = taken.tokens / (payoff->row_seconds * cost_of(payoff, taken.rows) +
+                                            taken.rounds * payoff->round_seconds);
+        best = rate > best_rate ? i : best;
+        best_rate = fmax(best_rate, rate);
+    }
+    return best;
+}
+
+/* No drafts, twice the rows, and half of them, in turn; or else a few drafts. */
+static int trial_depth(int trial, int best, bool any_pays)
+{
+    if (!any_pays)
+        return 1 + 2 * (trial % 3 == 2);
+    const int depths[] = {0, 2 * best + 1, (best - 1) / 2, 2 * best + 1};
+    return depths[trial % COUNT_OF(depths)];
 }
 
 void payoff_choose(const struct payoff *payoff, int sequences, struct offer *offers, int count)
 {
-    if (count == 0 || payoff->row_seconds == 0)
-        return;
-
-    /* The prompts that the last step had will likely go on. */
-    const struct market market = {payoff, sequences + payoff->last.prompt_tokens, offers, count};
-    const double plain = take(&market, 0, 0);
-    int deepest = 0;
-    for (int i = 0; i < count; i++)
-        deepest = MAX_OF(deepest, offers[i].count);
-
-    double best = least_gain * plain;
-    int best_depth = 0;
-    for (int depth = payoff->round_seconds > 0 ? 1 : deepest; depth <= deepest; depth++) {
-        double rate = plain;
-        for (int round = 0; round < SEARCH_ROUNDS; round++)
-            rate = fmax(rate, take(&market, depth, rate));
-        best_depth = rate > best ? depth : best_depth;
-        best = fmax(best, rate);
+    /* Prompts keep the arithmetic busy, and those of the last step will likely go on. */
+    const bool is_idle = payoff->row_seconds > 0 && payoff->last.prompt_tokens == 0;
+    const int level = is_idle ? find_best_level(payoff, sequences, offers, count) : CHANCE_LEVELS;
+    for (struct offer *offer = offers; offer < offers + count; offer++) {
+        offer->taken = 0;
+        while (offer->taken < offer->count && level_of(offer->chances[offer->taken]) >= level)
+            offer->taken++;
+        if (is_idle && is_trial_due(payoff))
+            offer->taken = MIN_OF(trial_depth(payoff->trials, offer->taken, level < CHANCE_LEVELS),
+                                  offer->count);
     }
-    take(&market, best_depth, best);
-
-    if (best_depth == 0 && payoff->quiet_steps == steps_until_trial(payoff))
-        offers[0].taken = MIN_OF(offers[0].count, TRIAL_DRAFTS);
 }

@@ -12,20 +12,28 @@ struct step_timing {
     double seconds;
 };
 
-/* Starts as `{0}`. */
+enum {
+    OCTAVES = 12
+};
+
+/* How much longer a step takes as its rows double: 0 for not at all, and 1 for twice as long. */
+struct octave {
+    double slope, variance;
+};
+
 struct payoff {
-    /* A step takes `fixed_seconds` and some time for each row. That time is the slope between
-     * neighbouring steps that differ only in their drafts, so a growing context does not bias it.
-     */
-    double fixed_seconds, row_seconds;
-    double covariance, variance;
+    /* From 1 row to 2, from 2 to 4, and so on. They are learned from neighbouring steps that differ
+     * only in their drafts, so a growing context does not bias them. */
+    struct octave octaves[OCTAVES];
+    double row_seconds; /* of a step with one row, as the last steps imply it */
     struct step_timing last;
 
     double round_seconds; /* in which a draft model makes one draft for each sequence */
-    int quiet_steps;      /* since the last with drafts */
-    int vain_trials;      /* of drafts that did not seem to pay */
+    int steady_steps;     /* since the drafts last changed much */
+    int trials, vain_trials;
 };
 
+struct payoff payoff_create(void);
 void payoff_record(struct payoff *payoff, struct step_timing step);
 void payoff_record_round(struct payoff *payoff, double seconds);
 
@@ -36,6 +44,6 @@ struct offer {
     int taken;
 };
 
-/* Sets each offer's `taken`, for a step of so many sequences. While nothing pays, it takes a few
- * drafts all the same, ever more rarely, so that what has changed can be noticed. */
+/* Sets each offer's `taken`, for a step of so many sequences. Now and then it takes more or fewer
+ * than seem best, to learn what they cost; ever more rarely while none pay. */
 void payoff_choose(const struct payoff *payoff, int sequences, struct offer *offers, int count);

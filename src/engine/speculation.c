@@ -2,6 +2,8 @@
  * next ones at those odds. */
 #include "engine/speculation.h"
 
+#include <math.h>
+
 #include "base/log.h"
 #include "engine/draft_model.h"
 #include "engine/ngram.h"
@@ -26,6 +28,7 @@ static const struct {
                                   {6, 0.8},  {10, 0.9}, {20, 0.95}};
 
 static const double first_model_chance = 0.7;
+static const double most_chance = 0.98; /* every run of luck ends */
 
 /* That a draft is right if those before it are. */
 struct odds {
@@ -83,7 +86,8 @@ struct speculation *speculation_create(struct engine_options *options, struct ru
     if (own.longest_match == 0)
         own.longest_match = MAX_OF(USUAL_LONGEST_MATCH, own.shortest_match);
     struct speculation *speculation = memory_alloc(1, sizeof *speculation);
-    *speculation = (struct speculation){own, served, model, {first_model_chance, FIRST_WEIGHT}};
+    *speculation = (struct speculation){
+        own, served, model, {first_model_chance, FIRST_WEIGHT}, payoff_create()};
     return speculation;
 }
 
@@ -186,7 +190,7 @@ static struct odds *odds_of(struct guesser *guesser, int draft)
 static void learn(struct odds *odds, bool is_right)
 {
     odds->weight = MIN_OF(odds->weight + 1, MOST_WEIGHT);
-    odds->chance += (is_right - odds->chance) / odds->weight;
+    odds->chance = fmin(odds->chance + (is_right - odds->chance) / odds->weight, most_chance);
 }
 
 /* Compares the last guess with what came, whether or not a step has checked it. */

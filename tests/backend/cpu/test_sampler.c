@@ -2,6 +2,7 @@
 #include "backend/cpu/sampler.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "backend/cpu/select.h"
 #include "base/memory.h"
@@ -11,6 +12,7 @@ enum {
     TOKENS = 6,
     DRAWS = 20000,
     VOCAB = 5 * LOGITS_BLOCK + 5,
+    MASKING = DIVIDE_UP(VOCAB, MASKED_PER_ENTRY),
     PADDED = ROUND_UP(VOCAB, CELL),
 };
 
@@ -23,7 +25,7 @@ static const float SHIFT = 2; /* from logprobs to logits, which makes two of the
 
 struct trial {
     struct step_output output;
-    struct token_value edits[TOKENS];
+    struct token_value edits[TOKENS + MASKING];
     struct token_value top[TOKENS];
 };
 
@@ -199,6 +201,22 @@ TEST(logprobs_come_before_any_edit_or_filter)
     }
 }
 
+TEST(a_mask_comes_even_before_logprobs)
+{
+    struct trial trial = {{.sampling = {1, 1}, .edits = {.biased = 1, .masking = MASKING}},
+                          {{IDS[1], 100}}};
+    uint32_t mask[2 * MASKING] = {0};
+    for (int i = 0; i < TOKENS; i++)
+        mask[IDS[i] / 32] |= (uint32_t)(i != 1 && i != 4) << IDS[i] % 32;
+    memcpy(trial.edits + 1, mask, sizeof mask);
+    assert_trial(trial, (double[]){10, 0, 5, 25, 0, 10});
+
+    trial.output.target = IDS[3];
+    assert_float_equal(run(PROBABILITIES, &trial).logprob, logf(0.5f), 1e-6);
+    trial.output.edits.masking--;
+    assert_trial(trial, (double[]){10, 0, 5, 25, 0, 0});
+}
+
 TEST(broken_logits_and_total_bans_are_faults)
 {
     const float broken[][TOKENS] = {
@@ -232,6 +250,7 @@ int main(void)
         cmocka_unit_test(a_flat_distribution_passes_the_chi_squared_test),
         cmocka_unit_test(a_large_top_k_keeps_as_many_as_a_small_one_does),
         cmocka_unit_test(logprobs_come_before_any_edit_or_filter),
+        cmocka_unit_test(a_mask_comes_even_before_logprobs),
         cmocka_unit_test(broken_logits_and_total_bans_are_faults),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -12,6 +12,8 @@
 enum {
     MOST_ROWS = 64,
     MOST_EDITS = 1500, /* of each kind, in a row */
+    MOST_MASKING = 4200,
+    ROW_EDITS = 3 * MOST_EDITS + MOST_MASKING,
     CHUNK_ROWS = 2,
     ADDED_TOKENS = 300,
 };
@@ -39,7 +41,7 @@ struct tables {
     int32_t last_drawn[MOST_ROWS], seats[MOST_ROWS];
     struct gpu_adapter adapters[2];
     struct scored_token results[MOST_ROWS];
-    struct token_value edits[MOST_ROWS * 3 * MOST_EDITS];
+    struct token_value edits[MOST_ROWS * ROW_EDITS];
 };
 
 struct batch {
@@ -136,7 +138,6 @@ static void add_edits(struct batch *batch, int row)
 {
     const int count = count_of(batch, row);
     struct step_edits *edits = &batch->tables->outputs[row].edits;
-    *edits = (struct step_edits){(size_t)row * 3 * MOST_EDITS};
     edits->allowed = (int)PICK(batch, 0, 0, 0, 1, 40, MOST_EDITS);
     edits->biased = (int)PICK(batch, 0, 1, 30, MOST_EDITS);
     edits->seen = (int)PICK(batch, 0, 1, MIN_OF(count, MOST_EDITS));
@@ -152,6 +153,17 @@ static void add_edits(struct batch *batch, int row)
         *next++ = (struct token_value){i * (count / edits->seen), (float)PICK(batch, 0, 1, 3)};
 }
 
+/* It may be shorter than the row, or longer. */
+static void add_mask(struct batch *batch, int row)
+{
+    struct step_edits *edits = &batch->tables->outputs[row].edits;
+    const int whole = DIVIDE_UP(count_of(batch, row), MASKED_PER_ENTRY);
+    edits->masking = (int)PICK(batch, whole, whole, whole + 2, DIVIDE_UP(whole, 2));
+    uint32_t *mask = (uint32_t *)(batch->tables->edits + STEP_MASK_AT(*edits));
+    for (int i = 0; i < 2 * edits->masking; i++)
+        mask[i] = (uint32_t)PICK(batch, 0, UINT32_MAX, (uint32_t)random_next(&batch->random));
+}
+
 static void randomize_row(struct batch *batch, int row, enum landscape landscape)
 {
     batch->tables->seats[row] = (int)PICK(batch, 0, 0, 0, 1);
@@ -161,7 +173,7 @@ static void randomize_row(struct batch *batch, int row, enum landscape landscape
         logits[token] = token < count ? random_logit(&batch->random, landscape) : FLT_MAX;
 
     struct step_output *output = &batch->tables->outputs[row];
-    *output = (struct step_output){row, TOKEN_TO_DRAW};
+    *output = (struct step_output){row, TOKEN_TO_DRAW, .edits = {(size_t)row * ROW_EDITS}};
     output->logprobs = (int)PICK(batch, NO_LOGPROBS, NO_LOGPROBS, 0, 1, 5, 20, 70);
     output->index = random_below(&batch->random, 1000);
 
@@ -177,6 +189,8 @@ static void randomize_row(struct batch *batch, int row, enum landscape landscape
     sampling->logprobs_mode = random_below(&batch->random, 4);
     if (PICK(batch, 0, 0, 1))
         add_edits(batch, row);
+    if (PICK(batch, 0, 0, 1))
+        add_mask(batch, row);
     if (PICK(batch, 0, 0, 0, 0, 1)) {
         output->target = random_below(&batch->random, count);
         output->sampling = (struct sampling){0};
