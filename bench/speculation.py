@@ -1,12 +1,11 @@
 """Measures speculative decoding against plain decoding, on a real model with real text."""
 
 import argparse
-import bisect
-import colorsys
 import inspect
 import json
 import textwrap
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -33,16 +32,13 @@ PROSE = (
 )
 
 
-def editing(order: str, *functions: object) -> str:
-    code = "\n".join(inspect.getsource(function) for function in functions)  # type: ignore[arg-type]
+def editing(order: str, *functions: Callable[..., object]) -> str:
+    code = "\n".join(inspect.getsource(function) for function in functions)
     return f"```python\n{code}```\n\n{order} Return the whole code."
 
 
 TASKS = {
-    "Rename a variable": editing("Rename `lo` to `low` and `hi` to `high`.", bisect.insort_left),
-    "Add docstrings": editing(
-        "Add a short docstring to each function.", colorsys.rgb_to_yiq, colorsys.rgb_to_hsv
-    ),
+    "Rename a variable": editing("Rename `margin` to `common`.", textwrap.dedent),
     "Add type hints": editing("Add type hints.", textwrap.indent),
     "Edit prose": f"{PROSE}\n\nRepeat this text with 'people' for 'men', and modern capitals.",
     "Free: story": "Write a short story about a lighthouse keeper who finds a message.",
@@ -135,7 +131,9 @@ def main() -> None:
         modes["Draft model"] = [f"--spec-model={arguments.draft_model}"]
     serve = [arguments.samewise, "serve", arguments.model, "--port", "{port}"]
     with ExitStack() as stack:
-        servers = {mode: stack.enter_context(launch(serve + flags)) for mode, flags in modes.items()}
+        servers = {
+            mode: stack.enter_context(launch(serve + flags)) for mode, flags in modes.items()
+        }
         columns = ["Task", "Copied", "Plain, tokens/s"]
         columns += [column for mode in list(modes)[1:] for column in (mode, "Accepted")]
         print(f"| {' | '.join(columns)} |", "|---" * len(columns) + "|", sep="\n")

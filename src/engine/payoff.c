@@ -172,6 +172,9 @@ static int trial_depth(int trial, int best, bool any_pays)
 
 void payoff_choose(const struct payoff *payoff, int sequences, struct offer *offers, int count)
 {
+    if (count == 0)
+        return;
+
     /* Prompts keep the arithmetic busy, and those of the last step will likely go on. */
     const bool is_idle = payoff->row_seconds > 0 && payoff->last.prompt_tokens == 0;
     const int level = is_idle ? find_best_level(payoff, sequences, offers, count) : CHANCE_LEVELS;

@@ -16,7 +16,7 @@ import tiny
 from backend.cuda.samples import EVEN, EVEN_DEEPSEEK, find
 from backend.cuda.servers import CACHE_BYTES, cases, start
 from cluster.processes import NO_LEAK_CHECK, eventually
-from engine import test_same_bits
+from engine import drafting, test_same_bits
 from engine.test_pooled_bits import make_inputs, vectors_of
 from engine.test_same_bits import serve
 from media_samples import chat_body, picture, sound, user
@@ -159,6 +159,29 @@ def test_over_ranks(model, layout):
         model.check(server)
         eventually(lambda: server.metric("rank_bytes_total", "samewise") > 0)
     assert server.log.count("CUDA") >= ranks * stages
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_grammars_and_drafts(build, tmp_path, ranks):
+    """A step is in flight while the next one's masks are made, unless drafts make it wait."""
+    folder = tiny.save_chat_model(tmp_path / "model", **BF16)
+    requests = drafting.make_requests(tokens=12, longest_prompt=20)
+    with start(build, folder, "--dtype=float32", device="cpu") as cpu:
+        texts = [
+            [choice["text"] for choice in answer] for answer in serve(cpu, requests, at_once=1)
+        ]
+
+    flags = ["--dtype=float32", "-tp", ranks, *PATIENT]
+    with start(build, folder, *flags, env=NO_LEAK_CHECK) as server:
+        expected = serve(server, requests, at_once=16)
+    assert [[choice["text"] for choice in answer] for answer in expected] == texts
+
+    draft = drafting.save_draft(tmp_path / "draft", folder)
+    for keys in {"method": "ngram"}, {"model": draft}:
+        config = drafting.config(num_speculative_tokens=3, **keys)
+        with start(build, folder, *flags, *config, env=NO_LEAK_CHECK) as server:
+            assert serve(server, requests, at_once=4) == expected
+            drafting.assert_some_were_right_and_some_wrong(server)
 
 
 def role(name):
