@@ -46,6 +46,7 @@ add_module(base PkgConfig::jansson PkgConfig::libutf8proc PkgConfig::hwloc Threa
            ${CMAKE_DL_LIBS})
 add_module(text/tokenizer base PkgConfig::libpcre2-8 PkgConfig::libcrypto)
 add_module(text/template base)
+add_module(text/grammar text_tokenizer PkgConfig::libxxhash)
 add_module(media base PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebp
            PkgConfig::libwebpdemux PkgConfig::sndfile PkgConfig::soxr PkgConfig::libcurl
            PkgConfig::libcrypto)

@@ -117,22 +117,13 @@ static void push_fallback(struct detokenizer *detokenizer, char byte, struct buf
     emit(detokenizer, REPLACEMENT_CHARACTER, text);
 }
 
-/* A vocabulary may list a special token's spelling under a second id. */
-static bool is_special(const struct tokenizer *tokenizer, int32_t id)
-{
-    const struct str listed = vocabulary_spelling(&tokenizer->vocabulary, id);
-    if (tokenizer->vocabulary.repeats > 0 && listed.size > 0)
-        id = vocabulary_find(&tokenizer->vocabulary, listed);
-    return added_tokens_is_special(&tokenizer->added, id);
-}
-
 /* As Baichuan's class does, spells out special tokens and has the library decode the runs between
  * them. The library replaces only the bytes that are part of no character. */
 static void push_piece(struct detokenizer *detokenizer, int32_t id, struct buffer *text)
 {
     const struct tokenizer *tokenizer = detokenizer->tokenizer;
     const struct sentencepiece *model = tokenizer->model;
-    const bool special = is_special(tokenizer, id);
+    const bool special = tokenizer_is_special(tokenizer, id);
     const bool of_model = !special && (size_t)id < tokenizer->vocabulary.by_id.count;
 
     struct buffer *token = &detokenizer->token;
@@ -153,7 +144,7 @@ void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct buffer
     const struct tokenizer *tokenizer = detokenizer->tokenizer;
     const struct str spelling = tokenizer_spelling(tokenizer, id);
     if (spelling.size == 0 ||
-        (detokenizer->options.skip_special_tokens && is_special(tokenizer, id)))
+        (detokenizer->options.skip_special_tokens && tokenizer_is_special(tokenizer, id)))
         return;
 
     struct buffer *token = &detokenizer->token;

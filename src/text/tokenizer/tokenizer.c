@@ -239,6 +239,15 @@ struct str tokenizer_spelling(const struct tokenizer *tokenizer, int32_t id)
     return added.size > 0 ? added : vocabulary_spelling(&tokenizer->vocabulary, id);
 }
 
+/* A vocabulary may list a special token's spelling under a second id. */
+bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id)
+{
+    const struct str listed = vocabulary_spelling(&tokenizer->vocabulary, id);
+    if (tokenizer->vocabulary.repeats > 0 && listed.size > 0)
+        id = vocabulary_find(&tokenizer->vocabulary, listed);
+    return added_tokens_is_special(&tokenizer->added, id);
+}
+
 void tokenizer_token_bytes(const struct tokenizer *tokenizer, int32_t id, struct buffer *bytes)
 {
     const struct str spelling = tokenizer_spelling(tokenizer, id);

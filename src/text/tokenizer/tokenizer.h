@@ -30,6 +30,9 @@ int32_t tokenizer_find(const struct tokenizer *tokenizer, struct str spelling);
 /* A token as the vocabulary spells it ("Ġthe"); empty for an unknown id. */
 struct str tokenizer_spelling(const struct tokenizer *tokenizer, int32_t id);
 
+/* Whether skip_special_tokens would drop it. */
+bool tokenizer_is_special(const struct tokenizer *tokenizer, int32_t id);
+
 /* Appends the bytes that a token stands for in the middle of a text (" the"), which may be part of
  * a UTF-8 character; nothing for an unknown id. */
 void tokenizer_token_bytes(const struct tokenizer *tokenizer, int32_t id, struct buffer *bytes);
