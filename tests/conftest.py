@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default=ROOT / "build", help="the CMake build folder")
     parser.addoption("--templates", type=Path, help="a folder of published *.jinja chat templates")
+    parser.addoption("--schemas", type=Path, help="a folder of MaskBench's schemas, as *.jsonl")
     parser.addoption("--gpu", action="store_true", help="test CUDA on a real GPU")
     parser.addoption("--thorough", action="store_true", help="test CUDA on every model")
 

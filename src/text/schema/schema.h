@@ -23,6 +23,7 @@ struct schema_property {
     bool is_required;
     phrase characters; /* of the strings that it may be, not escaped; or NO_TEXT */
     phrase other;      /* the values that are not strings; or NO_TEXT */
+    bool admits_null, admits_true, admits_false; /* `other` has these too */
 };
 
 typedef ARRAY(struct schema_property) schema_property_list;
