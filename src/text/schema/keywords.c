@@ -47,22 +47,11 @@ static const struct values *narrow_kind(struct compiler *compiler, const struct 
 static const struct values *read_literal(struct compiler *compiler, struct term *literal)
 {
     const struct values *none = compiler->no_value;
-    json_t *json = literal->json;
-    if (json_is_number(json))
-        return values_with(compiler, none, SHAPE_NUMBER, numbers_literal(compiler, json));
-    if (json_is_array(json))
+    if (json_is_array(literal->json))
         return values_with(compiler, none, SHAPE_ARRAY, arrays_literal(compiler, literal));
-    if (json_is_object(json))
+    if (json_is_object(literal->json))
         return values_with(compiler, none, SHAPE_OBJECT, objects_literal(compiler, literal));
-
-    struct values *values = values_copy(compiler, none);
-    if (json_is_string(json))
-        values->strings = phrase_text(compiler->book, text_of_json(json));
-    else
-        values->words = json_is_null(json)   ? WORD_NULL
-                        : json_is_true(json) ? WORD_TRUE
-                                             : WORD_FALSE;
-    return values;
+    return values_of_scalar(compiler, literal->json);
 }
 
 static const struct values *read_type_name(const struct reading *reading, const json_t *name)
@@ -128,11 +117,11 @@ static const struct values *narrow_enum(const struct reading *reading, const str
 
     values_list sets = {0};
     for (size_t i = 0; i < json_array_size(list->json) && !compiler_has_failed(compiler); i++) {
-        /* Only what has something inside it needs a term that lasts. */
-        struct term scalar = {.json = json_array_get(list->json, i)};
-        const bool is_nested = json_is_array(scalar.json) || json_is_object(scalar.json);
-        array_push(&sets,
-                   read_literal(compiler, is_nested ? term_item(compiler, list, i) : &scalar));
+        json_t *item = json_array_get(list->json, i);
+        if (json_is_array(item) || json_is_object(item))
+            array_push(&sets, read_literal(compiler, term_item(compiler, list, i)));
+        else
+            array_push(&sets, values_of_scalar(compiler, item));
     }
     return values_both(compiler, values, join(compiler, &sets));
 }

@@ -61,6 +61,24 @@ const struct values *values_with(struct compiler *compiler, const struct values 
     return copy;
 }
 
+const struct values *values_of_scalar(struct compiler *compiler, json_t *scalar)
+{
+    struct values values = {.scalars = compiler_alloc(compiler, 1, sizeof scalar),
+                            .scalar_count = 1};
+    values.scalars[0] = scalar;
+    if (json_is_number(scalar)) {
+        struct shape *number = numbers_literal(compiler, scalar);
+        values.shapes[SHAPE_NUMBER] = keep_shapes(compiler, &number, 1);
+    } else if (json_is_string(scalar)) {
+        values.strings = phrase_text(compiler->book, text_of_json(scalar));
+    } else if (json_is_boolean(scalar)) {
+        values.words = json_is_true(scalar) ? WORD_TRUE : WORD_FALSE;
+    } else {
+        values.words = WORD_NULL;
+    }
+    return values_copy(compiler, &values);
+}
+
 static bool is_every(struct compiler *compiler, enum shape_kind kind, struct shapes shapes)
 {
     return shapes.count == 1 && shapes.items[0] == compiler->every_value->shapes[kind].items[0];
@@ -88,6 +106,22 @@ static struct shapes join_shapes(struct compiler *compiler, enum shape_kind kind
     return keep_list(compiler, &joined);
 }
 
+static void join_scalars(struct compiler *compiler, const struct values *const *sets, size_t count,
+                         struct values *joined)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < count; i++) {
+        total += sets[i]->scalar_count;
+        if (sets[i]->scalar_count == 0 || total > FEW_SCALARS)
+            return;
+    }
+
+    joined->scalars = compiler_alloc(compiler, total, sizeof *joined->scalars);
+    for (size_t i = 0; i < count; i++)
+        for (size_t j = 0; j < sets[i]->scalar_count; j++)
+            joined->scalars[joined->scalar_count++] = sets[i]->scalars[j];
+}
+
 const struct values *values_union(struct compiler *compiler, const struct values *const *sets,
                                   size_t count)
 {
@@ -109,6 +143,7 @@ const struct values *values_union(struct compiler *compiler, const struct values
 
     for (int kind = 0; kind < SHAPE_KINDS; kind++)
         joined.shapes[kind] = join_shapes(compiler, kind, sets, count);
+    join_scalars(compiler, sets, count, &joined);
     return values_copy(compiler, &joined);
 }
 
@@ -144,10 +179,27 @@ const struct values *values_both(struct compiler *compiler, const struct values 
     struct values both = {
         .words = a->words & b->words,
         .strings = strings_both(compiler, a->strings, b->strings),
+        .scalars = a->scalar_count ? a->scalars : b->scalars,
+        .scalar_count = a->scalar_count ? a->scalar_count : b->scalar_count,
     };
     for (int kind = 0; kind < SHAPE_KINDS; kind++)
         both.shapes[kind] = meet_shapes(compiler, kind, a->shapes[kind], b->shapes[kind]);
     return values_copy(compiler, &both);
+}
+
+/* A union of hundreds of branches compares its discriminators pair by pair, so this is kept cheap.
+ */
+static bool have_other_strings(struct compiler *compiler, const struct values *a,
+                               const struct values *b)
+{
+    bool may_share = a->scalar_count == 0 || b->scalar_count == 0;
+    for (size_t i = 0; i < a->scalar_count; i++) {
+        phrasebook_spend(compiler->book,
+                         b->scalar_count / 4 + json_string_length(a->scalars[i]) / 256);
+        for (size_t j = 0; j < b->scalar_count; j++)
+            may_share |= json_equal(a->scalars[i], b->scalars[j]);
+    }
+    return !may_share || strings_are_apart(compiler, a->strings, b->strings);
 }
 
 bool terms_are_apart_within(struct compiler *compiler, struct term *a, struct term *b, int depth)
@@ -159,7 +211,7 @@ bool terms_are_apart_within(struct compiler *compiler, struct term *a, struct te
 
     const struct values *left = keywords_read(compiler, a, FIT_LOOSELY);
     const struct values *right = keywords_read(compiler, b, FIT_LOOSELY);
-    if ((left->words & right->words) || !strings_are_apart(compiler, left->strings, right->strings))
+    if ((left->words & right->words) || !have_other_strings(compiler, left, right))
         return false;
 
     for (int kind = 0; kind < SHAPE_KINDS; kind++) {

@@ -86,6 +86,7 @@ enum {
     WORD_TRUE = 2,
     WORD_FALSE = 4,
     ALL_WORDS = 7,
+    FEW_SCALARS = 10,
 };
 
 struct values {
@@ -95,6 +96,10 @@ struct values {
         struct shape **items;
         size_t count;
     } shapes[SHAPE_KINDS]; /* a value may have any of them */
+
+    /* If the set comes from a few literals that are not arrays or objects, these include them. */
+    json_t **scalars;
+    size_t scalar_count;
 };
 
 typedef ARRAY(const struct values *) values_list;
@@ -119,6 +124,9 @@ struct shape_operations {
 void values_start(struct compiler *compiler);
 
 struct values *values_copy(struct compiler *compiler, const struct values *values);
+
+/* Just this null, boolean, number or string. */
+const struct values *values_of_scalar(struct compiler *compiler, json_t *scalar);
 
 /* `values` with one shape, or none for NULL, in place of those of its kind. */
 const struct values *values_with(struct compiler *compiler, const struct values *values,

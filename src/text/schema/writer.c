@@ -27,6 +27,11 @@ static phrase write_strings(struct writer *writer, phrase characters)
     return SEQUENCE(writer->book, writer->quote, escaped, writer->quote);
 }
 
+static phrase write_close(struct writer *writer, struct str bracket)
+{
+    return SEQUENCE(writer->book, writer->gap, phrase_text(writer->book, bracket));
+}
+
 /* `filling` has at least one element, and ends with the closing bracket. */
 static phrase enclose(struct writer *writer, struct str brackets, phrase filling, bool may_be_empty)
 {
@@ -49,16 +54,56 @@ static phrase write_run(struct writer *writer, phrase element, struct extent ext
                     phrase_repeat(book, another, least, extent_room(extent, before + 1)));
 }
 
+/* Fills `items` with a phrase for each different value of an array's items, and counts them. */
+static int write_distinct_items(struct writer *writer, const struct array_shape *array,
+                                phrase items[FEW_SCALARS])
+{
+    struct compiler *compiler = writer->compiler;
+    const struct reading origin = {compiler, FIT_WITHIN, array->unique_by, "uniqueItems"};
+    const struct values *all = keywords_read(compiler, array->rest, FIT_WITHIN), *left = all;
+    if (all->scalar_count == 0 || array->prefix_count > 0)
+        reading_refuse(&origin, "its items are not from an `enum` of at most 10 plain values");
+
+    int count = 0;
+    for (size_t i = 0; i < all->scalar_count; i++) {
+        const struct values *scalar = values_of_scalar(compiler, all->scalars[i]);
+        items[count] = writer_values(writer, values_both(compiler, left, scalar));
+        count += items[count] != NO_TEXT;
+        left = values_without(&origin, left, scalar);
+    }
+    return count;
+}
+
+/* There is a phrase for each set of items that may have been written, as a mask of bits. */
+static phrase write_unique_array(struct writer *writer, const struct array_shape *array)
+{
+    struct phrasebook *book = writer->book;
+    phrase items[FEW_SCALARS];
+    const int count = write_distinct_items(writer, array, items);
+    const phrase close = write_close(writer, STR("]"));
+
+    phrase *after = compiler_alloc(writer->compiler, 1u << count, sizeof *after);
+    phrase more = NO_TEXT;
+    for (unsigned used = 1u << count; used-- > 0;) {
+        const int length = __builtin_popcount(used);
+        more = NO_TEXT;
+        for (int i = 0; i < count && length < array->extent.most; i++)
+            if (!(used >> i & 1))
+                more = CHOICE(book, more, SEQUENCE(book, items[i], after[used | 1u << i]));
+        const phrase end = length >= array->extent.least ? close : NO_TEXT;
+        after[used] = CHOICE(book, SEQUENCE(book, writer->comma, more), end);
+    }
+    return enclose(writer, STR("[]"), more, array->extent.least == 0);
+}
+
 static phrase write_array(struct writer *writer, const struct array_shape *array)
 {
     struct phrasebook *book = writer->book;
     const struct extent extent = array->extent;
     if (array->unique_by && extent.most > 1)
-        reading_refuse(
-            &(struct reading){writer->compiler, FIT_WITHIN, array->unique_by, "uniqueItems"},
-            "a grammar cannot remember the items so far");
+        return write_unique_array(writer, array);
 
-    const phrase close = SEQUENCE(book, writer->gap, phrase_text(book, STR("]")));
+    const phrase close = write_close(writer, STR("]"));
     const int32_t prefix = (int32_t)MIN_OF(array->prefix_count, (size_t)extent.most);
     phrase items = NO_TEXT; /* from some index on */
     if (prefix < extent.most) {
@@ -139,7 +184,7 @@ static phrase write_object(struct writer *writer, const struct object_shape *obj
     struct phrasebook *book = writer->book;
     const struct members members = write_members(writer, object);
     const struct extent extent = members.extent;
-    const phrase close = SEQUENCE(book, writer->gap, phrase_text(book, STR("}")));
+    const phrase close = write_close(writer, STR("}"));
 
     /* One or more members to the end, by the count before them. Names that are not listed may
      * repeat, so only one of them counts toward the least. */
