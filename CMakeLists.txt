@@ -47,6 +47,7 @@ add_module(base PkgConfig::jansson PkgConfig::libutf8proc PkgConfig::hwloc Threa
 add_module(text/tokenizer base PkgConfig::libpcre2-8 PkgConfig::libcrypto)
 add_module(text/template base)
 add_module(text/grammar text_tokenizer PkgConfig::libxxhash)
+add_module(text/schema text_grammar)
 add_module(media base PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebp
            PkgConfig::libwebpdemux PkgConfig::sndfile PkgConfig::soxr PkgConfig::libcurl
            PkgConfig::libcrypto)

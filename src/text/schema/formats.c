@@ -126,7 +126,7 @@ static phrase make_format(struct compiler *compiler, const struct format *format
 {
     struct phrasebook *book = compiler->book;
     if (fit != FIT_WITHIN)
-        return format->sign ? regex_within(book, str_from(format->sign)) : compiler->any_text;
+        return format->sign ? regex_maybe_within(book, str_from(format->sign)) : compiler->any_text;
 
     phrase strings = regex_whole(book, str_from(format->written));
     if (format->excepted)

@@ -25,8 +25,8 @@ static const struct values *take_away(const struct reading *reading, const struc
     if (reading->fit == FIT_LOOSELY)
         return values;
 
-    const enum fit opposite = reading->fit == FIT_WITHIN ? FIT_AROUND : FIT_WITHIN;
-    return values_without(reading, values, keywords_read(reading->compiler, term, opposite));
+    const struct values *taken = keywords_read(reading->compiler, term, fit_opposite(reading->fit));
+    return values_without(reading, values, taken);
 }
 
 /* Frees the list. */

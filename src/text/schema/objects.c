@@ -358,20 +358,22 @@ struct shape *objects_literal(struct compiler *compiler, struct term *literal)
     return keep(compiler, object);
 }
 
-/* Appends the rules of `patternProperties`, and returns the names that they cover. */
+/* Appends the rules of `patternProperties`, and returns the names that they cover. The more names
+ * a rule has, the fewer objects keep it, so its pattern is read with the opposite fit. */
 static phrase read_patterns(const struct reading *reading, name_rule_list *rules)
 {
     struct compiler *compiler = reading->compiler;
     const struct reading here = reading_at(reading, "patternProperties");
+    const struct reading opposite = {compiler, fit_opposite(here.fit), here.schema, here.keyword};
     struct term *table = keywords_read_table(&here);
 
     phrase_list covered = {0};
     const char *pattern;
     json_t *value;
     json_object_foreach (table->json, pattern, value) {
-        const phrase names = strings_matching(&here, str_from(pattern));
+        const phrase names = strings_matching(&opposite, str_from(pattern));
         array_push(rules, (struct name_rule){names, term_member(compiler, table, pattern)});
-        array_push(&covered, names);
+        array_push(&covered, strings_matching(&here, str_from(pattern)));
     }
 
     const phrase all =

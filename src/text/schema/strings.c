@@ -42,8 +42,10 @@ phrase strings_matching(const struct reading *reading, struct str pattern)
     if (compiler_has_failed(compiler))
         return NO_TEXT;
 
-    char *key = compiler_alloc(compiler, 2 * pattern.size + 1, 1);
-    str_write_hex(pattern, key);
+    const bool is_within = reading->fit == FIT_WITHIN;
+    char *key = compiler_alloc(compiler, 2 * pattern.size + 2, 1);
+    key[0] = is_within ? '<' : '>';
+    str_write_hex(pattern, key + 1);
     phrase *matching = compiler_recall(compiler, key);
     if (matching)
         return *matching;
@@ -53,7 +55,7 @@ phrase strings_matching(const struct reading *reading, struct str pattern)
     if (compiler_has_failed(compiler))
         return NO_TEXT;
 
-    *matching = regex_within(compiler->book, pattern);
+    *matching = (is_within ? regex_within : regex_maybe_within)(compiler->book, pattern);
     if (compiler_has_failed(compiler))
         error_prefix(phrasebook_error(compiler->book), "The schema's `%s` at %s", reading->keyword,
                      term_place(compiler, reading->schema));

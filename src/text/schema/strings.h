@@ -6,7 +6,8 @@
 /* The strings that a schema's lengths, `pattern` and `format` admit. */
 phrase strings_read(const struct reading *reading);
 
-/* Those with a match of `pattern`, which belongs to the keyword being read. */
+/* Those with a match of `pattern`, which belongs to the keyword being read. Dialects of regular
+ * expressions differ, so this too depends on the fit. */
 phrase strings_matching(const struct reading *reading, struct str pattern);
 
 /* These spare the book the plain cases, and keep `any_text` recognizable. */

@@ -21,6 +21,11 @@ enum fit {
     FITS
 };
 
+static inline enum fit fit_opposite(enum fit fit)
+{
+    return fit == FIT_WITHIN ? FIT_AROUND : FIT_WITHIN;
+}
+
 enum term_kind {
     TERM_SCHEMA,
     TERM_LITERAL,
