@@ -87,7 +87,7 @@ def test_every_way_to_ask(server, urging, name):
 def test_logprobs_are_those_of_transformers_over_the_permitted_tokens(
     server, chat_model, tokenizer
 ):
-    pattern = regex.compile("(the|over| (quick|brown|lazy))+ dog")
+    pattern = regex.compile("(the|over| (quick|brown|lazy)){6,} dog")
     body = {
         "prompt": [5, 6],
         "logprobs": 1,

@@ -26,7 +26,7 @@ KINDS = [
     {"temperature": 0, "frequency_penalty": 0.3, "repetition_penalty": 1.2, **FEW},
     {"temperature": 1, "bad_words": ["dd", "efe"], **FEW},
     {"temperature": 1, "stop": ["fdef", "eeee"], "include_stop_str_in_output": True, **FEW},
-    {"temperature": 0.5, "stop_token_ids": [71], "min_tokens": 13, **FEW},
+    {"temperature": 0.5, "stop_token_ids": [71], "min_tokens": 13, "logit_bias": {71: 5}, **FEW},
     {"temperature": 1, "structured_outputs": {"json": SCHEMA}},
     {"temperature": 0, "structured_outputs": {"regex": "(ab[cd]-){9}"}, "presence_penalty": 1},
     {"temperature": 1, "guided_grammar": 'root ::= ("((" root "))" | "xy"){1,3}', "n": 2},

@@ -149,6 +149,7 @@ def test_a_draft_model_of_nans_does_no_harm(model, tmp_path):
 
 def test_after_a_picture(build, omni_model):
     body = chat_body([user(picture(56, 56), "What is this?")], max_tokens=40, **drafting.FEW)
+    body |= {"seed": 1, "logprobs": True}
     with Server(build, omni_model) as plain:
         expected = plain.post("/v1/chat/completions", body)["choices"]
     for keys in {"method": "ngram"}, {"model": omni_model}:
