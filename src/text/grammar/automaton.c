@@ -106,7 +106,7 @@ phrase automaton_phrase(struct phrasebook *book, struct journey journey)
     struct automaton *automaton = &book->automata.items[journey.automaton];
     const size_t states = automaton->accepts.count;
     while (!automaton->has_all_rows && automaton->excess.count <= journey.least * states &&
-           phrasebook_spend(book, 1 + (states + automaton->targets.count) / 16))
+           phrasebook_spend(book, 1 + (states + automaton->targets.count) / 4))
         add_row(automaton);
 
     if (book_failed(book) || !automaton_can_finish(automaton, journey))

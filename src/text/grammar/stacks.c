@@ -66,10 +66,22 @@ static stack push_frame(struct stacks *stacks, int32_t node, int32_t count, stac
     return add_stack(stacks, &(struct frame){node, count, below}, 1);
 }
 
+/* "x* x*" is "x*". Without this, "e = e + e" would have a stack for each operator so far. */
+static bool absorbs(const struct stacks *stacks, stack below, int32_t node)
+{
+    const struct node *top = node_at(stacks, node);
+    if (top->kind != NODE_REPEAT || top->least > 0 || top->most != UNBOUNDED)
+        return false;
+    const struct frames frames = stacks_frames(stacks, below);
+    return frames.items[0].node == node && frames.items[frames.count - 1].node == node;
+}
+
 /* A run of free text gets a frame of its own at once, and so has one stack from its start. */
 static stack push(struct stacks *stacks, int32_t node, stack below)
 {
     const struct node *top = node_at(stacks, node);
+    if (absorbs(stacks, below, node))
+        return below;
     if (top->kind != NODE_SEQUENCE || node_at(stacks, top->sequence.head)->sweep == 0)
         return push_frame(stacks, node, 0, below);
     below = push_frame(stacks, top->sequence.tail, 0, below);
