@@ -89,9 +89,11 @@ static void complete_step(struct engine *engine)
     const bool queues = runner_runs_ahead(&engine->runner, engine->scheduler->stages);
     const double start = queues ? MAX_OF(batch->start, engine->last_completion) : batch->start;
     engine->last_completion = clock_seconds();
-    pacing_record(&engine->pacing, batch, engine->last_completion - start);
+    const double seconds = engine->last_completion - start;
+    pacing_record(&engine->pacing, batch, seconds);
+    scheduler_pass_time(engine->scheduler, seconds);
     if (engine->speculation)
-        speculation_record(engine->speculation, batch, engine->last_completion - start);
+        speculation_record(engine->speculation, batch, seconds);
 
     pthread_mutex_lock(&engine->scheduler_lock);
     if (lost || engine->runner.interrupted)

@@ -11,6 +11,8 @@ enum {
     MIN_PACED_PREFILL = 16
 };
 
+static const double most_mask_credit = 0.1;
+
 struct scheduler *scheduler_create(struct paging paging)
 {
     static const double step_sizes[] = {1,   8,    16,   32,   64,   128,  256,
@@ -26,6 +28,7 @@ struct scheduler *scheduler_create(struct paging paging)
     for (int state = 0; state < SEQUENCE_STATES; state++)
         TAILQ_INIT(&scheduler->lists[state]);
 
+    scheduler->mask_credit = most_mask_credit;
     embeddings_init(&scheduler->embeddings);
     scheduler->seats = seats_create(paging.limits.adapters);
     scheduler->free_slots = memory_alloc(paging.limits.sequences, sizeof(int));
@@ -335,6 +338,16 @@ static bool take_turn(struct scheduler *scheduler, struct sequence *sequence, st
     return count >= ready;
 }
 
+static bool can_afford_mask(struct scheduler *scheduler, const struct sequence *sequence)
+{
+    if (!steering_is_slow(&sequence->steering) || sequence_ready_tokens(sequence) == 0)
+        return true;
+    if (scheduler->mask_credit <= 0)
+        return false;
+    scheduler->mask_credit -= sequence->steering.mask_seconds;
+    return true;
+}
+
 /* Returns the sequence that was cut short, after which none got a turn; or NULL. */
 static const struct sequence *serve_decoders(struct scheduler *scheduler, struct filling *fill)
 {
@@ -344,7 +357,8 @@ static const struct sequence *serve_decoders(struct scheduler *scheduler, struct
         if (!sequence_is_decoding(sequence))
             continue;
         fill->to_come--;
-        if (fill->batch->step->chunk_count < most && !take_turn(scheduler, sequence, fill))
+        if (fill->batch->step->chunk_count < most && can_afford_mask(scheduler, sequence) &&
+            !take_turn(scheduler, sequence, fill))
             return sequence;
     }
     return NULL;
@@ -411,6 +425,10 @@ bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int pa
     /* Streams go first whatever their priority, so that no prompt stalls them. */
     const struct sequence *cut_short = serve_decoders(scheduler, &fill);
     serve_prompts(scheduler, cut_short, &fill);
+    if (batch->step->token_count == 0 && scheduler->mask_credit <= 0) {
+        scheduler->mask_credit = most_mask_credit;
+        return scheduler_schedule(scheduler, batch, paced_tokens);
+    }
 
     batch_make_room_for_tops(batch);
     if (batch->step->token_count == 0)
@@ -425,6 +443,11 @@ void scheduler_steer(struct batch *batch)
             batch->step =
                 sequence_steer(batch->sequences[i], batch->step, step_chunks(batch->step)[i]);
     }
+}
+
+void scheduler_pass_time(struct scheduler *scheduler, double seconds)
+{
+    scheduler->mask_credit = MIN_OF(scheduler->mask_credit + seconds / 2, most_mask_credit);
 }
 
 static void count_drafts(struct draft_stats *stats, int drafts, int accepted)

@@ -242,7 +242,7 @@ static void make_offer(struct speculation *speculation, struct guesser *guesser,
     } else {
         count = look_up(&speculation->options, guesser, sequence, count);
     }
-    if (count <= 0)
+    if (count <= 0 || steering_is_slow(&sequence->steering))
         return;
 
     speculation->orders[speculation->offer_count] =

@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "base/clock.h"
 #include "engine/request.h"
 #include "text/grammar/grammar.h"
 
@@ -84,7 +85,7 @@ void steering_settle(struct steering *steering, const int32_t *tokens, int known
         steering->followed = steering->known;
     }
     if (steering->matcher)
-        follow(steering, tokens, known);
+        follow(steering, tokens, known - 1); /* the last is timed with its mask */
     steering->stuck_at = 0;
 
     for (int i = steering->known; steering->penalizes && i < known; i++) {
@@ -139,7 +140,10 @@ static int write_seen(const struct steering *steering, const int32_t *tokens, in
 static void write_mask(struct steering *steering, const int32_t *tokens, int length, uint32_t *mask)
 {
     const size_t words = mask_words(steering->rules->grammar_tokens);
-    if (!follow(steering, tokens, length) || !matcher_mask(steering->matcher, mask)) {
+    const double start = clock_seconds();
+    const bool is_made = follow(steering, tokens, length) && matcher_mask(steering->matcher, mask);
+    steering->mask_seconds += (clock_seconds() - start - steering->mask_seconds) / 4;
+    if (!is_made) {
         memset(mask, 0, words * sizeof *mask);
         steering->stuck_at = steering->stuck_at ? steering->stuck_at : length;
         return;

@@ -18,9 +18,16 @@ struct steering {
 
     /* With a grammar. */
     struct matcher *matcher;
-    int followed; /* tokens that the matcher has taken; those past `known` are drafts */
-    int stuck_at; /* the first length after which it gave up, or 0 */
+    int followed;        /* tokens that the matcher has taken; those past `known` are drafts */
+    int stuck_at;        /* the first length after which it gave up, or 0 */
+    double mask_seconds; /* a running mean */
 };
+
+/* Usual masks take microseconds. */
+static inline bool steering_is_slow(const struct steering *steering)
+{
+    return steering->mask_seconds > 1e-3;
+}
 
 /* The request must outlive it. Freeing twice does no harm. */
 struct steering steering_create(const struct engine_request *request);
