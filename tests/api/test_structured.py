@@ -258,6 +258,19 @@ def test_what_explodes_is_refused_beside_requests_that_go_on(server):
             assert (status, answer["error"]["param"]) == (400, *fields), answer
 
 
+def test_a_grammar_that_grows_too_ambiguous_fails_alone(server, tokenizer):
+    bans = {tokenizer.convert_tokens_to_ids(mark): -100 for mark in "!?"}
+    grammar = 'root ::= x "!"\nx ::= [a-z] x x x | x x "?" | [a-z] x [a-z] | [a-z]'
+    body = {"prompt": "a", "max_tokens": 900, "seed": 1, "logit_bias": bans}
+    good = {"prompt": "a", "seed": 1, "max_tokens": 900, "ignore_eos": True}
+    expected = server.post(COMPLETIONS, good)["choices"]
+    with ThreadPoolExecutor(1) as client:
+        slow = client.submit(server.request, COMPLETIONS, {**body, "guided_grammar": grammar})
+        assert server.post(COMPLETIONS, good)["choices"] == expected
+        status, answer = slow.result()
+    assert status == 400 and "too ambiguous" in answer["error"]["message"]
+
+
 class Mood(enum.Enum):
     GLAD = "glad"
     SAD = "sad"
