@@ -48,6 +48,7 @@ add_module(text/tokenizer base PkgConfig::libpcre2-8 PkgConfig::libcrypto)
 add_module(text/template base)
 add_module(text/grammar text_tokenizer PkgConfig::libxxhash)
 add_module(text/schema text_grammar)
+add_module(text/reply text_schema)
 add_module(media base PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebp
            PkgConfig::libwebpdemux PkgConfig::sndfile PkgConfig::soxr PkgConfig::libcurl
            PkgConfig::libcrypto)
@@ -64,7 +65,7 @@ add_optional(cluster fabric.c ucx)
 add_module(transfer cluster PkgConfig::libevent PkgConfig::libevent_pthreads)
 add_module(engine text_grammar media models backend_cpu backend_cuda transfer PkgConfig::libcrypto
            PkgConfig::libxxhash)
-add_module(api engine text_schema text_tokenizer text_template checkpoint_hub)
+add_module(api engine text_reply text_tokenizer text_template checkpoint_hub)
 add_module(server api PkgConfig::libevent PkgConfig::libevent_pthreads PkgConfig::libevent_openssl
            PkgConfig::libssl)
 add_module(cli server PkgConfig::libedit PkgConfig::yaml-0.1)

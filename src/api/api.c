@@ -13,6 +13,7 @@
 #include "api/lora.h"
 #include "api/media.h"
 #include "api/prefill.h"
+#include "api/replies.h"
 #include "api/template_option.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -212,6 +213,7 @@ struct api *api_create(const struct api_options *options, struct error *error)
     struct api_options settled = *options;
     int limits[MEDIA_KINDS];
     const bool ok = constraint_check_config(api->settings.structured_outputs_config, error) &&
+                    replies_check_names(&api->settings, error) &&
                     media_options_settle(&api->settings.media, limits, &settled.engine, error) &&
                     find_draft(&folders, &settled, error) &&
                     find_folders(&folders, options, error) &&

@@ -9,10 +9,9 @@ enum {
     VALUES_PER_CONTAINER = 16
 };
 
-/* Counts before anything is allocated. Whether the syntax is right is left to the parser. */
-static bool check_counts(struct str body, const struct api_limits *limits, struct error *error)
+bool body_count(struct str body, const struct api_limits *limits, struct body_counts *counts,
+                struct error *error)
 {
-    size_t values = 0, containers = 0;
     int64_t depth = 0, deepest = 0;
     bool in_string = false;
     for (size_t i = 0; i < body.size; i++) {
@@ -22,8 +21,8 @@ static bool check_counts(struct str body, const struct api_limits *limits, struc
         } else if (in_string) {
             i += byte == '\\';
         } else {
-            values += byte == ',' || byte == ':';
-            containers += byte == '{' || byte == '[';
+            counts->values += byte == ',' || byte == ':';
+            counts->containers += byte == '{' || byte == '[';
             depth += (byte == '{' || byte == '[') - (byte == '}' || byte == ']');
             deepest = MAX_OF(deepest, depth);
         }
@@ -34,12 +33,12 @@ static bool check_counts(struct str body, const struct api_limits *limits, struc
         return error_fail(error, ERROR_INVALID,
                           "The body's JSON may be nested at most %d deep (--max-json-depth).",
                           limits->max_json_depth);
-    if (containers > DIVIDE_UP(most, VALUES_PER_CONTAINER))
+    if (counts->containers > DIVIDE_UP(most, VALUES_PER_CONTAINER))
         return error_fail(error, ERROR_TOO_LARGE,
                           "The body may hold at most %zu objects and lists, a sixteenth of "
                           "--max-json-values.",
                           DIVIDE_UP(most, VALUES_PER_CONTAINER));
-    if (values > most)
+    if (counts->values > most)
         return error_fail(error, ERROR_TOO_LARGE,
                           "The body may hold at most %zu keys and values (--max-json-values).",
                           most);
@@ -67,7 +66,7 @@ json_t *body_parse(struct str body, const struct api_limits *limits, struct erro
     const struct str byte_order_mark = STR("\xEF\xBB\xBF");
     if (str_starts_with(body, byte_order_mark))
         body = str_slice(body, byte_order_mark.size, body.size);
-    if (!check_counts(body, limits, error))
+    if (!body_count(body, limits, &(struct body_counts){0}, error))
         return NULL;
 
     json_error_t why;

@@ -6,7 +6,7 @@
 #include "api/grammars.h"
 #include "text/grammar/ebnf.h"
 #include "text/grammar/regex.h"
-#include "text/schema/schema.h"
+#include "text/reply/phrases.h"
 
 enum constraint_kind {
     CONSTRAINT_NONE,
@@ -22,6 +22,7 @@ struct constraint {
     const char *field;
     json_t *source; /* its own reference */
     struct schema_options options;
+    const struct reply_style *style;
 };
 
 static const struct {
@@ -155,11 +156,12 @@ static phrase write_choice(struct phrasebook *book, const json_t *list)
     return choice;
 }
 
-static phrase write_constraint(struct phrasebook *book, const void *context)
+static phrase write_content(struct phrasebook *book, const struct constraint *constraint)
 {
-    const struct constraint *constraint = context;
     json_t *source = constraint->source;
     switch (constraint->kind) {
+    case CONSTRAINT_NONE:
+        return NO_TEXT;
     case CONSTRAINT_OBJECT:
         return schema_object_phrase(book, source, constraint->options);
     case CONSTRAINT_SCHEMA:
@@ -173,11 +175,18 @@ static phrase write_constraint(struct phrasebook *book, const void *context)
     }
 }
 
+static phrase write_constraint(struct phrasebook *book, const void *context)
+{
+    const struct constraint *constraint = context;
+    const phrase content = write_content(book, constraint);
+    return reply_phrase(book, constraint->style, content, constraint->options);
+}
+
 static bool compile(struct token_rules *rules, const struct api *api,
                     const struct constraint *constraint, struct error *error)
 {
-    json_t *parts =
-        json_pack("[ibO]", constraint->kind, constraint->options.is_compact, constraint->source);
+    json_t *parts = json_pack("[ibO?o]", constraint->kind, constraint->options.is_compact,
+                              constraint->source, reply_phrase_key(constraint->style));
     char *key = json_dumps(parts, JSON_COMPACT);
     const struct grammar_order order = {api->tokenizer, str_from(key), write_constraint,
                                         constraint};
@@ -185,8 +194,8 @@ static bool compile(struct token_rules *rules, const struct api *api,
     rules->grammar_tokens = grammars_tokens(api->grammars, api->tokenizer);
     free(key);
     json_decref(parts);
-    if (rules->grammar)
-        return true;
+    if (rules->grammar || error->field[0])
+        return rules->grammar != NULL;
     error_prefix(error, "`%s`", constraint->field);
     error_name_field(error, constraint->field);
     return false;
@@ -207,14 +216,26 @@ static bool check_end(const struct api *api, const struct fields *fields, const 
                       "needs `stop_token_ids`, since the model has no token that ends an answer");
 }
 
-bool constraint_settle(struct token_rules *rules, const struct api *api,
+/* True if anything is constrained. */
+static bool add_style(struct constraint *constraint, struct reply_style *style)
+{
+    constraint->style = style;
+    if (constraint->kind && (style->calls == CALLS_FREE || style->calls == CALLS_AFTER_TEXT))
+        style->calls = CALLS_OR_CONTENT;
+    if (!constraint->kind && (style->calls == CALLS_ONLY || style->calls == CALLS_AFTER_TEXT))
+        constraint->field = "tools";
+    return constraint->field != NULL;
+}
+
+bool constraint_settle(struct token_rules *rules, struct reply_style *style, const struct api *api,
                        const struct fields *fields, struct error *error)
 {
     struct constraint constraint = {0};
-    const bool ok = read_constraint(&constraint, api, fields, error) &&
-                    (!constraint.kind || (api_need_tokenizer(api, constraint.field, error) &&
-                                          check_end(api, fields, constraint.field, error) &&
-                                          compile(rules, api, &constraint, error)));
+    const bool ok =
+        read_constraint(&constraint, api, fields, error) &&
+        (!add_style(&constraint, style) || (api_need_tokenizer(api, constraint.field, error) &&
+                                            check_end(api, fields, constraint.field, error) &&
+                                            compile(rules, api, &constraint, error)));
     json_decref(constraint.source);
     return ok;
 }

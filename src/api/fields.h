@@ -45,6 +45,8 @@ struct fields {
     json_t *prompt, *messages, *tokens;
     bool add_special_tokens, add_generation_prompt, continue_final_message;
     json_t *chat_template, *chat_template_kwargs, *documents, *reasoning_effort;
+    json_t *tools, *tool_choice;
+    bool parallel_tool_calls;
     int64_t truncate_prompt_tokens; /* or FIELD_UNSET */
     json_t *truncation_side;
     json_t *mm_processor_kwargs, *media_io_kwargs;
@@ -71,7 +73,7 @@ struct fields {
     bool stream;
     json_t *stream_options;
     bool include_usage, continuous_usage;
-    bool echo, skip_special_tokens, include_stop;
+    bool echo, include_reasoning, skip_special_tokens, include_stop;
     bool chat_logprobs;
     int64_t top_logprobs;    /* or FIELD_UNSET; completions call it `logprobs` */
     int64_t prompt_logprobs; /* or FIELD_UNSET */

@@ -124,9 +124,10 @@ static bool add_conversation(struct reader *reader, json_t *messages)
     fields.messages = messages;
     struct buffer text = {0};
     struct encoding encoding = {0};
+    struct reply_style unused = {0}; /* there are no tools */
     bool ok = check_no_prompt(reader) &&
               api_need_tokenizer(reader->api, reader->field, reader->error) &&
-              messages_render(reader->api, &fields, &text, reader->error);
+              messages_render(reader->api, &fields, &text, &unused, reader->error);
 
     struct tokenizer_input input = reader->settings;
     input.first = buffer_str(&text);

@@ -3,18 +3,19 @@
 
 #include "api/errors.h"
 #include "api/media_part.h"
+#include "api/replies.h"
+#include "api/tools.h"
 
 enum {
     MAX_ROLE_SIZE = 256 /* every choice may repeat it */
 };
 
-/* The members that reach the template besides role and content. Templates know the model's earlier
- * reasoning under either name. */
+/* The members that reach the template besides role, content and calls. Templates know the model's
+ * earlier reasoning under either name. */
 static const struct {
     const char *from, *to;
 } passed_on[] = {
     {"name", "name"},
-    {"tool_call_id", "tool_call_id"},
     {"reasoning_content", "reasoning"},
     {"reasoning_content", "reasoning_content"},
     {"reasoning", "reasoning"},
@@ -112,8 +113,6 @@ static bool add_message(json_t *conversation, const json_t *message, struct form
         return error_fail(error, ERROR_MALFORMED, "expected an object whose role is a string");
     if (json_string_length(role) > MAX_ROLE_SIZE)
         return error_fail(error, ERROR_INVALID, "a role may have at most %d bytes", MAX_ROLE_SIZE);
-    if (json_array_size(json_object_get(message, "tool_calls")) > 0)
-        return error_fail(error, ERROR_UNSUPPORTED, "tool_calls is not supported");
     if (json_object_size(json_object_get(message, "function_call")) > 0)
         return error_fail(error, ERROR_UNSUPPORTED, "function_call is not supported");
 
@@ -135,11 +134,13 @@ static bool add_message(json_t *conversation, const json_t *message, struct form
     return true;
 }
 
-static bool read_conversation(const json_t *messages, struct form form, json_t *conversation,
-                              struct error *error)
+static bool read_conversation(const json_t *messages, struct form form, struct call_history history,
+                              json_t *conversation, struct error *error)
 {
     for (size_t i = 0; i < json_array_size(messages); i++) {
-        if (!add_message(conversation, json_array_get(messages, i), form, error)) {
+        const json_t *message = json_array_get(messages, i);
+        if (!add_message(conversation, message, form, error) ||
+            !tools_pass_on(&history, message, json_array_get(conversation, i), error)) {
             error_prefix(error, "`messages[%zu]`", i);
             return false;
         }
@@ -218,6 +219,8 @@ static json_t *make_variables(const struct api *api, const struct fields *fields
 
     if (fields->reasoning_effort)
         json_object_set(variables, "reasoning_effort", fields->reasoning_effort);
+    if (tools_to_show(api, fields))
+        json_object_set(variables, "tools", tools_to_show(api, fields));
     if (fields->documents)
         json_object_set(variables, "documents", fields->documents);
     json_object_set_new(variables, "add_generation_prompt",
@@ -225,31 +228,91 @@ static json_t *make_variables(const struct api *api, const struct fields *fields
     return variables;
 }
 
-static bool render(const struct api *api, const struct chat_template *template,
-                   const struct fields *fields, struct buffer *prompt, struct error *error)
+static json_t *of_last_message(const struct fields *fields, const char *key)
 {
+    const json_t *messages = fields->messages;
+    return json_object_get(json_array_get(messages, json_array_size(messages) - 1), key);
+}
+
+struct rendering {
+    const struct api *api;
+    const struct fields *fields;
+    const struct chat_template *template;
+    struct str source;
+    json_t *variables;
+    struct buffer *prompt;
+    struct reply_style *style;
+};
+
+static bool mentions(const struct rendering *rendering, struct str word)
+{
+    return str_find(rendering->source, word) != STR_NOT_FOUND;
+}
+
+static bool render_messages(const struct rendering *rendering, struct error *error)
+{
+    const struct api *api = rendering->api;
+    const struct fields *fields = rendering->fields;
+    const struct chat_template *template = rendering->template;
     const char *format = api->settings.content_format;
     const bool takes_parts = strcmp(format, "auto") == 0 ? chat_template_takes_parts(template)
                                                          : strcmp(format, "openai") == 0;
     json_t *conversation = json_array();
-    json_t *variables = make_variables(api, fields);
-    json_object_set_new(variables, "messages", conversation);
+    json_object_set_new(rendering->variables, "messages", conversation);
 
     const struct form form = {takes_parts, fields->media ? api : NULL};
-    bool ok = read_conversation(fields->messages, form, conversation, error);
+    const struct call_history history = {&api->settings.limits, rendering->style->call_format,
+                                         .is_rendered = mentions(rendering, STR("tool_calls"))};
+    bool ok = read_conversation(fields->messages, form, history, conversation, error);
     if (ok) {
         rename_developer(template, conversation, takes_parts);
         ok = fields->continue_final_message
-                 ? chat_template_continue(template, variables, prompt, error)
-                 : chat_template_render(template, variables, prompt, error);
+                 ? chat_template_continue(template, rendering->variables, rendering->prompt, error)
+                 : chat_template_render(template, rendering->variables, rendering->prompt, error);
         if (!ok) {
             error->kind = ERROR_INVALID;
             error_prefix(error, "`messages` cannot be rendered");
         }
     }
-    json_decref(variables);
     if (!ok)
         error_name_field(error, "messages");
+    return ok;
+}
+
+/* Some templates, such as DeepSeek's, leave it to the system message to describe the tools. */
+static bool check_tools(const struct rendering *rendering, struct error *error)
+{
+    if (rendering->style->calls == CALLS_NONE)
+        return true;
+    if (mentions(rendering, STR("tools")))
+        return tools_check_shown(rendering->style, buffer_str(rendering->prompt), error);
+
+    const json_t *first = json_array_get(json_object_get(rendering->variables, "messages"), 0);
+    struct buffer system = {0};
+    if (has_role(first, STR("system")))
+        append_content(json_object_get(first, "content"), &system);
+    const bool ok = tools_check_shown(rendering->style, buffer_str(&system), error);
+    buffer_free(&system);
+    return ok;
+}
+
+static bool render(struct rendering *rendering, struct error *error)
+{
+    const struct fields *fields = rendering->fields;
+    rendering->variables = make_variables(rendering->api, fields);
+    rendering->source = chat_template_source(rendering->template, rendering->variables);
+    replies_find_formats(rendering->style, &rendering->api->settings, rendering->source);
+    const bool ok =
+        tools_read(rendering->style, rendering->api, fields, error) &&
+        (fields->endpoint != ENDPOINT_CHAT || replies_check_format(rendering->style, error)) &&
+        render_messages(rendering, error) && check_tools(rendering, error);
+    json_decref(rendering->variables);
+
+    struct buffer continued = {0};
+    if (ok && fields->continue_final_message)
+        append_content(of_last_message(fields, "content"), &continued);
+    replies_find_thought(rendering->style, buffer_str(rendering->prompt), buffer_str(&continued));
+    buffer_free(&continued);
     return ok;
 }
 
@@ -271,26 +334,23 @@ static struct chat_template *compile_own_template(const struct api *api, const j
 }
 
 bool messages_render(const struct api *api, const struct fields *fields, struct buffer *prompt,
-                     struct error *error)
+                     struct reply_style *style, struct error *error)
 {
     if (json_array_size(fields->messages) == 0)
         return field_fail(error, ERROR_MALFORMED, "messages",
                           "must be a list of at least one message");
     if (!check_kwargs(fields->chat_template_kwargs, error))
         return false;
+
+    struct rendering rendering = {api, fields, api->template, .prompt = prompt, .style = style};
     if (!fields->chat_template)
-        return render(api, api->template, fields, prompt, error);
+        return render(&rendering, error);
 
     struct chat_template *own = compile_own_template(api, fields->chat_template, error);
-    const bool ok = own && render(api, own, fields, prompt, error);
+    rendering.template = own;
+    const bool ok = own && render(&rendering, error);
     chat_template_free(own);
     return ok;
-}
-
-static json_t *of_last_message(const struct fields *fields, const char *key)
-{
-    const json_t *messages = fields->messages;
-    return json_object_get(json_array_get(messages, json_array_size(messages) - 1), key);
 }
 
 struct str messages_answer_role(const struct api *api, const struct fields *fields)

@@ -2,10 +2,12 @@
 #pragma once
 
 #include "api/fields.h"
+#include "text/reply/style.h"
 
-/* Checks the messages, and appends what the chat template makes of them. */
+/* Checks the messages and the tools, and appends what the chat template makes of them. Fills a
+ * `{0}` style with what may follow that; the caller owns its `tools`, even on failure. */
 bool messages_render(const struct api *api, const struct fields *fields, struct buffer *prompt,
-                     struct error *error);
+                     struct reply_style *style, struct error *error);
 
 /* These two are for messages that have been rendered. */
 struct str messages_answer_role(const struct api *api, const struct fields *fields);

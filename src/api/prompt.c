@@ -9,6 +9,7 @@ void prompt_free(struct prompt *prompt)
 {
     array_free(&prompt->ids);
     buffer_free(&prompt->echo);
+    json_decref(prompt->style.tools);
     if (prompt->media)
         media_job_release(prompt->media);
     json_decref(prompt->source);
@@ -77,15 +78,15 @@ static bool lacks_bos(const struct api *api, const struct fields *fields, struct
     return api->media && (!asked || json_is_null(asked)) && !str_starts_with(text, bos);
 }
 
-static bool encode_messages(const struct api *api, const struct fields *fields, int_array *ids,
-                            struct error *error)
+static bool encode_messages(struct prompt *prompt, const struct api *api,
+                            const struct fields *fields, struct error *error)
 {
     struct buffer text = {0};
     struct fields settled = *fields;
-    bool ok =
-        api_need_tokenizer(api, "messages", error) && messages_render(api, fields, &text, error);
+    bool ok = api_need_tokenizer(api, "messages", error) &&
+              messages_render(api, fields, &text, &prompt->style, error);
     settled.add_special_tokens |= ok && lacks_bos(api, fields, buffer_str(&text));
-    ok = ok && encode_text(api, &settled, buffer_str(&text), ids, error);
+    ok = ok && encode_text(api, &settled, buffer_str(&text), &prompt->ids, error);
     buffer_free(&text);
     return ok;
 }
@@ -140,6 +141,8 @@ static json_t *copy_source(const json_t *body)
 {
     static const char *const names[] = {"messages",
                                         "documents",
+                                        "tools",
+                                        "tool_choice",
                                         "chat_template",
                                         "chat_template_kwargs",
                                         "reasoning_effort",
@@ -176,7 +179,7 @@ bool prompt_read(struct prompt *prompt, const struct api *api, const struct fiel
     const bool is_chat = fields->endpoint == ENDPOINT_CHAT || fields->messages;
     const json_t *given =
         is_prompt_list(fields->prompt) ? json_array_get(fields->prompt, index) : fields->prompt;
-    if (is_chat ? !encode_messages(api, fields, &prompt->ids, error)
+    if (is_chat ? !encode_messages(prompt, api, fields, error)
                 : !encode(api, fields, given, &prompt->ids, error))
         return false;
     if (fields->media && !add_media(prompt, api, fields, error))

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "api/fields.h"
+#include "text/reply/style.h"
 
 /* Starts as `{0}`. */
 struct prompt {
     int_array ids;
-    struct buffer echo; /* what `echo` puts before the answer */
+    struct buffer echo;       /* what `echo` puts before the answer */
+    struct reply_style style; /* of the answer; plain, but for a chat's */
 
     /* All NULL for text alone. */
     struct media_job *media;

@@ -27,6 +27,7 @@ void response_init(struct response *response, const struct api *api, const struc
         .api = api,
         .reports_cached_tokens = api->settings.report_cached_tokens,
         .logprobs = {.tokenizer = api->tokenizer, .task = task},
+        .replies = reply_writer_create(task),
         .choices = memory_alloc(task_choices(task), sizeof *response->choices),
     };
 
@@ -45,6 +46,7 @@ void response_free(struct response *response)
 {
     buffer_free(&response->head);
     logprobs_writer_free(&response->logprobs);
+    reply_writer_free(response->replies);
     free(response->choices);
 }
 
@@ -95,9 +97,9 @@ static struct usage total_usage(const struct response *response)
     return total;
 }
 
-static void write_finish(const struct progress *progress, struct buffer *out)
+static void write_finish(const struct progress *progress, const char *reason, struct buffer *out)
 {
-    emit_string(out, "finish_reason", finish_names[progress->finish]);
+    emit_string(out, "finish_reason", reason);
     if (progress->stop_string)
         emit_text(out, "stop_reason", *progress->stop_string);
     else if (progress->has_stop_token)
@@ -116,20 +118,30 @@ static void write_text(const struct task *task, struct str echo, struct str text
         text = buffer_str(&joined);
     }
 
-    if (task->is_chat) {
-        emit_object(out, task->stream ? "delta" : "message");
-        if (!task->stream)
-            emit_text(out, "role", buffer_str(&task->role));
-        emit_text(out, "content", text);
-        write_absent(
-            task,
-            (const char *[]){"refusal", "annotations", "audio", "function_call", "reasoning", NULL},
-            out);
-        emit_object_end(out);
-    } else {
-        emit_text(out, "text", text);
-    }
+    emit_text(out, task->is_chat ? "content" : "text", text);
     buffer_free(&joined);
+}
+
+/* True if the choice ends with calls. */
+static bool write_message(struct response *response, struct str echo,
+                          const struct progress *progress, struct buffer *out)
+{
+    const struct task *task = response->task;
+    emit_object(out, task->stream ? "delta" : "message");
+    if (!task->stream)
+        emit_text(out, "role", buffer_str(&task->role));
+
+    bool ends_with_calls = false;
+    if (response->replies) {
+        ends_with_calls = reply_writer_write(response->replies, progress, echo, out);
+    } else {
+        write_text(task, echo, buffer_str(&progress->text), out);
+        write_absent(task, (const char *[]){"reasoning", NULL}, out);
+    }
+    write_absent(task, (const char *[]){"refusal", "annotations", "audio", "function_call", NULL},
+                 out);
+    emit_object_end(out);
+    return ends_with_calls;
 }
 
 /* What concerns the prompt stands in each choice for completions, and beside them for chat. */
@@ -149,10 +161,14 @@ static void write_choice(struct response *response, const struct progress *progr
 
     emit_object(out, NULL);
     emit_int(out, "index", progress->choice);
-    write_text(task, choice->started ? STR("") : buffer_str(&prompt->echo),
-               buffer_str(&progress->text), out);
+    const struct str echo = choice->started ? STR("") : buffer_str(&prompt->echo);
+    const char *reason = finish_names[progress->finish];
+    if (!task->is_chat)
+        write_text(task, echo, buffer_str(&progress->text), out);
+    else if (write_message(response, echo, progress, out))
+        reason = "tool_calls";
     logprobs_write(&response->logprobs, &choice->logprobs, progress, out);
-    write_finish(progress, out);
+    write_finish(progress, reason, out);
     write_ids(task, "token_ids", &progress->tokens, out);
     if (!task->is_chat && !choice->started)
         write_prompt(response, prompt, out);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "api/logprobs.h"
+#include "api/reply_writer.h"
 
 struct response {
     const struct task *task;
@@ -9,6 +10,7 @@ struct response {
     bool reports_cached_tokens;
     struct buffer head; /* how every body and chunk begins: id, object, created, model */
     struct logprobs_writer logprobs;
+    struct reply_writer *replies; /* NULL for plain text */
     struct written_choice *choices;
     const struct scores *prompt_scores; /* of the last choice written */
 };

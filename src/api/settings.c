@@ -14,6 +14,7 @@ const struct api_settings api_default_settings = {
             .max_stop_strings = 32,
             .max_stop_length = 4096,
             .max_bad_words = 4096,
+            .max_tools = 1024,
             .max_inputs = 16384,
             .max_vector_values = 1 << 25,
             .max_json_depth = 128,

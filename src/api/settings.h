@@ -12,6 +12,7 @@ struct api_limits {
     int max_logprobs; /* -1 for the whole vocabulary */
     int max_stop_strings, max_stop_length;
     int max_bad_words;
+    int max_tools;
     int max_inputs; /* to embed, classify or score */
     int max_vector_values;
     int max_json_depth;
@@ -35,6 +36,8 @@ struct api_settings {
     json_t *default_template_kwargs;
     bool trust_request_template;
     const char *response_role;
+    const char *tool_call_parser, *reasoning_parser; /* vLLM's names; NULL goes by the template */
+    bool exclude_unwanted_tools; /* the template gets none if `tool_choice` is none */
     json_t *structured_outputs_config;
 
     bool report_cached_tokens, force_usage, tokens_as_token_ids;

@@ -8,6 +8,7 @@
 #include "api/constraint.h"
 #include "api/errors.h"
 #include "api/messages.h"
+#include "api/replies.h"
 #include "base/clock.h"
 #include "base/random.h"
 
@@ -190,6 +191,8 @@ bool task_prepare(struct task *task, const struct api *api, const struct fields 
         .continuous_usage = (fields->include_usage && fields->continuous_usage) || force_usage,
         .skip_special_tokens = fields->skip_special_tokens,
         .include_stop = fields->include_stop,
+        .include_reasoning = fields->include_reasoning,
+        .has_named_tool = json_is_object(fields->tool_choice),
         .return_token_ids = fields->return_token_ids,
         .return_tokens_as_token_ids = fields->return_tokens_as_token_ids,
     };
@@ -198,13 +201,14 @@ bool task_prepare(struct task *task, const struct api *api, const struct fields 
         !settle_reports(task, api, fields, error) ||
         !rules_read(&task->rules, api, fields, error) ||
         !settle_prompts(task, api, fields, error) || !check_copies(task, api, error) ||
-        !constraint_settle(&task->rules.tokens, api, fields, error))
+        !constraint_settle(&task->rules.tokens, &task->prompts.items[0].style, api, fields, error))
         return false;
 
     if (fields->cache_salt)
         buffer_append(&task->cache_salt, fields_text(fields->cache_salt));
     if (task->is_chat)
         buffer_append(&task->role, messages_answer_role(api, fields));
+    replies_list_markers(&task_prompt(task, 0)->style, api->tokenizer, &task->markers);
     return true;
 }
 
@@ -216,4 +220,5 @@ void task_free(struct task *task)
     rules_free(&task->rules);
     buffer_free(&task->cache_salt);
     buffer_free(&task->role);
+    array_free(&task->markers);
 }

@@ -31,6 +31,8 @@ struct task {
     struct buffer role; /* of a chat's answer */
     bool include_usage, continuous_usage;
     bool skip_special_tokens, include_stop;
+    int_array markers; /* tokens that are never skipped, since the reply's parser needs them */
+    bool include_reasoning, has_named_tool;
     bool return_token_ids, return_tokens_as_token_ids;
 };
 

@@ -8,7 +8,7 @@ struct transcriber transcriber_create(const struct tokenizer *tokenizer, const s
     struct transcriber transcriber = {task,
                                       .stop_filter = stop_filter_create(&task->rules.stop_strings)};
     if (tokenizer) {
-        const struct decode_options options = {.skip_special_tokens = task->skip_special_tokens};
+        const struct decode_options options = {task->skip_special_tokens, .kept = &task->markers};
         transcriber.detokenizer = detokenizer_create(tokenizer, options);
         detokenizer_follow(transcriber.detokenizer, prompt->ids.items, prompt->ids.count);
     }

@@ -105,12 +105,13 @@ static const struct vllm_rule {
      * Those of lora_flags.c are here for the commands that lack them. */
     {IGNORED, FLAG_BOOL,
      "fully-sharded-loras specialize-active-lora enable-tower-connector-lora "
-     "enable-mixed-moe-lora-format enable-moe-shared-loras exclude-tools-when-tool-choice-none "
+     "enable-mixed-moe-lora-format enable-moe-shared-loras enable-auto-tool-choice "
+     "enable-reasoning "
      "mm-device-do-normalize interleave-mm-strings skip-mm-profiling "
      "disable-chunked-mm-input disable-mm-preprocessor-cache trust-request-mm-kwargs"},
     {IGNORED, FLAG_TEXT,
      "max-loras max-cpu-loras max-lora-rank lora-dtype lora-extra-vocab-size max-lora-cls-labels "
-     "guided-decoding-backend tool-strict-level "
+     "guided-decoding-backend "
      "mm-processor-cache-type mm-processor-device mm-hasher-algorithm "
      "mm-shm-cache-max-object-size-mb mm-encoder-tp-mode mm-encoder-attn-backend "
      "mm-encoder-attn-dtype mm-encoder-fp8-scale-path mm-encoder-fp8-scale-save-path "
@@ -118,11 +119,11 @@ static const struct vllm_rule {
      "video-pruning-method"},
     {IGNORED, FLAG_JSON, "ec-manager-config"},
     {REFUSED, FLAG_BOOL,
-     "enable-lora enable-auto-tool-choice enable-reasoning enable-prompt-embeds enable-mm-embeds "
+     "enable-lora enable-prompt-embeds enable-mm-embeds "
      "mm-encoder-only enable-return-routed-experts return-sampling-mask enable-trace-replay"},
     {REFUSED, FLAG_TEXT,
-     "tool-call-parser "
-     "tool-parser-plugin tool-server reasoning-parser reasoning-parser-plugin io-processor-plugin"},
+     "tool-strict-level=auto tool-parser-plugin tool-server reasoning-parser-plugin "
+     "io-processor-plugin"},
     {REFUSED, FLAG_LIST, "lora-modules lora-target-modules logits-processors"},
     {REFUSED, FLAG_JSON,
      "default-mm-loras reasoning-config "

@@ -202,13 +202,23 @@ static bool is_conversation(json_t *messages)
     return json_array_size(messages) > 0;
 }
 
+static enum template_role choose_role(const struct chat_template *template, json_t *variables)
+{
+    const bool has_own = template->sources.templates[TEMPLATE_TOOL_USE].path != NULL;
+    return has_own && get_unless_null(variables, "tools") ? TEMPLATE_TOOL_USE : TEMPLATE_DEFAULT;
+}
+
+struct str chat_template_source(const struct chat_template *template, json_t *variables)
+{
+    const struct template_source *source =
+        &template->sources.templates[choose_role(template, variables)];
+    return source->path ? source->text : STR("");
+}
+
 bool chat_template_render(const struct chat_template *template, json_t *variables,
                           struct buffer *prompt, struct error *error)
 {
-    enum template_role role = TEMPLATE_DEFAULT;
-    if (get_unless_null(variables, "tools") && template->sources.templates[TEMPLATE_TOOL_USE].path)
-        role = TEMPLATE_TOOL_USE;
-
+    const enum template_role role = choose_role(template, variables);
     const struct error *failure = &template->failures[role];
     if (!template->sources.templates[role].path)
         return error_fail(error, ERROR_INVALID,

@@ -47,6 +47,9 @@ bool chat_template_takes_parts(const struct chat_template *template);
 /* Whether the default template holds this word in quotes, as it would a role that it knows. */
 bool chat_template_quotes(const struct chat_template *template, struct str word);
 
+/* The source that would render these variables; empty if there is none. */
+struct str chat_template_source(const struct chat_template *template, json_t *variables);
+
 /* A special token by its variable's name ("eos_token"); empty if the model names none. */
 struct str chat_template_special_token(const struct chat_template *template, const char *name);
 

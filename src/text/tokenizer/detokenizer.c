@@ -117,6 +117,16 @@ static void push_fallback(struct detokenizer *detokenizer, char byte, struct buf
     emit(detokenizer, REPLACEMENT_CHARACTER, text);
 }
 
+static bool is_skipped(const struct detokenizer *detokenizer, int32_t id)
+{
+    const int_array *kept = detokenizer->options.kept;
+    bool skips = detokenizer->options.skip_special_tokens &&
+                 tokenizer_is_special(detokenizer->tokenizer, id);
+    for (size_t i = 0; skips && kept && i < kept->count; i++)
+        skips = kept->items[i] != id;
+    return skips;
+}
+
 /* As Baichuan's class does, spells out special tokens and has the library decode the runs between
  * them. The library replaces only the bytes that are part of no character. */
 static void push_piece(struct detokenizer *detokenizer, int32_t id, struct buffer *text)
@@ -143,8 +153,7 @@ void detokenizer_push(struct detokenizer *detokenizer, int32_t id, struct buffer
 {
     const struct tokenizer *tokenizer = detokenizer->tokenizer;
     const struct str spelling = tokenizer_spelling(tokenizer, id);
-    if (spelling.size == 0 ||
-        (detokenizer->options.skip_special_tokens && tokenizer_is_special(tokenizer, id)))
+    if (spelling.size == 0 || is_skipped(detokenizer, id))
         return;
 
     struct buffer *token = &detokenizer->token;

@@ -84,6 +84,7 @@ bool tokenizer_gives_types(const struct tokenizer *tokenizer);
 
 struct decode_options {
     bool skip_special_tokens;
+    const int_array *kept; /* a few that are not skipped, which outlive the detokenizer; or NULL */
 };
 
 /* Turns ids into text one at a time. What it gives out is whole UTF-8, and joined it equals a

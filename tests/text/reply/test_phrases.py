@@ -1,0 +1,102 @@
+"""The phrases admit each format's calls, and whatever they admit is parsed to valid calls."""
+
+import json
+
+import jsonschema
+import pytest
+
+from text.reply.replies import FORMATS, ONE_CALL, PLACE, THREE_CALLS, TOOLS, loaded
+
+every_format = pytest.mark.parametrize("form", FORMATS.values(), ids=FORMATS)
+STRICT = {"get_weather": {**TOOLS["get_weather"], "strict": True}, "now": TOOLS["now"]}
+NOW, INVALID = [("now", {})], [("get_weather", {"city": "Oslo", "days": 15})]
+
+
+@every_format
+def test_required_calls(follow, form):
+    several = "ipython" not in form.template
+    texts = {
+        form.write(ONE_CALL): True,
+        f"<think>\nHm.\n</think>\n\n{form.write(NOW)}": True,
+        form.write(THREE_CALLS): several,
+        form.write(NOW * 32): several,
+        form.write(NOW * 33): False,
+        form.write(INVALID): False,
+        form.write([("get_weather", {})]): False,
+        form.write([("later", {})]): False,
+        form.write(NOW)[:-1]: False,
+        f"Well. {form.write(NOW)}": False,
+        "<think>Hm.</think>": False,
+        "": False,
+    }
+    assert follow(form.template, *texts, thought="possible")["accepted"] == [*texts.values()]
+    single = follow(form.template, form.write(NOW), form.write(NOW * 2), is_single=True)
+    assert single["accepted"] == [True, False]
+
+
+@every_format
+def test_text_is_free_beside_a_strict_tool(follow, form):
+    texts = {
+        "": True,
+        "It is <b>late</b> {now}.": True,
+        form.write(ONE_CALL): True,
+        form.write([("now", {"zone": "any"})]): True,
+        f"Well.\n{form.write(ONE_CALL)}": form is not FORMATS["llama3"] or None,
+        form.write(INVALID): False,
+        f" {form.write(INVALID)}": False,
+    }
+    texts = {text: verdict for text, verdict in texts.items() if verdict is not None}
+    answer = follow(form.template, *texts, calls="after text", tools=STRICT)
+    assert answer["accepted"] == [*texts.values()]
+
+
+@every_format
+def test_content_or_calls(follow, form):
+    texts = ['{"north": 1}', form.write(ONE_CALL), '{"south": 1}', form.write(INVALID), "Well."]
+    answer = follow(form.template, *texts, calls="or content", tools=STRICT, content=PLACE)
+    assert answer["accepted"] == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize(
+    ("thought", "accepted"),
+    [
+        ("none", [True, False, False, False]),
+        ("possible", [True, False, False, True]),
+        ("open", [False, False, True, False]),
+        ("closed", [True, True, False, False]),
+    ],
+)
+def test_a_constraint_starts_after_the_thought(follow, thought, accepted):
+    texts = ["7", "\n\n7", "Six?</think>\n7", "<think>Six?</think>7"]
+    answer = follow("<think>", *texts, calls="none", thought=thought, content={"const": 7})
+    assert answer["accepted"] == accepted
+
+
+@pytest.mark.parametrize("calls", ["only", "after text", "or content"])
+@pytest.mark.parametrize("name", [name for name in FORMATS if "tag" not in name])
+def test_random_permitted_tokens_make_valid_calls(follow, name, calls):
+    tools = {name: {**tool, "strict": True} for name, tool in TOOLS.items()}
+    style = {"calls": calls, "tools": tools, "content": PLACE, "thought": "possible"}
+    replies = [reply for reply in follow(FORMATS[name].template, walks=100, **style)["walks"]]
+    assert sum(bool(reply and reply["calls"]) for reply in replies) >= 10
+    for reply in filter(None, replies):
+        assert reply["is_whole"] == bool(reply["calls"]), reply["text"]
+        for tool, arguments in loaded(reply):
+            assert VALIDATORS[tool].is_valid(arguments), reply["text"]
+        if calls != "after text" and reply["calls"]:
+            assert reply["content"] == ""
+        elif calls != "after text":
+            assert calls == "or content", reply["text"]
+            assert jsonschema.Draft202012Validator(PLACE).is_valid(json.loads(reply["content"]))
+
+
+VALIDATORS = {
+    name: jsonschema.Draft202012Validator(tool["parameters"]) for name, tool in TOOLS.items()
+}
+
+
+def test_a_string_is_never_one_that_reads_as_another_value(follow):
+    form = FORMATS["qwen3_coder"]
+    codes = {"100": True, "99": False, "99 a": True, "None": True, "a</parameter><b": False}
+    texts = [form.write([("get_weather", {"city": "", "code": code})]) for code in codes]
+    assert follow(form.template, *texts)["accepted"] == [*codes.values()]
