@@ -250,9 +250,8 @@ def conversation(spell, id="a1B2c3D4e"):
 def test_prompts_are_those_of_transformers(server, tokenizer, request):
     corpus = request.config.getoption("--templates")
     published = [path.read_text() for path in corpus.glob("*.jinja")] if corpus else []
-    tools = [{"type": "function", "function": function} for function in replies.TOOLS.values()]
     for template in [HERMES, *(t for t in published if "tool_calls" in t)]:
-        options = {"tools": tools, "chat_template": template}
+        options = {"tools": replies.SIMPLE_TOOLS, "chat_template": template}
 
         def reference(options=options):
             messages = conversation(dict)
@@ -261,7 +260,9 @@ def test_prompts_are_those_of_transformers(server, tokenizer, request):
         # Templates print the date, and midnight may fall between two renderings.
         before = reference()["input_ids"]
         body = {"messages": conversation(json.dumps), "tool_choice": "none", **options}
-        assert server.post("/tokenize", body)["tokens"] in (before, reference()["input_ids"])
+        ours = server.post("/tokenize", body)["tokens"]
+        expected = before if ours == before else reference()["input_ids"]
+        assert ours == expected, tokenizer.decode(ours) + tokenizer.decode(expected)
 
 
 def prompt_of(server, tokenizer, **fields):

@@ -236,7 +236,8 @@ static phrase write_calls(struct writer *writer)
                     write_steps(writer, format->closing, NULL));
 }
 
-/* Where a call needs no marker, an answer that begins as one does must be one. */
+/* Where a call needs no marker, an answer that begins as one does must be one: with a brace, or
+ * with the start of the marker, which the free text after it would not see whole. */
 static phrase write_text_and_calls(struct writer *writer, phrase opening, phrase calls)
 {
     struct phrasebook *book = writer->book;
@@ -245,7 +246,7 @@ static phrase write_text_and_calls(struct writer *writer, phrase opening, phrase
     if (first->optional == 0)
         return SEQUENCE(book, free_text, phrase_optional(book, SEQUENCE(book, opening, calls)));
 
-    const phrase start = pattern(writer, "[ \\t\\r\\n]*[^{ \\t\\r\\n]");
+    const phrase start = pattern(writer, "[ \\t\\r\\n]*([^{< \\t\\r\\n]|<+[^<|])");
     const phrase marked = SEQUENCE(book, write_step(writer, first), calls);
     return CHOICE(book, SEQUENCE(book, opening, calls), EMPTY_TEXT,
                   SEQUENCE(book, start, free_text, phrase_optional(book, marked)));

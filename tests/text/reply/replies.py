@@ -30,6 +30,15 @@ TOOLS = {
     "now": {"name": "now", "description": "The time.", "parameters": NOTHING},
 }
 
+# Hermes 3's template recurses for ever on a union of types.
+SIMPLE_TOOLS = [
+    {"type": "function", "function": {**tool, "parameters": {**NOTHING, "properties": properties}}}
+    for tool, properties in [
+        (TOOLS["get_weather"], {name: WEATHER["properties"][name] for name in ("city", "days")}),
+        (TOOLS["now"], {}),
+    ]
+]
+
 CALLS_BEGIN, CALLS_END = "<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"
 CALL_BEGIN, SEP, CALL_END = "<｜tool▁call▁begin｜>", "<｜tool▁sep｜>", "<｜tool▁call▁end｜>"
 MARKERS = [

@@ -9,6 +9,9 @@ from text.reply.replies import FORMATS, ONE_CALL, PLACE, THREE_CALLS, TOOLS, loa
 
 every_format = pytest.mark.parametrize("form", FORMATS.values(), ids=FORMATS)
 STRICT = {"get_weather": {**TOOLS["get_weather"], "strict": True}, "now": TOOLS["now"]}
+VALIDATORS = {
+    name: jsonschema.Draft202012Validator(tool["parameters"]) for name, tool in TOOLS.items()
+}
 NOW, INVALID = [("now", {})], [("get_weather", {"city": "Oslo", "days": 15})]
 
 
@@ -41,11 +44,10 @@ def test_text_is_free_beside_a_strict_tool(follow, form):
         "It is <b>late</b> {now}.": True,
         form.write(ONE_CALL): True,
         form.write([("now", {"zone": "any"})]): True,
-        f"Well.\n{form.write(ONE_CALL)}": form is not FORMATS["llama3"] or None,
+        f"<b>Well.\n{form.write(NOW)}": True,
         form.write(INVALID): False,
         f" {form.write(INVALID)}": False,
     }
-    texts = {text: verdict for text, verdict in texts.items() if verdict is not None}
     answer = follow(form.template, *texts, calls="after text", tools=STRICT)
     assert answer["accepted"] == [*texts.values()]
 
@@ -77,7 +79,7 @@ def test_a_constraint_starts_after_the_thought(follow, thought, accepted):
 def test_random_permitted_tokens_make_valid_calls(follow, name, calls):
     tools = {name: {**tool, "strict": True} for name, tool in TOOLS.items()}
     style = {"calls": calls, "tools": tools, "content": PLACE, "thought": "possible"}
-    replies = [reply for reply in follow(FORMATS[name].template, walks=100, **style)["walks"]]
+    replies = follow(FORMATS[name].template, walks=100, **style)["walks"]
     assert sum(bool(reply and reply["calls"]) for reply in replies) >= 10
     for reply in filter(None, replies):
         assert reply["is_whole"] == bool(reply["calls"]), reply["text"]
@@ -88,11 +90,6 @@ def test_random_permitted_tokens_make_valid_calls(follow, name, calls):
         elif calls != "after text":
             assert calls == "or content", reply["text"]
             assert jsonschema.Draft202012Validator(PLACE).is_valid(json.loads(reply["content"]))
-
-
-VALIDATORS = {
-    name: jsonschema.Draft202012Validator(tool["parameters"]) for name, tool in TOOLS.items()
-}
 
 
 def test_a_string_is_never_one_that_reads_as_another_value(follow):

@@ -1,6 +1,6 @@
 """What published chat templates write for an assistant's calls is parsed, and admitted."""
 
-from text.reply.replies import ONE_CALL, THREE_CALLS, TOOLS, loaded
+from text.reply.replies import ONE_CALL, SIMPLE_TOOLS, THREE_CALLS, loaded
 
 KNOWN = ("Qwen2.5-7B", "QwQ", "Qwen3", "Hermes", "Bielik", "meta-llama", "Mistral", "DeepSeek")
 ENDS = ("<|im_end|>", "<|eot_id|>", "</s>", "<｜end▁of▁sentence｜>")
@@ -23,7 +23,7 @@ def written(template, calls):
     answer = {"role": "assistant", "content": "", "tool_calls": tool_calls}
     [text], _ = render_jinja_template(
         [[{"role": "user", "content": "QUESTION"}, answer]],
-        tools=[{"type": "function", "function": tool} for tool in TOOLS.values()],
+        tools=SIMPLE_TOOLS,
         chat_template=template,
         bos_token="<s>",
         eos_token="</s>",
