@@ -105,6 +105,19 @@ static json_t *join_parts(const json_t *parts)
     return joined;
 }
 
+/* Templates that take parts still print a tool's result as it is, and the empty content of calls.
+ */
+static bool needs_string(const json_t *message, const json_t *parts)
+{
+    const bool is_result = str_equal(fields_text(json_object_get(message, "role")), STR("tool"));
+    bool needs = is_result || json_array_size(json_object_get(message, "tool_calls")) > 0;
+    for (size_t i = 0; needs && i < json_array_size(parts); i++) {
+        const json_t *text = json_object_get(json_array_get(parts, i), "text");
+        needs = text && (is_result || json_string_length(text) == 0);
+    }
+    return needs;
+}
+
 static bool add_message(json_t *conversation, const json_t *message, struct form form,
                         struct error *error)
 {
@@ -121,7 +134,8 @@ static bool add_message(json_t *conversation, const json_t *message, struct form
         json_decref(parts);
         return false;
     }
-    json_t *content = form.takes_parts ? json_incref(parts) : join_parts(parts);
+    const bool keeps_parts = form.takes_parts && !needs_string(message, parts);
+    json_t *content = keeps_parts ? json_incref(parts) : join_parts(parts);
     json_decref(parts);
 
     json_t *added = json_pack("{s:O, s:o}", "role", role, "content", content);

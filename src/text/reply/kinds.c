@@ -5,6 +5,7 @@
 
 enum {
     MAX_VISITS = 512, /* of schemas and of an enum's values, for one property */
+    MAX_POINTER_SIZE = 512,
     LONGEST_WORD = 5,
 };
 
@@ -73,10 +74,12 @@ static const json_t *follow(const json_t *root, const char *reference)
 {
     if (!reference || *reference++ != '#')
         return NULL;
+    if (strnlen(reference, MAX_POINTER_SIZE) == MAX_POINTER_SIZE)
+        return NULL;
     while (root && *reference == '/') {
-        char key[256] = {0};
+        char key[MAX_POINTER_SIZE] = {0};
         const size_t size = strcspn(++reference, "/");
-        memcpy(key, reference, MIN_OF(size, sizeof key - 1));
+        memcpy(key, reference, size);
         root = json_is_array(root) ? json_array_get(root, strtoul(key, NULL, 10))
                                    : json_object_get(root, key);
         reference += size;
@@ -87,7 +90,7 @@ static const json_t *follow(const json_t *root, const char *reference)
 /* The kinds of the schema's own values or, with a name, of that property of theirs. */
 static unsigned visit(struct walk *walk, const json_t *schema, const char *name)
 {
-    if (!json_is_object(schema) || ++walk->visits > MAX_VISITS)
+    if (!schema || ++walk->visits > MAX_VISITS)
         return ALL_KINDS;
 
     unsigned kinds;
@@ -104,7 +107,7 @@ static unsigned visit(struct walk *walk, const json_t *schema, const char *name)
     kinds &= visit(walk, follow(walk->root, reference), name);
 
     const json_t *all = json_object_get(schema, "allOf");
-    for (size_t i = 0; i < MIN_OF(json_array_size(all), MAX_VISITS); i++)
+    for (size_t i = 0; i < json_array_size(all) && walk->visits <= MAX_VISITS; i++)
         kinds &= visit(walk, json_array_get(all, i), name);
 
     for (const char *const *key = (const char *[]){"anyOf", "oneOf", NULL}; *key; key++) {
@@ -117,9 +120,12 @@ static unsigned visit(struct walk *walk, const json_t *schema, const char *name)
     return kinds;
 }
 
-unsigned kinds_of_property(const json_t *schema, const char *name)
+unsigned kinds_of_property(const json_t *schema, const char *name, int *visits)
 {
-    return visit(&(struct walk){schema}, schema, name);
+    struct walk walk = {schema};
+    const unsigned kinds = visit(&walk, schema, name);
+    *visits = walk.visits;
+    return kinds;
 }
 
 unsigned kinds_narrow(unsigned kinds, struct str start)

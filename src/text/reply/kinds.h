@@ -17,8 +17,8 @@ enum kind {
 };
 
 /* Every kind that the property may have, and perhaps more. The schema may be NULL, or faulty. The
- * work is bounded. */
-unsigned kinds_of_property(const json_t *schema, const char *name);
+ * work is bounded, and `visits` gets how many schemas and values it took. */
+unsigned kinds_of_property(const json_t *schema, const char *name, int *visits);
 
 /* Those of the kinds that a value may have whose text begins so. */
 unsigned kinds_narrow(unsigned kinds, struct str start);

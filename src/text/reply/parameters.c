@@ -42,7 +42,7 @@ static enum outcome read_name(struct reply_parser *parser)
 
     char *name = memory_copy(held.data + held.size - place->name_size, place->name_size);
     const json_t *tool = json_object_get(parser->style->tools, parser->name.data);
-    place->kinds = kinds_of_property(json_object_get(tool, "parameters"), name);
+    place->kinds = kinds_of_property(json_object_get(tool, "parameters"), name, &(int){0});
     parser_add_arguments(parser, place->parameter_count++ > 0 ? STR(", \"") : STR("\""));
     add_escaped(parser, str_from(name));
     parser_add_arguments(parser, STR("\": "));

@@ -8,6 +8,13 @@ enum {
     MAX_LINE_BREAKS = 2 /* after a thought */
 };
 
+/* Most properties of most tools have the same strings. */
+struct bare_strings {
+    phrase characters;
+    unsigned kinds;
+    phrase bare;
+};
+
 struct writer {
     struct phrasebook *book;
     const struct reply_style *style;
@@ -19,6 +26,7 @@ struct writer {
 
     /* Made at their first use, and NO_TEXT until then. */
     phrase any_arguments, misread[ALL_KINDS + 1];
+    ARRAY(struct bare_strings) known;
 };
 
 static phrase text(const struct writer *writer, const char *spelling)
@@ -99,6 +107,21 @@ static phrase misread_strings(struct writer *writer, unsigned kinds)
     return writer->misread[kinds];
 }
 
+/* Those of the strings that can do without quotes. */
+static phrase bare_strings(struct writer *writer, phrase characters, unsigned kinds)
+{
+    if (characters == NO_TEXT || !phrasebook_spend(writer->book, writer->known.count / 64))
+        return NO_TEXT;
+    for (size_t i = 0; i < writer->known.count; i++) {
+        const struct bare_strings *known = &writer->known.items[i];
+        if (known->characters == characters && known->kinds == kinds)
+            return known->bare;
+    }
+    const phrase bare = phrase_except(writer->book, characters, misread_strings(writer, kinds));
+    array_push(&writer->known, (struct bare_strings){characters, kinds, bare});
+    return bare;
+}
+
 static phrase parameter(const struct writer *writer, phrase name, phrase value)
 {
     return SEQUENCE(writer->book, text(writer, "<parameter="), name, text(writer, ">\n"), value,
@@ -112,12 +135,12 @@ static phrase property_value(struct writer *writer, const struct schema_property
     if (strcspn(name, ">\n") < property->name.size)
         error_set(phrasebook_error(book), ERROR_INVALID,
                   "this model's calls cannot name the property '%.60s'", name);
-    const unsigned kinds = kinds_of_property(writer->schema, name);
+    int visits;
+    const unsigned kinds = kinds_of_property(writer->schema, name, &visits);
+    phrasebook_spend(book, visits);
     free(name);
 
-    phrase string = NO_TEXT;
-    if (property->characters != NO_TEXT)
-        string = phrase_except(book, property->characters, misread_strings(writer, kinds));
+    const phrase string = bare_strings(writer, property->characters, kinds);
     return CHOICE(book, string, property->other,
                   property->admits_null ? text(writer, "None") : NO_TEXT,
                   property->admits_true ? text(writer, "True") : NO_TEXT,
@@ -128,8 +151,7 @@ static phrase parameters(struct writer *writer)
 {
     struct phrasebook *book = writer->book;
     if (!writer->schema) {
-        const phrase misread = misread_strings(writer, KIND_STRING);
-        const phrase value = phrase_except(book, pattern(writer, "[\\s\\S]*"), misread);
+        const phrase value = bare_strings(writer, pattern(writer, "[\\s\\S]*"), KIND_STRING);
         const phrase name = pattern(writer, "[^<>\\n]+");
         return phrase_repeat(book, parameter(writer, name, value), 0, UNBOUNDED);
     }
@@ -137,7 +159,7 @@ static phrase parameters(struct writer *writer)
     schema_property_list properties = {0};
     phrase_list parts = {0};
     schema_list_properties(book, writer->schema, writer->options, &properties);
-    for (size_t i = 0; i < properties.count; i++) {
+    for (size_t i = 0; i < properties.count && !phrasebook_error(book)->kind; i++) {
         const struct schema_property *property = &properties.items[i];
         const phrase value = property_value(writer, property);
         const phrase part = parameter(writer, phrase_text(book, property->name), value);
@@ -288,7 +310,9 @@ phrase reply_phrase(struct phrasebook *book, const struct reply_style *style, ph
 {
     struct writer writer = {book, style, options};
     const phrase thought = write_thought(&writer);
-    return SEQUENCE(book, thought, write_answer(&writer, content));
+    const phrase answer = write_answer(&writer, content);
+    array_free(&writer.known);
+    return SEQUENCE(book, thought, answer);
 }
 
 /* The formats are constants, so their addresses name them. */

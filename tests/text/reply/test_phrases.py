@@ -97,3 +97,15 @@ def test_a_string_is_never_one_that_reads_as_another_value(follow):
     codes = {"100": True, "99": False, "99 a": True, "None": True, "a</parameter><b": False}
     texts = [form.write([("get_weather", {"city": "", "code": code})]) for code in codes]
     assert follow(form.template, *texts)["accepted"] == [*codes.values()]
+
+
+@every_format
+def test_hundreds_of_tools_fit_in_one_grammar(follow, form):
+    properties = TOOLS["get_weather"]["parameters"]["properties"]
+    own = [{f"{name}{i}": value for name, value in properties.items()} for i in range(256)]
+    tools = {
+        f"tool{i}": {"parameters": {"properties": listed, "$defs": {"place": PLACE}}}
+        for i, listed in enumerate(own)
+    }
+    texts = [form.write([("tool255", {"days255": days})]) for days in (14, 15)]
+    assert follow(form.template, *texts, tools=tools)["accepted"] == [True, False]
