@@ -135,6 +135,12 @@ bool characters_have(const struct phrasebook *book, phrase set, int32_t characte
     return find(ranges_of(book, set), character).first <= character;
 }
 
+struct character_range characters_span(const struct phrasebook *book, phrase set)
+{
+    const struct ranges ranges = ranges_of(book, set);
+    return (struct character_range){ranges.items[0].first, ranges.items[ranges.count - 1].last};
+}
+
 /* The characters that one byte of UTF-8 chooses among, given the bytes before it. */
 struct block {
     int first_byte, byte_count;

@@ -18,5 +18,8 @@ phrase characters_except(struct phrasebook *book, phrase all, phrase excepted);
 
 bool characters_have(const struct phrasebook *book, phrase set, int32_t character);
 
+/* From the first character of a set that is not empty to its last. */
+struct character_range characters_span(const struct phrasebook *book, phrase set);
+
 /* The same characters in UTF-8: a phrase of bytes, and of smaller sets still to be spelled. */
 phrase characters_spell(struct phrasebook *book, phrase set);

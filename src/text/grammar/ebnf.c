@@ -335,6 +335,8 @@ static void read_rule(struct reader *reader)
         reader->is_lark = heading.is_lark;
     if (heading.is_lark != reader->is_lark)
         scanner_fail(scanner, start, ERROR_MALFORMED, "rules with ::= and with : are mixed");
+    if (reader->is_lark && memchr(heading.name.data, '.', heading.name.size))
+        scanner_fail(scanner, start, ERROR_UNSUPPORTED, "a rule's priority is not supported");
 
     struct rule *rule = find_rule(reader, heading.name);
     if (rule->is_defined)

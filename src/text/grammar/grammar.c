@@ -8,8 +8,14 @@
 
 enum {
     ALLOWANCE = 3000000,    /* for one mask or one advance: about 30 ms */
+    MAX_FRAMES = 500000,    /* that one output may need */
     MAX_LEARNED = 16 << 20, /* bytes, beyond twice what the matchers needed when it last forgot */
     HISTORY = MAX_RETREAT + 1,
+};
+
+struct place {
+    stack stack;
+    size_t frames; /* no fewer than the stack needs; unlike the true number, it is cheap to know */
 };
 
 struct grammar {
@@ -27,9 +33,9 @@ struct grammar {
 
 struct matcher {
     struct grammar *grammar;
-    size_t seat;             /* in the grammar's `matchers` */
-    size_t tokens, furthest; /* how many it has taken, and the most that it ever had */
-    stack history[HISTORY];  /* a ring: the stack after so many tokens */
+    size_t seat;                   /* in the grammar's `matchers` */
+    size_t tokens, furthest;       /* how many it has taken, and the most that it ever had */
+    struct place history[HISTORY]; /* a ring: the place after so many tokens */
 };
 
 struct grammar *grammar_compile(struct phrasebook *book, phrase root, const struct lexicon *lexicon)
@@ -75,7 +81,7 @@ static void forget(struct grammar *grammar)
     ARRAY(stack *) kept = {0};
     for (size_t i = 0; i < grammar->matchers.count; i++) {
         for (int j = 0; j < HISTORY; j++)
-            array_push(&kept, &grammar->matchers.items[i]->history[j]);
+            array_push(&kept, &grammar->matchers.items[i]->history[j].stack);
     }
     stacks_forget(&grammar->stacks, kept.items, kept.count);
     array_free(&kept);
@@ -97,7 +103,7 @@ struct matcher *matcher_create(struct grammar *grammar)
     grammar_hold(grammar);
     matcher->grammar = grammar;
     matcher->seat = grammar->matchers.count;
-    matcher->history[0] = stacks_start(&grammar->stacks);
+    matcher->history[0].stack = stacks_start(&grammar->stacks);
     array_push(&grammar->matchers, matcher);
     return matcher;
 }
@@ -118,7 +124,7 @@ void matcher_free(struct matcher *matcher)
     grammar_release(grammar);
 }
 
-static stack present(const struct matcher *matcher)
+static struct place present(const struct matcher *matcher)
 {
     return matcher->history[matcher->tokens % HISTORY];
 }
@@ -126,15 +132,19 @@ static stack present(const struct matcher *matcher)
 bool matcher_mask(struct matcher *matcher, uint32_t *mask)
 {
     struct grammar *grammar = matcher->grammar;
+    const struct place place = present(matcher);
+    if (place.frames > MAX_FRAMES)
+        return false;
+    const stack from = stacks_blur(&grammar->stacks, place.stack, grammar->lexicon->longest);
     grammar->stacks.allowance = ALLOWANCE;
-    const bool is_made = masks_make(&grammar->stacks, grammar->lexicon, present(matcher), mask);
+    const bool is_made = masks_make(&grammar->stacks, grammar->lexicon, from, mask);
     tidy(grammar);
     return is_made;
 }
 
 bool matcher_can_end(const struct matcher *matcher)
 {
-    return matcher->grammar->stacks.facts.items[present(matcher)].can_end;
+    return matcher->grammar->stacks.facts.items[present(matcher).stack].can_end;
 }
 
 static stack after_token(struct grammar *grammar, stack from, int32_t token)
@@ -159,10 +169,15 @@ bool matcher_advance(struct matcher *matcher, int32_t token)
     struct grammar *grammar = matcher->grammar;
     if (token < 0 || token >= grammar->lexicon->size)
         return false;
-    grammar->stacks.allowance = ALLOWANCE;
-    const stack next = after_token(grammar, present(matcher), token);
+    struct stacks *stacks = &grammar->stacks;
+    const struct place from = present(matcher);
+    stacks->allowance = ALLOWANCE;
+    stacks->frames_made = 0;
+    const stack next = after_token(grammar, from.stack, token);
     if (next != NO_STACK) {
-        matcher->history[++matcher->tokens % HISTORY] = next;
+        const size_t size = stacks->facts.items[next].size;
+        matcher->history[++matcher->tokens % HISTORY] =
+            (struct place){next, MIN_OF(size, from.frames + stacks->frames_made)};
         matcher->furthest = MAX_OF(matcher->furthest, matcher->tokens);
     }
     tidy(grammar);

@@ -32,13 +32,14 @@ void matcher_free(struct matcher *matcher);
 
 /* Sets the bits of just those tokens after which the text can still be completed, and clears the
  * others, in mask_words of the lexicon's size. A token with no bytes is never among them. False if
- * the grammar is so ambiguous here that this would take too long. */
+ * the text is so ambiguous or deep that this would take too long, or too much memory. */
 bool matcher_mask(struct matcher *matcher, uint32_t *mask);
 
 /* Whether the text so far is one of the grammar's. */
 bool matcher_can_end(const struct matcher *matcher);
 
-/* Takes a token if the mask would have it. Otherwise nothing changes. */
+/* Takes a token if the mask would have it, and that does not take too long. Otherwise nothing
+ * changes. */
 bool matcher_advance(struct matcher *matcher, int32_t token);
 
 /* Takes back some tokens, to at most MAX_RETREAT behind the furthest that it has been. */

@@ -81,12 +81,11 @@ static void refine(struct phrasebook *book, phrase_list *blocks, const opening_l
 
     for (size_t i = 0; i < cuts.count && !book_failed(book); i++) {
         const phrase cut = cuts.items[i];
-        const struct words ranges = book_arguments(book, cut);
-        const int32_t first = ranges.items[0], last = ranges.items[ranges.count - 1];
+        const struct character_range span = characters_span(book, cut);
         phrasebook_spend(book, blocks->count / 16);
         for (size_t j = blocks->count; j-- > 0;) {
             const phrase block = blocks->items[j];
-            if (first == last && !characters_have(book, block, first))
+            if (span.first == span.last && !characters_have(book, block, span.first))
                 continue;
             const phrase inside = characters_both(book, block, cut);
             if (inside == NO_TEXT || inside == block)
@@ -135,7 +134,7 @@ static void add_state(struct product *product, phrase a, phrase b)
     refine(book, &product->blocks, &product->right);
 
     for (size_t i = 0; i < product->blocks.count && !book_failed(book); i++) {
-        const int32_t sample = book_argument(book, product->blocks.items[i], 0);
+        const int32_t sample = characters_span(book, product->blocks.items[i]).first;
         const phrase a_rest = derive(book, &product->left, sample);
         if (a_rest == NO_TEXT)
             continue;

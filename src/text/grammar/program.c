@@ -44,18 +44,17 @@ static int slices_apart(const struct lexicon *lexicon, const struct symbols *fir
     return count;
 }
 
-int program_sweep(const struct program *program, const struct node *node, int32_t count)
+int32_t program_room(const struct program *program, const struct node *node, int32_t count)
 {
-    int32_t reserve = 0; /* how many moves may be needed after a token, to come to an end */
+    const int32_t most = node->most == UNBOUNDED ? NEVER : node->most;
+    int32_t reserve = 0; /* what may be needed afterwards, to come to an end */
     if (node->kind == NODE_STATE) {
         const struct machine *machine = &program->machines.items[node->state.machine];
         reserve = count < node->least ? machine->worst_excess : machine->longest_distance;
-        if (reserve == NEVER ||
-            (node->most != UNBOUNDED && count < node->least && reserve > node->most - node->least))
+        if (count < node->least && reserve > most - node->least)
             return 0;
     }
-    return node->most == UNBOUNDED || node->most - count - reserve >= SLICE_LONGEST ? node->sweep
-                                                                                    : 0;
+    return MAX_OF(most - count - reserve, 0);
 }
 
 /* Lets `node` begin as `part` does. */

@@ -79,11 +79,18 @@ static inline const struct symbols *program_first(const struct program *program,
     return program_set(program, program->nodes.items[node].first);
 }
 
-/* In these two, a repeat or a state has counted to `count`. For other nodes it is 0. */
+/* From here on, a repeat or a state has counted to `count`. For other nodes it is 0. */
 static inline bool node_can_end(const struct node *node, int32_t count)
 {
     return node->kind == NODE_REPEAT ? count >= node->least
                                      : node->is_nullable && count >= node->least;
 }
 
-int program_sweep(const struct program *program, const struct node *node, int32_t count);
+/* How much further it can surely count, whatever it reads. */
+int32_t program_room(const struct program *program, const struct node *node, int32_t count);
+
+static inline int program_sweep(const struct program *program, const struct node *node,
+                                int32_t count)
+{
+    return node->sweep > 0 && program_room(program, node, count) >= SLICE_LONGEST ? node->sweep : 0;
+}

@@ -17,16 +17,19 @@ static const struct node *node_at(const struct stacks *stacks, int32_t node)
 static stack add_stack(struct stacks *stacks, const struct frame *frames, size_t count)
 {
     stacks->allowance -= COST_OF_A_STACK;
+    stacks->frames_made += count;
     const stack added = interner_add(&stacks->sets, (struct words){&frames->node, 3 * count});
     if ((size_t)added < stacks->facts.count)
         return added;
 
     struct stack_facts facts = {0};
     for (size_t i = 0; i < count; i++) {
-        const struct frame *frame = &frames[i];
+        const struct frame frame = frames[i];
+        const struct stack_facts *below = &stacks->facts.items[frame.below];
+        const bool is_bottom = frame.below == NO_STACK;
         facts.can_end |=
-            frame->below == NO_STACK || (node_can_end(node_at(stacks, frame->node), frame->count) &&
-                                         stacks->facts.items[frame->below].can_end);
+            is_bottom || (below->can_end && node_can_end(node_at(stacks, frame.node), frame.count));
+        facts.size = (int32_t)MIN_OF((int64_t)facts.size + 1 + below->size, INT32_MAX);
     }
     array_push(&stacks->facts, facts);
     return added;
@@ -66,42 +69,6 @@ static stack push_frame(struct stacks *stacks, int32_t node, int32_t count, stac
     return add_stack(stacks, &(struct frame){node, count, below}, 1);
 }
 
-/* "x* x*" is "x*". Without this, "e = e + e" would have a stack for each operator so far. */
-static bool absorbs(const struct stacks *stacks, stack below, int32_t node)
-{
-    const struct node *top = node_at(stacks, node);
-    if (top->kind != NODE_REPEAT || top->least > 0 || top->most != UNBOUNDED)
-        return false;
-    const struct frames frames = stacks_frames(stacks, below);
-    return frames.items[0].node == node && frames.items[frames.count - 1].node == node;
-}
-
-/* A run of free text gets a frame of its own at once, and so has one stack from its start. */
-static stack push(struct stacks *stacks, int32_t node, stack below)
-{
-    const struct node *top = node_at(stacks, node);
-    if (absorbs(stacks, below, node))
-        return below;
-    if (top->kind != NODE_SEQUENCE || node_at(stacks, top->sequence.head)->sweep == 0)
-        return push_frame(stacks, node, 0, below);
-    below = push_frame(stacks, top->sequence.tail, 0, below);
-    return push_frame(stacks, top->sequence.head, 0, below);
-}
-
-/* What is left of a repeat or an automaton after it has counted one more. */
-static stack push_counted(struct stacks *stacks, int32_t node, int32_t count, stack below)
-{
-    const struct node *top = node_at(stacks, node);
-    if (top->most == UNBOUNDED)
-        return push_frame(stacks, node, count < top->least ? count + 1 : count, below);
-    return count + 1 < top->most ? push_frame(stacks, node, count + 1, below) : below;
-}
-
-stack stacks_start(struct stacks *stacks)
-{
-    return push(stacks, stacks->program->root, EMPTY_STACK);
-}
-
 /* False if the present search has been there. */
 static bool visit(struct stacks *stacks, stack visited)
 {
@@ -119,11 +86,16 @@ static int compare_frames(const void *left, const void *right)
     return a->below != b->below ? a->below - b->below : a->count - b->count;
 }
 
-/* Whether `frame` matches all that `later` does, which follows it in order. */
-static bool includes(const struct stacks *stacks, struct frame frame, struct frame later)
+/* Lets `frame` stand also for `later`, the next in order, if one matches all that the other does.
+ */
+static bool absorb(const struct stacks *stacks, struct frame *frame, struct frame later)
 {
-    return frame.node == later.node && frame.below == later.below &&
-           (frame.count == later.count || frame.count >= node_at(stacks, frame.node)->least);
+    if (frame->node != later.node || frame->below != later.below)
+        return false;
+    const struct node *node = node_at(stacks, frame->node);
+    if (node->most == UNBOUNDED)
+        frame->count = later.count;
+    return frame->count == later.count || frame->count >= node->least;
 }
 
 static stack unite(struct stacks *stacks, const int_array *parts)
@@ -148,10 +120,71 @@ static stack unite(struct stacks *stacks, const int_array *parts)
     qsort(merged->items, merged->count, sizeof *merged->items, compare_frames);
     size_t count = 1;
     for (size_t i = 1; i < merged->count; i++) {
-        if (!includes(stacks, merged->items[count - 1], merged->items[i]))
+        if (!absorb(stacks, &merged->items[count - 1], merged->items[i]))
             merged->items[count++] = merged->items[i];
     }
     return add_stack(stacks, merged->items, count);
+}
+
+/* "x* x*" is "x*", so such a loop may be taken off the top of a stack on which it is pushed again.
+ * Without this, "e = e + e" would keep a stack for each operator so far. */
+static stack strip(struct stacks *stacks, stack from, int32_t loop)
+{
+    const struct frames frames = stacks_frames(stacks, from);
+    stacks->allowance -= (int64_t)frames.count * COST_OF_LOOKING;
+    stacks->pending.count = stacks->merged.count = 0;
+    for (size_t i = 0; i < frames.count; i++) {
+        if (frames.items[i].node == loop)
+            array_push(&stacks->pending, frames.items[i].below);
+        else
+            array_push(&stacks->merged, frames.items[i]);
+    }
+    if (stacks->pending.count == 0)
+        return from;
+    if (stacks->merged.count > 0)
+        array_push(&stacks->pending, add_stack(stacks, stacks->merged.items, stacks->merged.count));
+    return unite(stacks, &stacks->pending);
+}
+
+/* A run of free text gets a frame of its own at once, and so has one stack from its start. */
+static stack push(struct stacks *stacks, int32_t node, stack below)
+{
+    const struct node *top = node_at(stacks, node);
+    if (top->kind == NODE_REPEAT && top->least == 0 && top->most == UNBOUNDED)
+        below = strip(stacks, below, node);
+    if (top->kind != NODE_SEQUENCE || node_at(stacks, top->sequence.head)->sweep == 0)
+        return push_frame(stacks, node, 0, below);
+    below = push_frame(stacks, top->sequence.tail, 0, below);
+    return push_frame(stacks, top->sequence.head, 0, below);
+}
+
+/* What is left of a repeat or an automaton after it has counted one more. */
+static stack push_counted(struct stacks *stacks, int32_t node, int32_t count, stack below)
+{
+    const struct node *top = node_at(stacks, node);
+    if (top->most == UNBOUNDED)
+        return push_frame(stacks, node, count < top->least ? count + 1 : count, below);
+    return count + 1 < top->most ? push_frame(stacks, node, count + 1, below) : below;
+}
+
+stack stacks_start(struct stacks *stacks)
+{
+    return push(stacks, stacks->program->root, EMPTY_STACK);
+}
+
+stack stacks_blur(struct stacks *stacks, stack of, size_t horizon)
+{
+    const struct frames frames = stacks_frames(stacks, of);
+    stacks->merged.count = 0;
+    for (size_t i = 0; i < frames.count; i++) {
+        struct frame frame = frames.items[i];
+        const struct node *node = node_at(stacks, frame.node);
+        if (frame.count > node->least &&
+            (size_t)program_room(stacks->program, node, frame.count) > horizon)
+            frame.count = node->least;
+        array_push(&stacks->merged, frame);
+    }
+    return add_stack(stacks, stacks->merged.items, frames.count);
 }
 
 struct frames stacks_tops(struct stacks *stacks, stack of)

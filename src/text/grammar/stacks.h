@@ -25,6 +25,7 @@ struct frames {
 
 struct stack_facts {
     bool can_end;
+    int32_t size;   /* its frames and those below, as if none were shared; at most INT32_MAX */
     uint64_t visit; /* the last search that came by */
 
     /* For masks.c: the last walk that came by, its row there, and the mask if it was kept. */
@@ -44,6 +45,7 @@ struct stacks {
     /* What may still be spent, in units of about 10 ns. A step's cost depends on its stack and its
      * symbol alone. Once this is below 0, steps give NO_STACK. */
     int64_t allowance;
+    size_t frames_made; /* by steps, whether or not their stacks were known */
 
     uint64_t visits, walks;
     frame_list agenda, tops, merged;
@@ -59,6 +61,10 @@ stack stacks_start(struct stacks *stacks);
 
 /* The stack after one more symbol. `alike` gets symbols that would give the same. */
 stack stacks_step(struct stacks *stacks, stack from, int symbol, struct symbols *alike);
+
+/* A stack that differs from `of` on no text of up to `horizon` bytes, and that is the same all
+ * through a long string with a limit. */
+stack stacks_blur(struct stacks *stacks, stack of, size_t horizon);
 
 /* Valid until a stack is added. */
 static inline struct frames stacks_frames(const struct stacks *stacks, stack of)

@@ -124,19 +124,30 @@ phrase unicode_property(struct phrasebook *book, struct str name)
     return NO_TEXT;
 }
 
+static bool is_within(struct character_range range, int32_t character)
+{
+    return character >= range.first && character <= range.last;
+}
+
 static phrase add_other_forms(struct phrasebook *book, phrase set, enum case_rule rule)
 {
+    if (set == NO_TEXT || !phrasebook_spend(book, case_pairs.count / 64))
+        return NO_TEXT;
+    const struct character_range span = characters_span(book, set);
     range_list forms = {0};
-    phrasebook_spend(book, case_pairs.count / 8);
+    size_t searches = 0;
     for (size_t i = 0; i < case_pairs.count; i++) {
         const struct case_pair pair = case_pairs.items[i];
-        if (rule == CASE_MUTUAL && !pair.is_mutual)
+        const bool is_near = is_within(span, pair.character) || is_within(span, pair.form);
+        if (!is_near || (rule == CASE_MUTUAL && !pair.is_mutual))
             continue;
+        searches += 2;
         const bool has_form = characters_have(book, set, pair.form);
         const int32_t other = has_form ? pair.character : pair.form;
         if (has_form != characters_have(book, set, pair.character))
             array_push(&forms, (struct character_range){other, other});
     }
+    phrasebook_spend(book, searches / 8);
     const phrase added = phrase_character(book, forms.items, forms.count);
     array_free(&forms);
     return characters_either(book, set, added);

@@ -1,6 +1,7 @@
 """The syntax of GBNF and Lark, and what is refused."""
 
 import re
+from pathlib import Path
 
 import pytest
 
@@ -75,6 +76,7 @@ def test_a_grammar_accepts_its_texts(small, source, good, bad):
         ('root = "a"', "a rule must begin with its name and ::=", 1, 1),
         ('root ::= x\nx: "a"', "rules with ::= and with : are mixed", 2, 1),
         ('start: "a"\n%ignore " "', "%ignore is not supported", 2, 1),
+        ('start: A\nA.2: "a"', "a rule's priority is not supported", 2, 1),
         ("%import common.WS", "%import is not supported", 1, 1),
         ('start: "a".."bc"', "a range needs two characters in order", 1, 8),
         ("start: /a(/", "no ) closes the group, at character 2 of the pattern", 1, 8),
@@ -95,3 +97,10 @@ def test_every_start_of_a_grammar_is_read_or_refused(small):
         for size in range(len(source)):
             refusal = small.refusal(["ebnf", source[:size]])
             assert re.fullmatch(r"|no text can .*|.* named root|.* of the grammar", refusal)
+
+
+def test_the_manuals_examples_work(small):
+    manual = (Path(__file__).parents[3] / "docs" / "grammars.md").read_text()
+    sums, query = manual.split("```")[1::2]
+    assert small.accepted(["ebnf", sums], ["(12 + x) * 3", "12+x"]) == ["(12 + x) * 3"]
+    assert small.accepted(["ebnf", query], ["select a,b LIMIT 10", "a"]) == ["select a,b LIMIT 10"]

@@ -21,6 +21,11 @@ HANDLED = {
     "nested counts": (["whole", "((a{1,1000}){1,1000}){1,1000}"], "a" * 300),
     "huge counts": (["whole", "(a?){2000000000}b{0,2147483647}"], "aabb"),
     "counted words": (["whole", r"(\w+\s?){1,500}"], "abc cab " * 200),
+    "least of many words": (["whole", "(.+ ){200,}"], "a b " * 2000),
+    "white space on all sides": (
+        ["ebnf", 'root ::= s [a-c]+ root s | ""\ns ::= " "*'],
+        "ab " * 2000,
+    ),
     "long text": (["json", ["text", "ab\n" * 30000]], "ab\\n" * 30000),
     "long chain of rules": (["ebnf", chain(20000, '@ | "b"')], "a"),
     "doubling rules": (["ebnf", chain(200, '@ "b" | @ "c"')], "a" + "bc" * 100),
@@ -79,6 +84,13 @@ def test_a_mask_gives_up_at_the_same_place_whatever_was_learned(small):
     cold = steps_until_it_gives_up(small.compile(["ebnf", 'root ::= "a" root root | "a" | ""']))
     assert cold > 0
     assert steps_until_it_gives_up(Matcher(small)) == cold
+
+
+def test_an_output_that_needs_too_much_memory_gets_no_mask(small):
+    waiting = " | ".join(f'"(" root "{i}"' for i in range(8))
+    matcher = small.compile(["ebnf", f'root ::= {waiting} | "a"'])
+    assert matcher.read("(" * 20000) and matcher.mask()
+    assert matcher.read("(" * 50000) and matcher.mask() is None
 
 
 def test_retreating_restores_every_earlier_mask(small):

@@ -8,11 +8,10 @@ import re
 import pytest
 import regex
 
-from text.grammar.driver import Refusal
+from text.grammar.driver import Matcher, Refusal
 
-# One character of each kind that the patterns can tell apart, under each incomplete UTF-8 prefix.
 SETS = ["a", "b", "c", "[ab]", "[^a]", "[b-é]", "é", "日", "[日😀]", '[^"\\\\]', "[ -~]", "\\n"]
-QUANTIFIERS = ["*", "+", "?", "{2}", "{0,3}", "{2,}", "{1,4}", "*?", "{0,35}"]
+QUANTIFIERS = ["*", "+", "?", "{2}", "{0,3}", "{2,}", "{1,4}", "{0,35}"]
 
 
 def random_pattern(rng, depth, sets=SETS, assertions=()):
@@ -67,17 +66,15 @@ def walk(probe, matcher, rng, can_begin, is_whole, steps=5):
 @pytest.mark.parametrize("seed", range(100))
 def test_a_mask_has_the_tokens_after_which_a_pattern_matches_partly(small, seed):
     rng = random.Random(seed)
-    pattern = random_pattern(rng, 2 + seed % 2).replace("*?", "*")  # partial matches of lazy loops
-    reference = regex.compile(pattern)  # are not exact in the reference
+    pattern = random_pattern(rng, 2 + seed % 2)
+    reference = regex.compile(pattern)
 
     def can_begin(data):
         return any(reference.fullmatch(text, partial=True) for text in completions(data))
 
     def is_whole(data):
-        return (
-            bool(reference.fullmatch(data.decode(errors="replace")))
-            and data.decode(errors="ignore").encode() == data
-        )
+        text = data.decode(errors="ignore")
+        return text.encode() == data and bool(reference.fullmatch(text))
 
     walk(small, small.compile(["whole", pattern]), rng, can_begin, is_whole)
 
@@ -127,3 +124,40 @@ def test_intersections_and_differences_with_lengths_have_no_dead_ends(small, see
         return
     starts = {text[:size] for text in language for size in range(7)}
     walk(small, small.compile(phrase), rng, starts.__contains__, language.__contains__)
+
+
+WIDE_SETS = ["(?s:.)", "[^a]", "[^B]", "[^1]", "[^ ]", "[^é]", "[a-z]", "[a-zA-Z ]", "a", "b", '"']
+
+
+@pytest.mark.parametrize("seed", range(200))
+def test_ready_masks_agree_with_reading_each_token(small, seed):
+    """Long runs of wide sets take whole slices, and share their masks until near the limit."""
+    rng = random.Random(seed)
+    runs = [f"{rng.choice(WIDE_SETS)}{count}" for count in ["*", "*", "{0,33}", "{3,50}", "{33}"]]
+    a, b = (random_pattern(rng, rng.randint(0, 2), runs * 3 + WIDE_SETS) for _ in range(2))
+    least = rng.choice([0, 0, 2, 45])
+    length = ["whole", f"(?s).{{{least},{rng.choice(['', least + 3, least + 35, least + 60])}}}"]
+    characters = rng.choice(
+        [
+            ["whole", a],
+            ["whole", rng.choice(runs)],
+            ["both", ["whole", rng.choice(runs) + rng.choice(["", "ab", "(ab)*"])], length],
+            ["both", ["within", rng.choice(["ab1", "^[^a]", "B$", "é "])], length],
+            ["except", length, ["whole", rng.choice(runs)]],
+        ]
+    )
+    ending = ["whole", rng.choice(['"', f'"|{b}'])]
+    phrase = ["sequence", rng.choice([characters, ["json", characters]]), ending]
+    if small.refusal(phrase) == "no text can match the grammar":
+        return
+    matcher = Matcher(small)
+    for _ in range(50):
+        mask = matcher.mask()
+        assert mask == set(matcher.ask("takes")), phrase
+        if not mask:
+            assert matcher.can_end()
+            return
+        short = [
+            i for i in sorted(mask) if len(small.tokens[i]) < 4 and b'"' not in small.tokens[i]
+        ]
+        assert matcher.advance(rng.choice(short[-60:] or sorted(mask)))
