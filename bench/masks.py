@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 from llguidance import LLMatcher, LLTokenizer
-from tokenizers import Tokenizer  # type: ignore[import-untyped]
+from tokenizers import Tokenizer
 
 
 class Times(TypedDict):

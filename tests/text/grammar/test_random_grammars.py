@@ -1,4 +1,4 @@
-"""Masks of random grammars, with recursion on every side, against their languages listed in full."""
+"""Masks of random grammars, with recursion on every side, against their listed languages."""
 
 import itertools
 import random
