@@ -61,8 +61,7 @@ phrase book_byte(struct phrasebook *book, const struct symbols *bytes);
 /* What is left of a repeat after one more of its part. */
 phrase book_repeat_rest(struct phrasebook *book, phrase repeat);
 
-/* False, with an error, unless the phrase is made of characters and may be followed by recursion.
- */
+/* False, with an error, unless the phrase is made of characters and is not too deep. */
 bool book_check_characters(struct phrasebook *book, phrase characters);
 
 /* False, with an error, past MAX_PHRASE_DEPTH. */

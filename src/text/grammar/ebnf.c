@@ -1,5 +1,4 @@
-/* Reads GBNF and Lark by recursive descent. Lines mean nothing: a rule ends where the next begins.
- */
+/* Reads GBNF and Lark by recursive descent. A rule ends where the next begins. */
 #include "text/grammar/ebnf.h"
 
 #include "text/grammar/characters.h"

@@ -12,7 +12,8 @@ struct grammar;
 struct grammar *grammar_compile(struct phrasebook *book, phrase root,
                                 const struct lexicon *lexicon);
 
-/* Any thread may call these three. The last release frees it, and does not touch the lexicon. */
+/* Any thread may call these two and grammar_bytes. The last release frees it, and does not touch
+ * the lexicon. */
 void grammar_hold(struct grammar *grammar);
 void grammar_release(struct grammar *grammar);
 
@@ -38,8 +39,7 @@ bool matcher_mask(struct matcher *matcher, uint32_t *mask);
 /* Whether the text so far is one of the grammar's. */
 bool matcher_can_end(const struct matcher *matcher);
 
-/* Takes a token if the mask would have it, and that does not take too long. Otherwise nothing
- * changes. */
+/* Takes a token if the mask would have it. Otherwise, or if it takes too long, nothing changes. */
 bool matcher_advance(struct matcher *matcher, int32_t token);
 
 /* Takes back some tokens, to at most MAX_RETREAT behind the furthest that it has been. */

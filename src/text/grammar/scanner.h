@@ -42,8 +42,7 @@ struct bounds {
     int32_t least, most;
 };
 
-/* Takes one of * + ? {m} {m,} {,n} {m,n}. `padding` lists the bytes that may stand in braces too.
- */
+/* Takes one of * + ? {m} {m,} {,n} {m,n}. The bytes of `padding` may stand in the braces. */
 bool scanner_quantifier(struct scanner *scanner, const char *padding, struct bounds *bounds);
 
 /* Call these after a group's opening, which was at `start`, and before its `closing`. */

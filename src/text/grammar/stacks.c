@@ -86,8 +86,7 @@ static int compare_frames(const void *left, const void *right)
     return a->below != b->below ? a->below - b->below : a->count - b->count;
 }
 
-/* Lets `frame` stand also for `later`, the next in order, if one matches all that the other does.
- */
+/* Merges `later`, the next in order, into `frame` if one matches all that the other does. */
 static bool absorb(const struct stacks *stacks, struct frame *frame, struct frame later)
 {
     if (frame->node != later.node || frame->below != later.below)
@@ -345,8 +344,7 @@ stack stacks_step(struct stacks *stacks, stack from, int symbol, struct symbols 
     return stacks->allowance >= 0 ? next : NO_STACK;
 }
 
-/* A stack has a larger number than those below it. Renumbering keeps that, and the frames' order.
- */
+/* A stack has a larger number than those below it. Renumbering keeps the order. */
 void stacks_forget(struct stacks *stacks, stack *const *kept, size_t count)
 {
     struct stacks old = *stacks;

@@ -49,6 +49,7 @@ CASES = [
     (r'root ::= "\"\\\n\x41\u00e9\U0001F600" [\]\-^\t] [^\x00-\x7F]', ['"\\\nAé😀-日'], ["A"]),
     ('root ::= [-a] [a-] [^] . ""', ["--\n日"], ["b-aa", "--a"]),
     ('root ::= "a"{2} "b"{1,} "c"?+ | ', ["aab", "aabbcc", ""], ["ab", "aa"]),
+    ('root ::= ("c" x) x\nx ::= "a"{0,2}', ["c", "caaaa"], ["caaaaa"]),
     ('root ::= x "," x\nx ::= "a" (=(","))', ["a,a"], ["a,,a"]),
     ('root ::= root "+" root | "(" root ")" | [0-9]', ["(1+2)+3"], ["(1+2", "1+"]),
     ("greeting: 'hi ' name // who\nname: 'Al'\n  | 'Bo'", ["hi Al", "hi Bo"], ["Al"]),
