@@ -11,6 +11,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from events import stream
+from server.lora import save_adapter
 from serving import Server
 from text.reply import replies
 
@@ -291,6 +292,15 @@ def test_flags_name_the_formats_and_keep_tools_out(build, model, tokenizer, repe
         assert "weather" not in prompt_of(server, tokenizer, tool_choice="none")
         status, answer = server.request(CHAT, {"messages": [USER], "tools": [*TOOLS, tool("c")]})
         assert (status, "--max-tools" in answer["error"]["message"]) == (400, True)
+
+
+def test_an_adapters_template_decides_its_format(build, model, favour, tmp_path):
+    save_adapter(model, tmp_path, 1)
+    (tmp_path / "chat_template.jinja").write_text(MISTRAL)
+    with serve(build, model, "--lora-modules", f"own={tmp_path}") as server:
+        for name, id_size in ("own", 9), ("", 30):
+            [choice] = chat(server, model=name, tool_choice=tool("now"), **favour("[TOOL_CALLS]"))
+            assert len(choice["message"]["tool_calls"][0]["id"]) == id_size
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """An answer about media has the same bits however it is served."""
 
+import json
 import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
@@ -135,6 +136,18 @@ def test_across_a_pair(build, alone):
         other_pixels = {**pairs.lend(prefill, requests[3], CHAT), **requests[6], "cache_salt": "s"}
         assert routed.post(CHAT, other_pixels)["choices"] == expected[6][0]
         assert pairs.failures_of(routed) == 1
+
+
+def test_a_prefill_server_is_told_of_the_tools(build, alone):
+    base, _, requests, _ = alone
+    own = json.loads((base / "chat_template.json").read_text())["chat_template"]
+    flags = ["--chat-template", "{{ tools }}" + own, "--tool-call-parser=hermes"]
+    with (
+        pairs.start(build, base, "producer", *flags) as prefill,
+        pairs.start(build, base, None, "--prefill-url", prefill.url, *flags) as asking,
+    ):
+        asking.post(CHAT, {**requests[3], "model": None, "tools": [{"function": {"name": "now"}}]})
+        assert (tower_items(asking), pairs.failures_of(asking)) == (0, 0)
 
 
 def test_a_pair_with_other_towers_shares_nothing(build, alone, tmp_path):

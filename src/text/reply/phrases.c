@@ -308,7 +308,7 @@ static phrase write_thought(const struct writer *writer)
 phrase reply_phrase(struct phrasebook *book, const struct reply_style *style, phrase content,
                     struct schema_options options)
 {
-    struct writer writer = {book, style, options};
+    struct writer writer = {book, style, options, .name = ""};
     const phrase thought = write_thought(&writer);
     const phrase answer = write_answer(&writer, content);
     array_free(&writer.known);

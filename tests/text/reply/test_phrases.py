@@ -109,3 +109,17 @@ def test_hundreds_of_tools_fit_in_one_grammar(follow, form):
     }
     texts = [form.write([("tool255", {"days255": days})]) for days in (14, 15)]
     assert follow(form.template, *texts, tools=tools)["accepted"] == [True, False]
+
+
+def test_bare_values_of_any_kinds_are_read_as_they_were_constrained(follow):
+    kinds = ["string", "null", "boolean", "number", "array", "object"]
+    bounds = {"minimum": 1e6, "maxItems": 1, "maxProperties": 1, "minLength": 1, "maxLength": 9}
+    properties = {kind: {"type": ["string", kind], **bounds} for kind in kinds[1:]}
+    properties |= {"all": {"type": kinds, **bounds}, "listed": {"enum": ["True", "5", 6, False]}}
+    schema = {"properties": properties, "required": list(properties)}
+    style = {"tools": {"f": {"parameters": schema}}, "is_single": True, "walks": 300}
+    replies = list(filter(None, follow(FORMATS["qwen3_coder"].template, **style)["walks"]))
+    assert len(replies) > 200
+    validator = jsonschema.Draft202012Validator(schema)
+    for reply in replies:
+        assert validator.is_valid(loaded(reply)[0][1]), reply["text"]
