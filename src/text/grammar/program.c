@@ -188,8 +188,7 @@ static void describe_state(struct compiler *compiler, const struct automaton *au
 }
 
 /* A state sweeps a slice only if those to which the slice's characters lead do so too. Each round
- * looks one move further ahead, or more, and no token of a slice takes more moves than its bytes.
- */
+ * looks at least one move further ahead, and no token takes more moves than it has bytes. */
 static void limit_sweeps(struct compiler *compiler, const struct automaton *automaton,
                          struct node *states)
 {

@@ -1,6 +1,5 @@
 /* A grammar as matchers read it: the phrases that its root needs, as nodes over bytes. Rules and
- * characters are gone, and a node comes after every node that it can begin with. It never changes.
- */
+ * characters are gone, and a node comes after every node that it can begin with. */
 #pragma once
 
 #include "text/grammar/automaton.h"
