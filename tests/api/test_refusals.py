@@ -71,9 +71,7 @@ BAD_FIELDS = [
     (COMPLETIONS, "best_of", 2),
     (COMPLETIONS, "suffix", "end"),
     (COMPLETIONS, "kv_transfer_params", {"do_remote_decode": True}),
-    (COMPLETIONS, "structured_outputs", {"regex": "a+"}),
-    (COMPLETIONS, "guided_choice", ["a"]),
-    (CHAT, "response_format", {"type": "json_object"}),
+    (CHAT, "structural_tag", "{}"),
     (CHAT, "tools", [{"type": "function", "function": {"name": "f"}}]),
     (CHAT, "chat_template", "{{ 1 }}"),
 ]

@@ -1,5 +1,6 @@
 """An agent's loop on a real model, through the `openai` package."""
 
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -7,6 +8,7 @@ import openai
 import pydantic
 import pytest
 
+from engine import drafting
 from serving import Server
 
 pytestmark = pytest.mark.slow
@@ -26,10 +28,10 @@ class Report(pydantic.BaseModel):
 TOOLS = [openai.pydantic_function_tool(GetWeather)]
 
 
-@pytest.fixture(scope="module")
-def client(build, smollm2):
+@contextmanager
+def client_of(build, model, *flags):
     template = Path(__file__).parents[2] / "examples/hermes_tools.jinja"
-    with Server(build, smollm2, "--chat-template", template) as server:
+    with Server(build, model, "--chat-template", template, *flags) as server:
         yield openai.OpenAI(base_url=f"{server.url}/v1", api_key="none", max_retries=0)
 
 
@@ -55,7 +57,7 @@ def loop(ask):
     return transcript
 
 
-def test_a_tool_loop_runs_alike_streamed_and_not(client):
+def test_a_tool_loop_runs_alike_streamed_and_not_and_with_drafts(build, smollm2):
     options = {"model": "", "tools": TOOLS, "temperature": 0, "seed": 0, "max_tokens": 100}
 
     def whole(**fields):
@@ -65,4 +67,8 @@ def test_a_tool_loop_runs_alike_streamed_and_not(client):
         with client.chat.completions.stream(**options, **fields) as events:
             return events.get_final_completion().choices[0]
 
-    assert loop(whole) == loop(streamed)
+    with client_of(build, smollm2) as client:
+        expected = loop(whole)
+        assert loop(streamed) == expected
+    with client_of(build, smollm2, *drafting.config(method="ngram")) as client:
+        assert loop(streamed) == expected

@@ -1,32 +1,36 @@
 /* Parses a request's `text` in many ways, and answers with the distinct results, that of the whole
- * text first. The text is cut at every place, and at each place alone, and at random ones. */
+ * text first. The text is cut at every place, at random ones, and at each place and each pair alone. */
 #include "base/random.h"
 #include "probing.h"
 
 enum {
     RANDOM_WAYS = 16,
+    PAIRED_TEXT = 200, /* a longer one is not cut at pairs */
     LONG_TEXT = 4096, /* such a text is cut only at every place */
 };
 
-static bool is_cut(size_t way, size_t at)
+static bool is_cut(size_t way, size_t at, size_t size)
 {
     if (way < 2)
         return way == 1;
-    return way < 2 + RANDOM_WAYS ? random_at(way, at) % way == 0 : at == way - (2 + RANDOM_WAYS);
+    if (way < 2 + RANDOM_WAYS)
+        return random_at(way, at) % way == 0;
+    const size_t places = way - (2 + RANDOM_WAYS);
+    return at == places % size || at == places / size;
 }
 
 static json_t *answer(const struct reply_style *style, const json_t *request)
 {
     const json_t *given = json_object_get(request, "text");
     const struct str text = {json_string_value(given), json_string_length(given)};
-    const size_t ways = text.size > LONG_TEXT ? 2 : 2 + RANDOM_WAYS + text.size;
+    const size_t ways = text.size > LONG_TEXT ? 2 : 2 + RANDOM_WAYS + text.size * (text.size > PAIRED_TEXT ? 1 : text.size);
 
     json_t *results = json_array();
     int_array cuts = {0};
     for (size_t way = 0; way < ways; way++) {
         cuts.count = 0;
         for (size_t at = 0; at < text.size; at++) {
-            if (is_cut(way, at) && (text.data[at] & 0xC0) != 0x80)
+            if (is_cut(way, at, text.size) && (text.data[at] & 0xC0) != 0x80)
                 array_push(&cuts, (int32_t)at);
         }
         json_t *result = parse_pieces(style, text, &cuts);
