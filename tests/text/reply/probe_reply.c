@@ -1,13 +1,12 @@
 /* Parses a request's `text` in many ways, and answers with the distinct results, that of the whole
- * text first. The text is cut at every place, at random ones, and at each place and each pair
- * alone. */
+ * text first. The text is cut at every place, at random ones, and at each place alone or, with
+ * `pairs`, each pair. */
 #include "base/random.h"
 #include "probing.h"
 
 enum {
     RANDOM_WAYS = 16,
-    PAIRED_TEXT = 200, /* a longer one is not cut at pairs */
-    LONG_TEXT = 4096,  /* such a text is cut only at every place */
+    LONG_TEXT = 4096, /* such a text is cut only at every place */
 };
 
 static bool is_cut(size_t way, size_t at, size_t size)
@@ -24,10 +23,9 @@ static json_t *answer(const struct reply_style *style, const json_t *request)
 {
     const json_t *given = json_object_get(request, "text");
     const struct str text = {json_string_value(given), json_string_length(given)};
+    const bool pairs = json_is_true(json_object_get(request, "pairs"));
     const size_t ways =
-        text.size > LONG_TEXT
-            ? 2
-            : 2 + RANDOM_WAYS + text.size * (text.size > PAIRED_TEXT ? 1 : text.size);
+        text.size > LONG_TEXT ? 2 : 2 + RANDOM_WAYS + text.size * (pairs ? text.size : 1);
 
     json_t *results = json_array();
     int_array cuts = {0};

@@ -61,6 +61,13 @@ def test_a_call_that_is_cut_off_is_content_or_a_start_of_its_arguments(parse, fo
 
 
 @every_format
+def test_a_thought_and_two_calls_are_split_alike_at_every_pair_of_cuts(parse, form):
+    calls = form.write([("get_weather", {"city": 'é"}', "near": [1]}), ("now", {})])
+    reply = parse(form.template, f"<think>a</think>{calls}", thought="possible", pairs=True)
+    assert reply["reasoning"] == "a" and len(reply["calls"]) == 2
+
+
+@every_format
 def test_any_jumble_of_markers_is_split_alike_and_loses_no_string(parse, form):
     chance = random.Random(0)
     whole = form.write([("get_weather", {"city": "§", "near": [1]}), ("now", {})])
