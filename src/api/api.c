@@ -212,7 +212,7 @@ struct api *api_create(const struct api_options *options, struct error *error)
     struct folders folders = {0};
     struct api_options settled = *options;
     int limits[MEDIA_KINDS];
-    const bool ok = constraint_check_config(api->settings.structured_outputs_config, error) &&
+    const bool ok = constraint_read_config(&api->settings, error) &&
                     replies_check_names(&api->settings, error) &&
                     media_options_settle(&api->settings.media, limits, &settled.engine, error) &&
                     find_draft(&folders, &settled, error) &&

@@ -74,8 +74,13 @@ json_t *body_parse(struct str body, const struct api_limits *limits, struct erro
     if (json_is_object(json))
         return json;
 
-    if (!json && json_error_code(&why) == json_error_numeric_overflow)
+    if (!json && json_error_code(&why) == json_error_numeric_overflow) {
         blame_large_number(body, error);
+        error_set(error, ERROR_INVALID,
+                  "The number at line %d, column %d is too large: an integer must fit in 64 bits "
+                  "with a sign, so write a larger one as 1e19.",
+                  why.line, why.column);
+    }
     if (json)
         error_set(error, ERROR_MALFORMED, "The body must be a JSON object.");
     else

@@ -1,6 +1,8 @@
 /* Finds the one constraint of a request, and has it compiled. */
 #include "api/constraint.h"
 
+#include <strings.h>
+
 #include "api/body.h"
 #include "api/errors.h"
 #include "api/grammars.h"
@@ -40,19 +42,31 @@ static const struct {
     {"guided_grammar", CONSTRAINT_EBNF},
 };
 
-bool constraint_check_config(json_t *config, struct error *error)
+/* A dotted flag leaves Python's True as a text. */
+static bool spells(const json_t *value, const char *word)
+{
+    return json_is_string(value) && strcasecmp(json_string_value(value), word) == 0;
+}
+
+bool constraint_read_config(struct api_settings *settings, struct error *error)
 {
     const char *key;
     json_t *value;
-    json_object_foreach (config, key, value) {
-        const bool is_off = json_is_null(value) || json_is_false(value) ||
-                            (json_is_string(value) && json_string_length(value) == 0);
-        const bool is_compactness = strcmp(key, "disable_any_whitespace") == 0;
-        if (is_off || (is_compactness && json_is_true(value)) ||
-            str_is_among(str_from(key), STR("backend|disable_fallback")))
+    json_object_foreach (settings->structured_outputs_config, key, value) {
+        const struct str name = str_from(key);
+        if (json_is_null(value) || json_is_false(value) || spells(value, "false") ||
+            spells(value, "") || str_is_among(name, STR("backend|disable_fallback")))
             continue;
-        return error_fail(error, ERROR_UNSUPPORTED, "--structured-outputs-config: %.60s %s", key,
-                          is_compactness ? "must be true or false" : "is not supported");
+        if (str_equal(name, STR("disable_any_whitespace")) &&
+            (json_is_true(value) || spells(value, "true")))
+            settings->compacts_json = true;
+        else if (str_equal(name, STR("reasoning_parser")) && json_is_string(value))
+            settings->reasoning_parser =
+                settings->reasoning_parser ? settings->reasoning_parser : json_string_value(value);
+        else
+            return error_fail(error, ERROR_UNSUPPORTED,
+                              "--structured-outputs-config: %.60s is not supported with that value",
+                              key);
     }
     return true;
 }
@@ -99,7 +113,8 @@ static bool take(struct constraint *constraint, struct constraint found, const s
     struct error cause = {0};
     constraint->source = body_parse(fields_text(found.source), &api->settings.limits, &cause);
     return constraint->source ||
-           field_fail(error, cause.kind, found.field, "is a string, which is read like a body. %s",
+           field_fail(error, cause.kind, found.field,
+                      "is a string, and must then hold a schema as a body holds a request. %s",
                       cause.message);
 }
 
@@ -109,10 +124,14 @@ static bool read_response_format(struct constraint *constraint, const struct api
     const struct str type = fields_text(json_object_get(fields->response_format, "type"));
     if (!fields->response_format || str_equal(type, STR("text")))
         return true;
-    if (str_equal(type, STR("json_object")))
-        return take(constraint,
-                    (struct constraint){CONSTRAINT_OBJECT, "response_format", json_true()}, api,
-                    error);
+    if (str_equal(type, STR("json_object"))) {
+        /* llama.cpp's clients put a schema here. */
+        const char *own = "response_format.schema";
+        const struct constraint with_schema = {CONSTRAINT_SCHEMA, own,
+                                               fields_find(fields->body, own)};
+        const struct constraint any = {CONSTRAINT_OBJECT, "response_format", json_true()};
+        return take(constraint, with_schema.source ? with_schema : any, api, error);
+    }
     if (!str_equal(type, STR("json_schema")))
         return field_fail(error, ERROR_UNSUPPORTED, "response_format.type",
                           "must be text, json_object or json_schema, not '%.*s'",
@@ -137,10 +156,7 @@ static bool read_constraint(struct constraint *constraint, const struct api *api
             return false;
     }
 
-    const json_t *config = api->settings.structured_outputs_config;
-    constraint->options.is_compact =
-        fields->disable_any_whitespace ||
-        json_is_true(json_object_get(config, "disable_any_whitespace"));
+    constraint->options.is_compact = fields->disable_any_whitespace || api->settings.compacts_json;
     return constraint->kind || !fields->structured_outputs || fields->disable_any_whitespace ||
            field_fail(error, ERROR_INVALID, "structured_outputs",
                       "needs one of json, json_object, regex, choice and grammar");

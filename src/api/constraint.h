@@ -5,8 +5,8 @@
 #include "api/fields.h"
 #include "text/reply/style.h"
 
-/* Checks --structured-outputs-config. */
-bool constraint_check_config(json_t *config, struct error *error);
+/* Moves what --structured-outputs-config says into the other settings. */
+bool constraint_read_config(struct api_settings *settings, struct error *error);
 
 /* Gives the rules a grammar if the request asks for one. They then hold it. Where content is
  * constrained, calls are too, and the style is changed to say so. */

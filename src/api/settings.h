@@ -39,6 +39,7 @@ struct api_settings {
     const char *tool_call_parser, *reasoning_parser; /* vLLM's names; NULL goes by the template */
     bool exclude_unwanted_tools; /* the template gets none if `tool_choice` is none */
     json_t *structured_outputs_config;
+    bool compacts_json; /* by that */
 
     bool report_cached_tokens, force_usage, tokens_as_token_ids;
 

@@ -170,7 +170,8 @@ static json_t *read_arguments(struct call_history *history, json_t *given, struc
     const struct str text = fields_text(given);
     if (json_is_object(given))
         return json_incref(given);
-    if (!given || (json_is_string(given) && str_trim(text).size == 0))
+    if (!given ||
+        (json_is_string(given) && (str_trim(text).size == 0 || str_equal(text, STR("null")))))
         return json_object();
     if (!body_count(text, history->limits, &history->counts, error))
         return NULL;

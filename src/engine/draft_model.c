@@ -5,12 +5,11 @@
 #include "base/machine.h"
 #include "engine/pacing.h"
 #include "engine/ranks.h"
+#include "engine/sizing.h"
 
 enum {
-    CACHE_SHARE = 8, /* drafts pay only while sequences are few, and its tokens are small */
-    LEAST_CACHED_TOKENS = 8192,
     LEAST_READ_TOKENS = 64,
-    MOST_VOCAB_DIFFERENCE = 2048, /* by padding and added tokens */
+    MOST_VOCAB_DIFFERENCE = 512, /* by padding and added tokens */
 };
 
 struct draft_model {
@@ -35,6 +34,8 @@ static bool load_runner(struct runner *runner, const struct engine_options *serv
         .skip_sight = true,
         .skip_hearing = true,
         .device = served->device,
+        .gpu_memory_utilization =
+            served->kv_cache_memory_bytes ? 0 : served->gpu_memory_utilization,
         .enforce_eager = served->enforce_eager,
     };
     if (!runner_plan(runner, &options, error))
@@ -47,11 +48,13 @@ static bool load_runner(struct runner *runner, const struct engine_options *serv
     if (!runner_prepare(runner, &options, all, error))
         return false;
 
+    /* Drafts pay only while sequences are few, and this model's tokens are small. */
     struct step_limits *limits = &runner->limits;
-    for (int group = 0; group < limits->cache_groups; group++) {
-        const int least = MIN_OF(limits->blocks[group], LEAST_CACHED_TOKENS / limits->block_size);
-        limits->blocks[group] = MAX_OF(limits->blocks[group] / CACHE_SHARE, least);
-    }
+    const double alone = (double)sizing_cache_bytes(runner->backend, limits);
+    const double given = (double)served->kv_cache_memory_bytes;
+    const double share = given > 0 ? MIN_OF(given / 2 / alone, 1.0 / 8) : 1.0 / 8;
+    for (int group = 0; group < limits->cache_groups; group++)
+        limits->blocks[group] = MAX_OF((int)(limits->blocks[group] * share), 1);
     return runner_load_weights(runner, error);
 }
 
@@ -109,6 +112,13 @@ void draft_model_release(struct draft_model *model, struct shadow *shadow)
 void draft_model_forget(struct draft_model *model)
 {
     paging_forget(&model->paging);
+}
+
+double draft_model_reading_seconds(const struct draft_model *model, const struct sequence *sequence,
+                                   const struct shadow *shadow)
+{
+    const int read = shadow->pages.tokens ? shadow->computed : sequence->cached_tokens;
+    return (sequence->known - read) * model->pacing.token_seconds;
 }
 
 /* Returns whether there is room for the sequence with its drafts. */
@@ -221,7 +231,7 @@ static void take_results(struct draft_model *model)
         struct sequence *sequence = order->sequence;
         const int length = sequence->known + order->made + 1;
         sequence->tokens[length - 1] = drawn->token;
-        if (drawn->fault == FAULT_NONE &&
+        if (drawn->fault == FAULT_NONE && !steering_is_slow(&sequence->steering) &&
             steering_admits(&sequence->steering, sequence->tokens, length))
             order->made++;
         else

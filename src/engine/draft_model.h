@@ -29,6 +29,10 @@ void draft_model_release(struct draft_model *model, struct shadow *shadow);
 /* Empties its prefix cache. */
 void draft_model_forget(struct draft_model *model);
 
+/* About how long it would take to catch up with a sequence; 0 before it has read any. */
+double draft_model_reading_seconds(const struct draft_model *model, const struct sequence *sequence,
+                                   const struct shadow *shadow);
+
 struct draft_order {
     struct sequence *sequence; /* decodes, and has no step in flight */
     struct shadow *shadow;

@@ -9,6 +9,7 @@
 #include "engine/pacing.h"
 #include "engine/pooling.h"
 #include "engine/ranks.h"
+#include "engine/rationing.h"
 #include "engine/request.h"
 #include "engine/speculation.h"
 #include "engine/towers.h"
@@ -33,6 +34,7 @@ struct engine {
     pthread_mutex_t scheduler_lock;
     struct scheduler *scheduler;
     struct pacing pacing;
+    struct rationing rationing;
     struct handover *handover;       /* or NULL */
     struct speculation *speculation; /* likewise; only the engine's thread changes it */
 
@@ -91,7 +93,7 @@ static void complete_step(struct engine *engine)
     engine->last_completion = clock_seconds();
     const double seconds = engine->last_completion - start;
     pacing_record(&engine->pacing, batch, seconds);
-    scheduler_pass_time(engine->scheduler, seconds);
+    rationing_pass_time(&engine->rationing, seconds);
     if (engine->speculation)
         speculation_record(engine->speculation, batch, seconds);
 
@@ -115,7 +117,7 @@ static void start_step(struct engine *engine, struct batch *batch)
     struct ranks *ranks = engine->runner.ranks;
     const bool is_late = batch->step->is_steered_late;
     if (!is_late)
-        scheduler_steer(batch);
+        rationing_steer(&engine->rationing, batch);
     if (ranks)
         ranks_submit(ranks, batch);
     else
@@ -126,7 +128,7 @@ static void start_step(struct engine *engine, struct batch *batch)
 
     /* The masks are made while the device runs the layers. */
     complete_all_but(engine, 1);
-    scheduler_steer(batch);
+    rationing_steer(&engine->rationing, batch);
     if (ranks)
         ranks_submit(ranks, batch);
     else
@@ -523,6 +525,7 @@ struct engine_stats engine_stats(struct engine *engine)
     if (engine->handover)
         stats.transfers = handover_stats(engine->handover);
     pthread_mutex_unlock(&engine->scheduler_lock);
+    stats.postponed_draws = engine->rationing.postponed_draws;
     if (engine->runner.ranks)
         ranks_add_stats(engine->runner.ranks, &stats);
     return stats;

@@ -286,6 +286,7 @@ struct engine_stats {
     bool cache_is_fp8;
     struct draft_stats drafts;
     int most_drafts; /* 0 without speculation */
+    uint64_t postponed_draws;
 };
 
 struct engine_stats engine_stats(struct engine *engine);

@@ -11,8 +11,6 @@ enum {
     MIN_PACED_PREFILL = 16
 };
 
-static const double most_mask_credit = 0.1;
-
 struct scheduler *scheduler_create(struct paging paging)
 {
     static const double step_sizes[] = {1,   8,    16,   32,   64,   128,  256,
@@ -28,7 +26,6 @@ struct scheduler *scheduler_create(struct paging paging)
     for (int state = 0; state < SEQUENCE_STATES; state++)
         TAILQ_INIT(&scheduler->lists[state]);
 
-    scheduler->mask_credit = most_mask_credit;
     embeddings_init(&scheduler->embeddings);
     scheduler->seats = seats_create(paging.limits.adapters);
     scheduler->free_slots = memory_alloc(paging.limits.sequences, sizeof(int));
@@ -338,16 +335,6 @@ static bool take_turn(struct scheduler *scheduler, struct sequence *sequence, st
     return count >= ready;
 }
 
-static bool can_afford_mask(struct scheduler *scheduler, const struct sequence *sequence)
-{
-    if (!steering_is_slow(&sequence->steering) || sequence_ready_tokens(sequence) == 0)
-        return true;
-    if (scheduler->mask_credit <= 0)
-        return false;
-    scheduler->mask_credit -= sequence->steering.mask_seconds;
-    return true;
-}
-
 /* Returns the sequence that was cut short, after which none got a turn; or NULL. */
 static const struct sequence *serve_decoders(struct scheduler *scheduler, struct filling *fill)
 {
@@ -357,8 +344,7 @@ static const struct sequence *serve_decoders(struct scheduler *scheduler, struct
         if (!sequence_is_decoding(sequence))
             continue;
         fill->to_come--;
-        if (fill->batch->step->chunk_count < most && can_afford_mask(scheduler, sequence) &&
-            !take_turn(scheduler, sequence, fill))
+        if (fill->batch->step->chunk_count < most && !take_turn(scheduler, sequence, fill))
             return sequence;
     }
     return NULL;
@@ -425,29 +411,11 @@ bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int pa
     /* Streams go first whatever their priority, so that no prompt stalls them. */
     const struct sequence *cut_short = serve_decoders(scheduler, &fill);
     serve_prompts(scheduler, cut_short, &fill);
-    if (batch->step->token_count == 0 && scheduler->mask_credit <= 0) {
-        scheduler->mask_credit = most_mask_credit;
-        return scheduler_schedule(scheduler, batch, paced_tokens);
-    }
 
     batch_make_room_for_tops(batch);
     if (batch->step->token_count == 0)
         batch->step = step_release_edits(batch->step);
     return batch->step->token_count > 0;
-}
-
-void scheduler_steer(struct batch *batch)
-{
-    for (int i = 0; i < batch->step->chunk_count; i++) {
-        if (batch->sequences[i]->state != SEQUENCE_FINISHED)
-            batch->step =
-                sequence_steer(batch->sequences[i], batch->step, step_chunks(batch->step)[i]);
-    }
-}
-
-void scheduler_pass_time(struct scheduler *scheduler, double seconds)
-{
-    scheduler->mask_credit = MIN_OF(scheduler->mask_credit + seconds / 2, most_mask_credit);
 }
 
 static void count_drafts(struct draft_stats *stats, int drafts, int accepted)
@@ -473,17 +441,16 @@ void scheduler_complete(struct scheduler *scheduler, const struct batch *batch)
         }
 
         const int known = sequence->known;
-        const bool has_drafts = sequence->speculating;
         const struct step_chunk *chunk = &step_chunks(batch->step)[i];
+        const int drafts = sequence_drafts_in(sequence, chunk);
         if (sequence->lending)
             scheduler->outside.lend(scheduler->outside.context, sequence, batch, chunk);
         enum finish_reason reason =
             sequence->reading.input ? pooling_accept(sequence, chunk, batch->vectors)
                                     : sequence_accept(sequence, batch->step, chunk, batch->results);
         scheduler->totals.generation_tokens += sequence->known - known;
-        if (has_drafts)
-            count_drafts(&scheduler->totals.drafts, chunk->token_count - 1,
-                         sequence->known - known - 1);
+        if (drafts > 0)
+            count_drafts(&scheduler->totals.drafts, drafts, sequence->known - known - 1);
         if (reason != FINISH_ERROR)
             paging_commit(&scheduler->paging, &sequence->pages, sequence->computed);
         if (reason != FINISH_NONE)

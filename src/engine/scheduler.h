@@ -7,7 +7,6 @@
  * already waiting when theirs sat down; so steps stay full, and yet every seat comes free.
  * A sequence with media starts its prompt once the towers have made all that it needs. Others pass
  * it meanwhile, but for those that need the towers too.
- * Sequences whose masks are slow share half of the time, unless nobody else can run.
  * Several steps may be in flight; they must run, and be completed, in the order of scheduling. */
 #pragma once
 
@@ -43,8 +42,6 @@ struct scheduler {
      * pipeline has one to work on. The first stage cannot know what the last has drawn, so a
      * sequence also waits for its draws. Set it before the first sequence is added. */
     int stages;
-
-    double mask_credit; /* the seconds that slow masks may still take */
 
     struct outside outside;
     struct embeddings embeddings; /* its width and its size may be set like `stages` */
@@ -82,15 +79,9 @@ void scheduler_end_all(struct scheduler *scheduler, enum finish_reason reason);
 void scheduler_propose(struct sequence *sequence, const int32_t *drafts, int count);
 
 /* Fills a batch, or returns false if nothing can run now. While any sequence decodes, prompts only
- * fill the step up to `paced_tokens`, though they always get a few. */
+ * fill the step up to `paced_tokens`, though they always get a few. Its draws then need
+ * rationing_steer. */
 bool scheduler_schedule(struct scheduler *scheduler, struct batch *batch, int paced_tokens);
-
-/* Gives the newest batch's draws their edits; its step may move. If it is steered late, the
- * earlier ones must have been completed. This changes nothing that scheduler_stats reads. */
-void scheduler_steer(struct batch *batch);
-
-/* Says how long a step took, with its masks. */
-void scheduler_pass_time(struct scheduler *scheduler, double seconds);
 
 /* Takes the results of the oldest batch in flight, and calls its listeners. */
 void scheduler_complete(struct scheduler *scheduler, const struct batch *batch);

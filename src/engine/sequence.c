@@ -192,12 +192,14 @@ void sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
 
 struct step *sequence_steer(struct sequence *sequence, struct step *step, struct step_chunk chunk)
 {
-    if (sequence->reading.input)
-        return step;
-    steering_settle(&sequence->steering, sequence->tokens, sequence->known);
+    struct steering *steering = &sequence->steering;
+    steering_settle(steering, sequence->tokens, sequence->known);
     for (int i = chunk.first_output; i < chunk.first_output + chunk.output_count; i++) {
-        if (step_outputs(step)[i].target == TOKEN_TO_DRAW)
-            step = steering_write(&sequence->steering, sequence->tokens, step, i);
+        if (step_outputs(step)[i].target != TOKEN_TO_DRAW)
+            continue;
+        step = steering_write(steering, sequence->tokens, step, i);
+        if (steering_is_slow(steering))
+            break;
     }
     return step;
 }
@@ -233,6 +235,11 @@ enum finish_reason sequence_accept(struct sequence *sequence, const struct step 
     int end = chunk->first_output + chunk->output_count;
     for (int i = chunk->first_output; i < end && finish == FINISH_NONE; i++) {
         const struct step_output *output = &step_outputs(step)[i];
+        if (output->target == TOKEN_TO_DRAW && sequence->steering.matcher &&
+            !output->edits.masking) {
+            sequence->computed = sequence->known - 1; /* the draw was postponed */
+            break;
+        }
         if (results[i].fault == FAULT_NOT_FINITE)
             return FINISH_ERROR;
         if (results[i].fault == FAULT_NO_TOKEN)

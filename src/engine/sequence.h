@@ -46,7 +46,8 @@ struct sequence {
     int computed;  /* those whose step is back, and which were right */
     int steps_in_flight;
     bool awaits_draws; /* no step takes a token that is pending */
-    bool speculating;  /* drafts are in flight, so nobody knows where the sequence goes on */
+    bool speculating;  /* drafts or a postponed draw are in flight, so nobody knows where it goes on
+                        */
 
     int scored; /* prompt positions that need no more logprobs */
     bool admitted_before;
@@ -92,6 +93,14 @@ static inline int sequence_most_drafts(const struct sequence *sequence)
     return MIN_OF(MAX_OF(sequence_limit(sequence) - sequence->known - 1, 0), MAX_DRAFTS);
 }
 
+/* Of its oldest chunk in flight. */
+static inline int sequence_drafts_in(const struct sequence *sequence,
+                                     const struct step_chunk *chunk)
+{
+    return sequence->speculating ? MAX_OF(chunk->past + chunk->token_count - sequence->known, 0)
+                                 : 0;
+}
+
 /* Makes the sequence hold the entries of just those items that have tokens from `first` on. */
 void sequence_hold_embeddings(struct sequence *sequence, struct embeddings *embeddings, int first);
 
@@ -112,7 +121,8 @@ bool sequence_could_reuse(struct sequence *sequence, struct sequence *other,
 void sequence_add_chunk(struct sequence *sequence, struct step *step, int count,
                         const struct paging *paging);
 
-/* Gives that chunk's draws their edits, and returns the step, which may have moved. */
+/* Gives that chunk's draws their edits, and returns the step, which may have moved. The drafts
+ * after a slow mask get none, and so do not count. */
 struct step *sequence_steer(struct sequence *sequence, struct step *step, struct step_chunk chunk);
 
 /* Takes the results of the sequence's oldest chunk in flight, and reports its tokens. Returns why

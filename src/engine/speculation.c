@@ -18,6 +18,7 @@ enum {
     FIRST_WEIGHT = 4, /* in guesses: that of the odds that a sequence starts with, and the most */
     MOST_WEIGHT = 32,
     CREEP_STEPS = 64,
+    ASSUMED_OUTPUTS = 16,
 };
 
 /* The longer a match, the likelier it goes on. These are about the odds in prose and code. */
@@ -28,6 +29,7 @@ static const struct {
                                   {6, 0.8},  {10, 0.9}, {20, 0.95}};
 
 static const double first_model_chance = 0.7;
+static const double usual_saving = 0.3; /* of the time for each token */
 static const double most_chance = 0.98; /* every run of luck ends */
 
 /* That a draft is right if those before it are. */
@@ -226,6 +228,18 @@ static int look_up(const struct speculation_options *options, struct guesser *gu
     return guesser->guess_count = most;
 }
 
+/* Nobody knows how long an answer will be. So a draft model reads a prompt only once drafts might
+ * have saved as much time on the answer so far. */
+static bool is_worth_reading(const struct speculation *speculation, const struct guesser *guesser,
+                             const struct sequence *sequence)
+{
+    const struct step_timing last = speculation->payoff.last;
+    const int outputs = sequence->known - sequence->request.prompt_length + ASSUMED_OUTPUTS;
+    const double saving = usual_saving * outputs * last.seconds / MAX_OF(last.sequences, 1);
+    return speculation->options.never_backs_off ||
+           draft_model_reading_seconds(speculation->model, sequence, &guesser->shadow) <= saving;
+}
+
 static void make_offer(struct speculation *speculation, struct guesser *guesser,
                        struct sequence *sequence)
 {
@@ -238,7 +252,9 @@ static void make_offer(struct speculation *speculation, struct guesser *guesser,
     int count = MIN_OF(speculation->options.most_drafts, sequence_most_drafts(sequence));
     if (speculation->model) {
         const int context = draft_model_runner(speculation->model)->limits.sequence_length;
-        count = MIN_OF(count, context + 1 - sequence->known);
+        count = is_worth_reading(speculation, guesser, sequence)
+                    ? MIN_OF(count, context + 1 - sequence->known)
+                    : 0;
     } else {
         count = look_up(&speculation->options, guesser, sequence, count);
     }
@@ -332,10 +348,8 @@ bool speculation_propose(struct speculation *speculation, struct error *error)
 void speculation_record(struct speculation *speculation, const struct batch *batch, double seconds)
 {
     struct step_timing timing = {.prompt_tokens = batch->prefill_tokens, .seconds = seconds};
-    for (int i = 0; i < batch->step->chunk_count; i++) {
-        if (batch->sequences[i]->speculating)
-            timing.drafts += step_chunks(batch->step)[i].token_count - 1;
-    }
+    for (int i = 0; i < batch->step->chunk_count; i++)
+        timing.drafts += sequence_drafts_in(batch->sequences[i], &step_chunks(batch->step)[i]);
     timing.sequences = batch->step->token_count - timing.prompt_tokens - timing.drafts;
     if (timing.sequences > 0)
         payoff_record(&speculation->payoff, timing);

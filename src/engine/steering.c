@@ -142,7 +142,7 @@ static void write_mask(struct steering *steering, const int32_t *tokens, int len
     const size_t words = mask_words(steering->rules->grammar_tokens);
     const double start = clock_seconds();
     const bool is_made = follow(steering, tokens, length) && matcher_mask(steering->matcher, mask);
-    steering->mask_seconds += (clock_seconds() - start - steering->mask_seconds) / 4;
+    steering->mask_seconds = clock_seconds() - start;
     if (!is_made) {
         memset(mask, 0, words * sizeof *mask);
         steering->stuck_at = steering->stuck_at ? steering->stuck_at : length;

@@ -20,7 +20,8 @@ struct steering {
     struct matcher *matcher;
     int followed;        /* tokens that the matcher has taken; those past `known` are drafts */
     int stuck_at;        /* the first length after which it gave up, or 0 */
-    double mask_seconds; /* a running mean */
+    double mask_seconds; /* of the last */
+    double claim;        /* to the next, while that is postponed; see rationing.h */
 };
 
 /* Usual masks take microseconds. */

@@ -86,6 +86,14 @@ static void write_ranks(const struct page *page, const struct engine_stats *stat
     write_whole_numbers(page, numbers, COUNT_OF(numbers));
 }
 
+static void write_masks(const struct page *page, const struct engine_stats *stats)
+{
+    const struct number postponed = {"counter", "samewise:postponed_draws_total",
+                                     "Draws that waited a step, since their grammars are slow.",
+                                     stats->postponed_draws};
+    write_whole_numbers(page, &postponed, 1);
+}
+
 static void write_media(const struct page *page, const struct media_stats *stats)
 {
     const struct number numbers[] = {
@@ -266,6 +274,7 @@ void metrics_write(const struct api *api, struct buffer *out)
     if (engine_has_ranks(api->engine))
         write_ranks(&page, &stats);
     write_sources(&page, &stats);
+    write_masks(&page, &stats);
     if (stats.most_drafts > 0)
         write_drafts(&page, &stats);
     if (engine_senses(api->engine))

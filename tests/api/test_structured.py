@@ -5,6 +5,7 @@ import enum
 import json
 import re
 import shutil
+import string
 from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
@@ -19,6 +20,7 @@ import transformers
 
 import adapters
 import tiny
+from engine import drafting
 from engine.drafting import SCHEMA
 from events import stream
 from serving import Server
@@ -51,6 +53,7 @@ FORMS = {
     "json_schema": (schema_format(SCHEMA), is_valid),
     "json_object": ({"response_format": {"type": "json_object"}}, is_object),
     "structured json_object": ({"structured_outputs": {"json_object": True}}, is_object),
+    "llama.cpp's": ({"response_format": {"type": "json_object", "schema": SCHEMA}}, is_valid),
     "json as text": ({"structured_outputs": {"json": "\ufeff" + json.dumps(SCHEMA)}}, is_valid),
 }
 for name, source, check in [
@@ -150,8 +153,10 @@ def test_white_space_can_be_turned_off(build, chat_model, server, urging):
 
     assert len(texts(server)) > 1
     assert texts(server, disable_any_whitespace=True) == {"[1, 1]"}
-    config = json.dumps({"backend": "xgrammar", "disable_any_whitespace": True})
-    with Server(build, chat_model, "--structured-outputs-config", config) as compact:
+    keys = "backend=xgrammar", "disable_any_whitespace=True", "reasoning_parser=qwen3"
+    with Server(
+        build, chat_model, *(f"--structured-outputs-config.{key}" for key in keys)
+    ) as compact:
         assert texts(compact) == {"[1, 1]"}
 
 
@@ -205,6 +210,7 @@ REFUSALS = [
         "not supported",
     ),
     ({"guided_json": "{'type': 'object'}"}, "guided_json", "not valid JSON"),
+    ({"guided_json": {"maximum": 2**64 - 1}}, None, "must fit in 64 bits"),
     ({"guided_choice": []}, "guided_choice", "one or more strings"),
     ({"guided_choice": ["a", 1]}, "guided_choice", "one or more strings"),
     ({"guided_regex": r"(a)\1"}, "guided_regex", "reference"),
@@ -269,6 +275,25 @@ def test_a_grammar_that_grows_too_ambiguous_fails_alone(server, tokenizer):
         assert server.post(COMPLETIONS, good)["choices"] == expected
         status, answer = slow.result()
     assert status == 400 and "too ambiguous" in answer["error"]["message"]
+
+
+@pytest.mark.parametrize("flags", [[], drafting.config(method="ngram")], ids=["plain", "drafts"])
+def test_slow_masks_wait_their_turn_and_keep_their_bits(build, chat_model, flags):
+    slow = "|".join(
+        f"[a-z ]*{a}[a-z ]{{{n}}}!" for a in string.ascii_lowercase for n in range(1, 30)
+    )
+    body = {"prompt": "a", "max_tokens": 8, "logprobs": 1, "guided_regex": slow}
+    free = {"prompt": "a", "seed": 1, "max_tokens": 900, "ignore_eos": True, "n": 2}
+    with Server(build, chat_model, *flags) as server, ThreadPoolExecutor(1) as client:
+        beside = client.submit(server.post, COMPLETIONS, free)
+        crowd = server.post(COMPLETIONS, {**body, "seed": 0, "n": 48})["choices"]
+        assert server.metric("postponed_draws_total", "samewise") > 0
+        assert beside.result()["choices"] == server.post(COMPLETIONS, free)["choices"]
+    with Server(build, chat_model) as server:
+        for seed in range(0, 48, 6):
+            (alone,) = server.post(COMPLETIONS, {**body, "seed": seed})["choices"]
+            assert alone["logprobs"] == crowd[seed]["logprobs"]
+        assert server.metric("postponed_draws_total", "samewise") == 0
 
 
 class Mood(enum.Enum):

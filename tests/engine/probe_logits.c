@@ -3,6 +3,7 @@
  * have those of the engine's options that `main` reads, and the folder of an adapter. If
  * it has "to_be_cached", that file gets each token's layer, keys and values, as float32. */
 #include "backend/cpu/state.h"
+#include "engine/rationing.h"
 #include "engine/runner.h"
 #include "engine/scheduler.h"
 
@@ -49,7 +50,7 @@ static void write_logits(const struct runner *runner, struct adapter *adapter,
     const struct cpu *cpu = cpu_of(runner->backend);
     struct batch batch = batch_create(&runner->limits);
     while (scheduler_schedule(scheduler, &batch, 0)) {
-        scheduler_steer(&batch);
+        rationing_steer(&(struct rationing){0}, &batch);
         runner_run(runner, &batch);
         for (size_t row = 0; row < (size_t)batch.step->output_count; row++)
             fwrite(cpu->logits + row * cpu->logits_stride, sizeof(float),

@@ -5,6 +5,7 @@
 #include "engine/scheduler.h"
 
 #include "base/random.h"
+#include "engine/rationing.h"
 #include "unit.h"
 
 enum {
@@ -382,7 +383,7 @@ static void turn(struct simulation *simulation)
     simulation->late_steps += batch->step->is_steered_late;
     while (batch->step->is_steered_late && simulation->in_flight > 0)
         complete_oldest(simulation);
-    scheduler_steer(batch);
+    rationing_steer(&(struct rationing){0}, batch);
     for (int i = 0; i < batch->step->chunk_count; i++)
         run_chunk(simulation, batch, i);
     simulation->in_flight += filled;

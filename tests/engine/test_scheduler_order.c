@@ -141,28 +141,6 @@ TEST(a_full_row_of_seats_defers_the_excess_but_not_for_ever)
     scheduler_free(scheduler);
 }
 
-TEST(slow_masks_get_half_of_the_time_unless_they_are_alone)
-{
-    struct scheduler *scheduler = roomy_scheduler();
-    struct sequence *slow[3];
-    for (int i = 0; i < 3; i++)
-        slow[i] = add(scheduler, 1, i, (struct engine_request){.prompt_length = 5});
-    add(scheduler, 2, 0, (struct engine_request){.prompt_length = 5});
-    step_size(scheduler, 100);
-    for (int i = 0; i < 3; i++)
-        slow[i]->steering.mask_seconds = 0.07;
-
-    assert_int_equal(step_size(scheduler, 100), 2 + 1);
-    scheduler_pass_time(scheduler, 0.07);
-    assert_int_equal(step_size(scheduler, 100), 1);
-    scheduler_pass_time(scheduler, 0.07);
-    assert_int_equal(step_size(scheduler, 100), 1 + 1);
-
-    scheduler_abort(scheduler, 2);
-    assert_int_equal(step_size(scheduler, 100), 2);
-    scheduler_free(scheduler);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -171,7 +149,6 @@ int main(void)
         cmocka_unit_test(the_lowest_priority_starts_first_and_is_preempted_last),
         cmocka_unit_test(a_full_row_of_seats_defers_the_excess_but_not_for_ever),
         cmocka_unit_test(an_urgent_prompt_passes_another_but_stalls_no_stream),
-        cmocka_unit_test(slow_masks_get_half_of_the_time_unless_they_are_alone),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -105,7 +105,8 @@ def test_with_the_back_off(model, flags):
     with model.start(*(flag.format(model.folder) for flag in flags)) as server:
         for at_once in 1, 16:
             assert serve(server, REQUESTS, at_once) == model.expected
-        assert drafting.drafts_of(server)[1] > 0
+        # A lookup's trials come by count. Whether a draft model reads a prompt depends on times.
+        assert drafting.drafts_of(server)[1] > 0 or "n-gram" not in server.log
 
 
 def test_a_stream_joins_to_the_same_text(model, method):

@@ -173,6 +173,8 @@ static void add_tokens(struct walk *walk, stack from)
 bool masks_make(struct stacks *stacks, const struct lexicon *lexicon, stack from, uint32_t *mask)
 {
     const size_t size = mask_words(lexicon->size) * sizeof *mask;
+    if (stacks->facts.items[from].is_too_dear)
+        return false;
     if (stacks->facts.items[from].mask) {
         memcpy(mask, stacks->facts.items[from].mask, size);
         return true;
@@ -189,6 +191,7 @@ bool masks_make(struct stacks *stacks, const struct lexicon *lexicon, stack from
     array_free(&walk.row_stacks);
     free(walk.path);
 
+    stacks->facts.items[from].is_too_dear = stacks->allowance < 0;
     if (stacks->allowance < 0)
         return false;
     if (walk.nodes_passed + (allowance - stacks->allowance) > WORTH_KEEPING) {

@@ -32,6 +32,7 @@ struct stack_facts {
     uint64_t walk;
     uint16_t row;
     uint32_t *mask;
+    bool is_too_dear; /* a mask was given up */
 };
 
 typedef ARRAY(struct frame) frame_list;
