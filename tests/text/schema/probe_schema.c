@@ -1,7 +1,7 @@
 /* Compiles schemas for the Python tests, over the tokenizer in the folder that it is given. Each
- * line of input is {"schema", "form", "compact", "texts", "walks", "seed"}. It gets a line with
- * "error" and "unsupported", or with "accepted" for each text and "walks", the texts of those
- * random walks that came to an end. */
+ * line of input is {"schema", "form", "compact", "texts", "walks", "seed"}, with the schema as
+ * text. It gets a line with "error" and "unsupported", or with "accepted" for each text and
+ * "walks", the texts of those random walks that came to an end. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -135,12 +135,21 @@ static struct grammar *compile(const struct vocabulary *vocabulary, json_t *requ
         {"arguments", write_arguments},
     };
 
+    json_error_t why;
+    const char *text = json_string_value(json_object_get(request, "schema"));
+    json_t *schema = json_loads(text, JSON_DECODE_ANY | JSON_ALLOW_NUL, &why);
+    if (!schema) {
+        error_set(error, ERROR_MALFORMED, "%s", why.text);
+        return NULL;
+    }
+
     const struct schema_options options = {json_is_true(json_object_get(request, "compact"))};
     struct phrasebook *book = phrasebook_create(error);
     phrase root = NO_TEXT;
     for (size_t i = 0; i < COUNT_OF(forms); i++)
         if (strcmp(forms[i].name, json_string_value(json_object_get(request, "form"))) == 0)
-            root = forms[i].write(book, json_object_get(request, "schema"), options);
+            root = forms[i].write(book, schema, options);
+    json_decref(schema);
     return grammar_compile(book, root, vocabulary->lexicon);
 }
 

@@ -32,7 +32,7 @@ class Compiler:
 
     def ask(self, schema, form="value", **request):
         """Gives the probe's reply, which may be an error."""
-        request |= {"schema": schema, "form": form}
+        request |= {"schema": spell(schema), "form": form}
         print(json.dumps(request), file=self.probe.stdin, flush=True)
         return json.loads(self.probe.stdout.readline())
 
