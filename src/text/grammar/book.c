@@ -138,6 +138,8 @@ void phrasebook_free(struct phrasebook *book)
     for (size_t i = 0; i < book->automata.count; i++)
         automaton_free(&book->automata.items[i]);
     array_free(&book->automata);
+    interner_free(&book->products);
+    array_free(&book->results);
     interner_free(&book->phrases);
     array_free(&book->facts);
     array_free(&book->scratch);

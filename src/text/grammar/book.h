@@ -38,6 +38,8 @@ struct phrasebook {
     struct interner phrases;
     ARRAY(struct phrase_facts) facts; /* [phrases] */
     ARRAY(struct automaton) automata;
+    struct interner products; /* [products]: whether it is a difference, and its operands */
+    phrase_list results;      /* [products] */
     int32_t rule_count;
     int_array scratch; /* the words of the phrase being added */
 };

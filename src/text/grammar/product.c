@@ -165,6 +165,16 @@ static phrase multiply(struct product product, phrase a, phrase b)
     return automaton_phrase(book, (struct journey){number, .most = UNBOUNDED});
 }
 
+/* A schema asks for the same product for each of its URLs, and each tool's schema does again. */
+static phrase multiply_once(struct product product, phrase a, phrase b)
+{
+    struct phrasebook *book = product.book;
+    const int32_t number = interner_add(&book->products, WORDS(product.is_difference, a, b));
+    if ((size_t)number == book->results.count)
+        array_push(&book->results, multiply(product, a, b));
+    return book->results.items[number];
+}
+
 struct lengths {
     int32_t least, most;
 };
@@ -225,7 +235,7 @@ phrase phrase_both(struct phrasebook *book, phrase a, phrase b)
         const phrase set = characters_both(book, repeated_set(book, a), repeated_set(book, b));
         return phrase_repeat(book, set, lengths.least, lengths.most);
     }
-    return give_lengths(book, multiply((struct product){book}, a, b), lengths);
+    return give_lengths(book, multiply_once((struct product){book}, a, b), lengths);
 }
 
 phrase phrase_except(struct phrasebook *book, phrase all, phrase excepted)
@@ -238,7 +248,7 @@ phrase phrase_except(struct phrasebook *book, phrase all, phrase excepted)
     struct lengths lengths = {0, UNBOUNDED};
     all = take_lengths(book, all, &lengths);
     const struct product product = {book, .is_difference = true};
-    return give_lengths(book, multiply(product, all, excepted), lengths);
+    return give_lengths(book, multiply_once(product, all, excepted), lengths);
 }
 
 bool phrase_is_void(struct phrasebook *book, phrase characters)

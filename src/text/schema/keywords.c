@@ -10,8 +10,6 @@
 
 typedef const struct values *narrowing(const struct reading *reading, const struct values *values);
 
-static bool combines_schemas(json_t *schema);
-
 static const struct values *narrow_to(const struct reading *reading, const struct values *values,
                                       struct term *term)
 {
@@ -161,6 +159,14 @@ static const struct values *narrow_objects(const struct reading *reading,
     return narrow_kind(reading->compiler, values, SHAPE_OBJECT, objects_read(reading));
 }
 
+/* `properties` is a step of its own, for its place in the order, and has read these with it. */
+static const struct values *narrow_other_objects(const struct reading *reading,
+                                                 const struct values *values)
+{
+    const struct reading properties = reading_at(reading, "properties");
+    return reading_value(&properties) ? values : narrow_objects(reading, values);
+}
+
 static const struct values *narrow_reference(const struct reading *reading,
                                              const struct values *values)
 {
@@ -305,7 +311,7 @@ static const struct step {
     {"properties", STAGE_CONDITIONS, narrow_objects},
     {"required|additionalProperties|patternProperties|propertyNames|minProperties|maxProperties|"
      "unevaluatedProperties",
-     STAGE_LATE, narrow_objects},
+     STAGE_LATE, narrow_other_objects},
     {"items|prefixItems|minItems|maxItems|uniqueItems|contains|unevaluatedItems", STAGE_LATE,
      narrow_arrays},
     {"minLength|maxLength|pattern|format", STAGE_LATE, narrow_strings},
@@ -370,15 +376,11 @@ static const struct values *read_schema(struct compiler *compiler, struct term *
     }
 
     const struct values *values = compiler->every_value;
-    bool has_read_objects = false;
     for (enum stage stage = 0; stage < STAGES; stage++) {
         for (size_t i = 0; i < count && !compiler_has_failed(compiler); i++) {
-            const struct step *step = found[i].step;
-            if (step->stage != stage || (step->narrow == narrow_objects && has_read_objects))
-                continue;
-            has_read_objects |= step->narrow == narrow_objects;
-            values =
-                step->narrow(&(struct reading){compiler, fit, schema, found[i].keyword}, values);
+            const struct reading reading = {compiler, fit, schema, found[i].keyword};
+            if (found[i].step->stage == stage)
+                values = found[i].step->narrow(&reading, values);
         }
     }
     return values;

@@ -153,6 +153,8 @@ static double read_step(const struct reading *reading)
     const double step = json_number_value(value);
     if (step <= 0)
         reading_reject(reading, "must be a number above 0");
+    else if (step > 0x1p53)
+        reading_refuse(reading, "it is too large");
     else if (fmod(step, 0.125) != 0)
         reading_refuse(reading, "validators divide in binary, where only whole numbers, halves, "
                                 "quarters and eighths are exact");

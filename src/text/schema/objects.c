@@ -57,8 +57,10 @@ static void set_properties(struct compiler *compiler, struct object_shape *objec
                 object->properties[object->count++] = list->items[i];
     array_free(list);
 
-    for (size_t i = 0; i < object->count; i++)
+    for (size_t i = 0; i < object->count; i++) {
+        phrasebook_spend(compiler->book, object->properties[i].name.size / 64);
         object->by_name[i] = &object->properties[i];
+    }
     qsort(object->by_name, object->count, sizeof *object->by_name, compare_names);
 }
 

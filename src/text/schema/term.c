@@ -46,13 +46,9 @@ static struct term *add_term(struct compiler *compiler, struct term model)
     return term;
 }
 
-/* Draft 4 calls it `id`, which in later drafts is a word like any other. */
 static const char *find_base(struct compiler *compiler, json_t *schema, const char *outer)
 {
-    json_t *root = compiler->root ? compiler->root->json : schema;
-    const char *draft = json_string_value(json_object_get(root, "$schema"));
-    const char *keyword = draft && strstr(draft, "draft-04") ? "id" : "$id";
-    const char *id = json_string_value(json_object_get(schema, keyword));
+    const char *id = json_string_value(json_object_get(schema, compiler->id_keyword));
     if (!id)
         return outer;
 
@@ -66,6 +62,9 @@ void compiler_start(struct compiler *compiler, struct phrasebook *book, json_t *
     compiler->any_character =
         phrase_character(book, &(struct character_range){0, LAST_CHARACTER}, 1);
     compiler->any_text = phrase_repeat(book, compiler->any_character, 0, UNBOUNDED);
+
+    const char *draft = json_string_value(json_object_get(document, "$schema"));
+    compiler->id_keyword = draft && strstr(draft, "draft-04") ? "id" : "$id";
 
     compiler->anything = add_term(compiler, (struct term){.json = json_true()});
     compiler->nothing = add_term(compiler, (struct term){.json = json_false()});

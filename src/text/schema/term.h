@@ -62,6 +62,7 @@ struct compiler {
     json_t *memo;
     ARRAY(void *) remembered;
 
+    const char *id_keyword; /* of the document's draft */
     struct term *root, *anything, *nothing;
     int terms;
     int depth;       /* of the terms being read */

@@ -87,7 +87,7 @@ SCHEMAS = [
     {"not": {"enum": ["a", 1, None, [1]]}},
     {"not": {"required": ["a", "b"]}} | ABC,
     {"not": {"not": {"pattern": "b"}}},
-    {"if": {"properties": {"a": INTEGER}}, "then": {"required": ["b"]}, "else": CLOSED | ABC} | ABC,
+    {"if": {"properties": {"a": STRING}}, "then": {"required": ["b"]}, "else": CLOSED | ABC} | ABC,
     {"if": STRING, "then": {"minLength": 2}},
     {"if": {"contains": {}}, "type": "array"},
 ]

@@ -74,7 +74,12 @@ class Names(BaseModel):
 
 
 class Price(BaseModel):
-    amount: decimal.Decimal
+    """With the pattern that some versions of Pydantic give a Decimal."""
+
+    amount: Annotated[
+        decimal.Decimal,
+        pydantic.WithJsonSchema({"type": "string", "pattern": r"^(?!^[-+.]*$)[+-]?0*\d*\.?\d*$"}),
+    ]
 
 
 EXAMPLES = [

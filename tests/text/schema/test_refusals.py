@@ -172,16 +172,12 @@ def test_a_schema_that_explodes_is_refused(compiler, name):
     assert "too complex" in compiler.error(EXPLOSIONS[name])
 
 
-@pytest.mark.parametrize(
-    "wrap",
-    [
-        lambda link: {"anyOf": [link, dict(link)]},
-        lambda link: {"allOf": [link, dict(link)]},
-        lambda link: {"type": "object", "properties": {"a": link, "b": dict(link)}},
-    ],
-)
-def test_references_that_double_at_each_level_are_shared(compiler, wrap):
-    compiler.walk(chain(wrap, 60), walks=5)
+@pytest.mark.parametrize("keyword", ["anyOf", "allOf", "prefixItems"])
+def test_references_that_double_at_each_level_are_shared(compiler, keyword):
+    schema = chain(lambda link: {keyword: [link, link]}, 60)
+    nested = ["[" * 60 + item + "]" * 60 for item in ("1", '""')]
+    good, bad = nested if keyword == "prefixItems" else ["1", '""']
+    assert compiler.admitted(schema, [good, bad]) == [good]
 
 
 def test_references_may_lead_on_for_long_through_containers(compiler):
@@ -206,3 +202,7 @@ def test_large_schemas_compile(compiler):
     long = {"type": "string", "pattern": "^[a-z ]+$", "minLength": 3, "maxLength": 100_000}
     compiler.agrees(long, ["ab", "a b" * 2000])
     compiler.agrees({"items": INTEGER, "maxItems": 10**9}, [[1] * 100, [""]])
+
+    link = {"type": "string", "format": "uri", "minLength": 1, "maxLength": 2083}
+    links = {"properties": dict.fromkeys(names[:200], link)}
+    compiler.agrees(links, [{names[9]: "https://example.com"}, {names[9]: "example"}])
