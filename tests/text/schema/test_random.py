@@ -6,10 +6,16 @@ import re
 import pytest
 
 from text.schema.generator import Generator
-from text.schema.reference import check_walks, spell, validator_of
+from text.schema.reference import check_walks, parse, spell, validator_of
 
 SCHEMAS = 250
-SEEDS = [0, 1, 2, *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(3, 60))]
+SEEDS = [*range(8), *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(8, 100))]
+
+
+def depth_of(value):
+    if isinstance(value, dict):
+        value = list(value.values())
+    return 1 + max(map(depth_of, value), default=0) if isinstance(value, list) else 0
 
 
 def orderings(value):
@@ -33,6 +39,8 @@ def test_random_walks_through_random_schemas_give_valid_instances(compiler, seed
         schema = generator.document()
         reply = compiler.ask(schema, walks=12, seed=number, compact=number % 4 == 0)
         if "error" not in reply:
+            # The validator takes time that doubles with each level of some recursive schemas.
+            reply["walks"] = [text for text in reply["walks"] if depth_of(parse(text)) <= 8]
             check_walks(schema, reply)
             walked += bool(reply["walks"])
     assert walked > 0.6 * SCHEMAS
