@@ -26,9 +26,33 @@ static void finish(struct job *job)
     compiler_finish(&job->compiler);
 }
 
-static void reject_as_void(struct phrasebook *book, const char *what)
+/* The required property for which nothing could be written, if the objects have just one shape. */
+static const struct term *find_void_property(const struct values *values)
 {
-    error_set(phrasebook_error(book), ERROR_INVALID, "No %s satisfies the schema.", what);
+    const struct shapes objects = values->shapes[SHAPE_OBJECT];
+    for (size_t i = 0; objects.count == 1 && i < objects.items[0]->object.count; i++) {
+        const struct property *property = &objects.items[0]->object.properties[i];
+        if (property->is_required && property->value->is_written &&
+            property->value->written == NO_TEXT)
+            return property->value;
+    }
+    return NULL;
+}
+
+/* Points as near to the contradiction as required properties lead. */
+static void reject_as_void(struct job *job, const struct values *values, const char *what)
+{
+    const struct term *culprit = job->compiler.root;
+    for (int depth = 0; depth < MAX_SCHEMA_DEPTH; depth++) {
+        const struct term *inner = find_void_property(values);
+        if (!inner || inner->kind != TERM_SCHEMA || !inner->values[FIT_WITHIN])
+            break;
+        culprit = inner;
+        values = inner->values[FIT_WITHIN];
+        what = "value";
+    }
+    error_set(phrasebook_error(job->compiler.book), ERROR_INVALID,
+              "No %s satisfies the schema at %s.", what, term_place(&job->compiler, culprit));
 }
 
 phrase schema_phrase(struct phrasebook *book, json_t *document, struct schema_options options)
@@ -36,10 +60,9 @@ phrase schema_phrase(struct phrasebook *book, json_t *document, struct schema_op
     struct job job;
     const struct values *values = start(&job, book, document, options);
     const phrase value = writer_values(&job.writer, values);
-    finish(&job);
-
     if (value == NO_TEXT)
-        reject_as_void(book, "value");
+        reject_as_void(&job, values, "value");
+    finish(&job);
     return value;
 }
 
@@ -50,10 +73,9 @@ phrase schema_object_phrase(struct phrasebook *book, json_t *document,
     struct values objects = {0};
     objects.shapes[SHAPE_OBJECT] = start(&job, book, document, options)->shapes[SHAPE_OBJECT];
     const phrase object = writer_values(&job.writer, &objects);
-    finish(&job);
-
     if (object == NO_TEXT)
-        reject_as_void(book, "object");
+        reject_as_void(&job, &objects, "object");
+    finish(&job);
     return object;
 }
 
@@ -81,7 +103,7 @@ static void list_properties(struct job *job, const struct object_shape *object,
             required += listed.is_required;
             possible++;
         } else if (listed.is_required) {
-            reject_as_void(book, "object");
+            reject_as_void(job, job->compiler.no_value, "object");
         }
     }
 
@@ -100,7 +122,7 @@ void schema_list_properties(struct phrasebook *book, json_t *document,
     if (objects.count == 1)
         list_properties(&job, &objects.items[0]->object, properties);
     else if (objects.count == 0)
-        reject_as_void(book, "object");
+        reject_as_void(&job, job.compiler.no_value, "object");
     else
         error_set(phrasebook_error(book), ERROR_UNSUPPORTED,
                   "The schema's properties depend on each other, by `anyOf`, `oneOf`, `if`, `not`, "

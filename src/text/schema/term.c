@@ -146,7 +146,8 @@ static struct term *find_compound(struct compiler *compiler, struct term model)
     if (!term) {
         term = add_term(compiler, model);
         term->parts = compiler_alloc(compiler, model.part_count, sizeof *term->parts);
-        memcpy(term->parts, model.parts, model.part_count * sizeof *term->parts);
+        for (size_t i = 0; i < model.part_count; i++)
+            term->parts[i] = model.parts[i];
         compiler_remember(compiler, key.data, term);
     }
     buffer_free(&key);

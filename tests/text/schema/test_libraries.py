@@ -136,14 +136,9 @@ def zod_object(**properties):
 
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
 SAFE = {"type": "integer", "minimum": -(2**53 - 1), "maximum": 2**53 - 1}
-EMAIL = (
-    r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+"
-    r"[A-Za-z]{2,}$"
-)
-UUID = (
-    "^([0-9a-fA-F]{8}-[0-9a-fA-F]{4}-[1-8][0-9a-fA-F]{3}-[89abAB][0-9a-fA-F]{3}-[0-9a-fA-F]{12}"
-    "|00000000-0000-0000-0000-000000000000)$"
-)
+# Zod puts a pattern beside each format, and some of its patterns look ahead.
+EMAIL = r"^(?![.])(?!.*[.]{2})[\w.+-]+@[\w.-]+$"
+UUID = r"^([\da-f-]{14}[1-8][\da-f-]{21}|[0-]{36})$"
 ZOD = {
     "int": (SAFE, [2**53 - 1, 2**53, -(2**53 - 1), 0.5]),
     "email": ({"type": "string", "format": "email", "pattern": EMAIL}, ["a.b@c.de", "a..b@c.de"]),

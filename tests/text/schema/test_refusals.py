@@ -95,6 +95,13 @@ def test_a_schema_that_nothing_satisfies_is_an_error(compiler, schema):
     assert compiler.error(schema).lower().startswith(("no value satisfies", "no text can match"))
 
 
+def test_a_contradiction_in_a_required_property_is_pointed_out(compiler):
+    schema = {"type": "integer", "minimum": 2, "maximum": 1}
+    for name in "ba":
+        schema = {"type": "object", "properties": {"x": STRING, name: schema}, "required": [name]}
+    assert compiler.error(schema) == "No value satisfies the schema at #/properties/a/properties/b."
+
+
 @pytest.mark.parametrize(
     ("schema", "cause"),
     [
