@@ -170,6 +170,17 @@ def test_an_extra_name_is_never_a_declared_one_however_it_is_spelled(compiler):
     assert compiler.admitted(schema, [*sneaky, '{"aa":"","":""}']) == ['{"aa":"","":""}']
 
 
+def test_what_matches_a_pattern_in_only_one_dialect_is_valid_in_both(compiler):
+    """In Python, but not in JavaScript, "é" is a word and `$` may stand before a line feed."""
+    word = "^\\w$"
+    schema = {"patternProperties": {word: {"minimum": 1}}, "additionalProperties": {"maximum": 1}}
+    texts = [spell({name: number}) for name in ("é", "a\n") for number in (1, 0, 2)]
+    assert compiler.admitted(schema, texts) == texts[::3]
+
+    texts = [spell(text) for text in ("-", "a", "é", "a\n")]
+    assert compiler.admitted({"not": {"pattern": word}}, texts) == texts[:1]
+
+
 def test_names_that_may_repeat_count_once_toward_the_least(compiler):
     schema = {"properties": {"a": {}}, "minProperties": 2}
     assert compiler.admitted(schema, ['{"b":1,"b":1}', '{"a":1,"b":1}']) == ['{"a":1,"b":1}']
