@@ -14,7 +14,7 @@ def pytest_addoption(parser):
     parser.addoption("--templates", type=Path, help="a folder of published *.jinja chat templates")
     parser.addoption("--schemas", type=Path, help="a folder of MaskBench's schemas, as *.jsonl")
     parser.addoption("--gpu", action="store_true", help="test CUDA on a real GPU")
-    parser.addoption("--thorough", action="store_true", help="test CUDA on every model")
+    parser.addoption("--thorough", action="store_true", help="run many further cases")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -205,10 +205,29 @@ static const struct values *narrow_any(const struct reading *reading, const stru
     return values_both(reading->compiler, values, join(reading->compiler, &sets));
 }
 
+/* OpenAPI's name for the property that tells a union's branches apart, or NULL. */
+static const json_t *find_tag(json_t *schema)
+{
+    const json_t *name = json_object_get(json_object_get(schema, "discriminator"), "propertyName");
+    const bool is_union = json_object_get(schema, "oneOf") || json_object_get(schema, "anyOf");
+    return is_union && json_is_string(name) ? name : NULL;
+}
+
+/* Pydantic needs the tag, though it leaves it out of `required` if it has a default. */
+static const struct values *narrow_tag(const struct reading *reading, const struct values *values)
+{
+    struct compiler *compiler = reading->compiler;
+    const json_t *tag = find_tag(reading->schema->json);
+    if (!tag || reading->fit != FIT_WITHIN)
+        return values;
+    return narrow_kind(compiler, values, SHAPE_OBJECT, objects_having(compiler, text_of_json(tag)));
+}
+
 static const struct values *narrow_one(const struct reading *reading, const struct values *values)
 {
     struct compiler *compiler = reading->compiler;
-    if (reading->fit == FIT_LOOSELY)
+    if (reading->fit == FIT_LOOSELY ||
+        (reading->fit == FIT_AROUND && find_tag(reading->schema->json)))
         return narrow_any(reading, values);
 
     size_t count;
@@ -324,6 +343,7 @@ static const struct step {
     {"dependencies", STAGE_LATE, narrow_dependencies, .combines = true},
     {"dependentRequired", STAGE_LATE, narrow_dependencies},
     {"dependentSchemas", STAGE_LATE, narrow_dependencies, .combines = true},
+    {"discriminator", STAGE_LATE, narrow_tag},
     {"oneOf", STAGE_SUBTRACTION, narrow_one, .combines = true},
     {"not", STAGE_SUBTRACTION, narrow_not},
     {"if", STAGE_SUBTRACTION, narrow_if, .combines = true},

@@ -147,6 +147,8 @@ static struct shape *both(struct compiler *compiler, struct shape *first, struct
     struct object_shape object = {
         .extent = extent_both(a->extent, b->extent),
         .least_by = a->extent.least > b->extent.least ? a->least_by : b->least_by,
+        .lists_names = a->lists_names || b->lists_names,
+        .expects_other_names = a->expects_other_names || b->expects_other_names,
     };
     set_properties(compiler, &object, &properties);
     set_rules(compiler, &object, &rules);
@@ -396,12 +398,27 @@ static void read_name_limit(const struct reading *reading, name_rule_list *rules
     array_push(rules, (struct name_rule){others, compiler->nothing});
 }
 
+static void read_intent(const struct reading *reading, struct object_shape *object)
+{
+    static const char *const about_other_names[] = {"additionalProperties", "unevaluatedProperties",
+                                                    "patternProperties", "propertyNames"};
+    json_t *schema = reading->schema->json;
+    for (size_t i = 0; i < COUNT_OF(about_other_names); i++)
+        object->expects_other_names |= json_object_get(schema, about_other_names[i]) != NULL;
+
+    /* An empty table is a function without arguments at the root, but often any object within. */
+    const json_t *table = json_object_get(schema, "properties");
+    object->lists_names =
+        json_object_size(table) > 0 || (table && reading->schema == reading->compiler->root);
+}
+
 struct shape *objects_read(const struct reading *reading)
 {
     struct compiler *compiler = reading->compiler;
     struct object_shape object = {.least_by = reading->schema};
     object.extent.least = reading_count(reading, "minProperties", 0);
     object.extent.most = reading_count(reading, "maxProperties", INT32_MAX);
+    read_intent(reading, &object);
 
     /* These rules hold for declared properties too. */
     name_rule_list rules = {0};

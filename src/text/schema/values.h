@@ -52,6 +52,9 @@ struct object_shape {
     size_t rule_count;
     struct extent extent;
     struct term *least_by; /* the schema to blame for `extent.least` */
+
+    /* These change what is written, and not what is valid. */
+    bool lists_names, expects_other_names;
 };
 
 enum shape_kind {

@@ -161,7 +161,10 @@ static struct members write_members(struct writer *writer, const struct object_s
         required += property->is_required;
         possible += members.listed[i] != NO_TEXT;
     }
-    members.other = write_other_member(writer, object);
+
+    /* Given the freedom, models invent properties. */
+    if (!object->lists_names || object->expects_other_names || object->extent.least > possible)
+        members.other = write_other_member(writer, object);
 
     struct extent *extent = &members.extent;
     if (extent->least <= required)

@@ -18,6 +18,18 @@ def spell(value, **layout):
     return json.dumps(value, ensure_ascii=False, **layout)
 
 
+def opened(schema):
+    """An equivalent schema that says so wherever it admits further properties, so we write them."""
+    if isinstance(schema, list):
+        return [opened(part) for part in schema]
+    if not isinstance(schema, dict):
+        return schema
+    parts = {key: opened(part) for key, part in schema.items()}
+    if "properties" in schema and "unevaluatedProperties" not in schema:
+        parts.setdefault("additionalProperties", True)
+    return parts
+
+
 def parse(text):
     def finite(digits):
         assert math.isfinite(float(digits)), text

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from text.schema.reference import spell
+from text.schema.reference import opened, spell
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
@@ -95,7 +95,7 @@ SCHEMAS = [
 
 @pytest.mark.parametrize("schema", SCHEMAS, ids=spell)
 def test_a_schema_admits_just_its_valid_values(compiler, schema):
-    compiler.agrees(schema, VALUES)
+    compiler.agrees(opened(schema), VALUES)
 
 
 @pytest.mark.parametrize("schema", [True, {}, {"description": "anything"}])
@@ -133,7 +133,7 @@ REFERENCES = [
 
 @pytest.mark.parametrize("schema", REFERENCES, ids=spell)
 def test_a_reference_leads_where_the_validator_goes(compiler, schema):
-    compiler.agrees(schema, VALUES)
+    compiler.agrees(opened(schema), VALUES)
 
 
 def test_recursion_goes_to_any_depth(compiler):
@@ -161,11 +161,37 @@ def test_properties_come_in_the_order_of_the_document(compiler):
         "properties": {"a": {}, "b": {}},
     }
     texts = [spell(dict.fromkeys(names, 0)) for names in itertools.permutations("abcxy")]
-    assert compiler.admitted(schema, texts) == [spell(dict.fromkeys("cbaxy", 0))]
+    assert compiler.admitted(opened(schema), texts) == [spell(dict.fromkeys("cbaxy", 0))]
+
+
+A = {"properties": {"a": {}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "has_others"),
+    [
+        (A, False),
+        ({"properties": {}}, False),
+        ({"allOf": [A, {"type": "object"}]}, False),
+        (A | {"minProperties": 1}, False),
+        ({"type": "object"}, True),
+        ({"anyOf": [{"properties": {}}]}, True),
+        (A | {"required": ["b"]}, True),
+        (A | {"minProperties": 2}, True),
+        (A | {"additionalProperties": True}, True),
+        (A | {"unevaluatedProperties": INTEGER}, True),
+        (A | {"patternProperties": {"b": {}}}, True),
+        ({"allOf": [A, {"propertyNames": {"maxLength": 1}}]}, True),
+    ],
+    ids=spell,
+)
+def test_undeclared_properties_are_written_only_where_expected(compiler, schema, has_others):
+    assert bool(compiler.admitted(schema, ['{"a":1,"b":1}'])) == has_others
+    compiler.walk(schema)
 
 
 def test_an_extra_name_is_never_a_declared_one_however_it_is_spelled(compiler):
-    schema = {"properties": {"a": INTEGER, "\n": INTEGER}}
+    schema = {"properties": {"a": INTEGER, "\n": INTEGER}, "additionalProperties": True}
     sneaky = ['{"a":1,"a":""}', '{"\\u0061":""}', '{"\\n":""}', '{"\\u000a":""}', '{"\\u000A":""}']
     assert compiler.admitted(schema, [*sneaky, '{"aa":"","":""}']) == ['{"aa":"","":""}']
 

@@ -41,6 +41,30 @@ class Owner(BaseModel):
     age: int | None = Field(None, multiple_of=5)
 
 
+class Circle(BaseModel):
+    kind: Literal["round"] = "round"
+    ends: Literal[0] = 0
+    radius: int = 1
+
+
+class Arc(BaseModel):
+    kind: Literal["round"] = "round"
+    ends: Literal[2] = 2
+
+
+class Square(BaseModel):
+    kind: Literal["square"] = "square"
+    sides: list[int] = []
+
+
+class Drawing(BaseModel):
+    """Its tags have defaults, so its schema does not require them."""
+
+    shape: Annotated[Circle | Arc, Field(discriminator="ends")] | Square = Field(
+        discriminator="kind"
+    )
+
+
 class Tree(BaseModel):
     value: Literal[1, "one", None]
     children: list["Tree"] = []
@@ -104,6 +128,7 @@ EXAMPLES = [
         path="/a b",
     ),
     Price(amount="-12.50"),
+    Drawing(shape=Circle()),
 ]
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from text.schema.generator import Generator
-from text.schema.reference import check_walks, parse, spell, validator_of
+from text.schema.reference import check_walks, opened, parse, spell, validator_of
 
 SCHEMAS = 250
 SEEDS = [*range(8), *(pytest.param(seed, marks=pytest.mark.thorough) for seed in range(8, 100))]
@@ -51,7 +51,7 @@ def test_a_value_is_admitted_in_some_order_just_if_it_is_valid(compiler, seed):
     generator = Generator(seed)
     compared = 0
     for _ in range(SCHEMAS):
-        schema = generator.document()
+        schema = opened(generator.document())
         values = [generator.value() for _ in range(25)]
         values = [value for value in values if len(orderings(value)) <= 24]
         texts = [spell(ordered) for value in values for ordered in orderings(value)]

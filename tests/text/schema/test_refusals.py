@@ -2,7 +2,7 @@
 
 import pytest
 
-from text.schema.reference import spell
+from text.schema.reference import opened, spell
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 
@@ -197,7 +197,7 @@ def test_large_schemas_compile(compiler):
     compiler.agrees({"type": "integer", "enum": list(range(0, 15000, 3))}, [0, 14997, 14998])
 
     wide = {"type": "object", "properties": dict.fromkeys(names[:1000], INTEGER)}
-    compiler.agrees(wide, [{names[3]: 1, names[999]: 2, "other": ""}, {names[998]: ""}])
+    compiler.agrees(opened(wide), [{names[3]: 1, names[999]: 2, "other": ""}, {names[998]: ""}])
 
     kinds = [
         {"type": "object", "properties": {"kind": {"const": name}, name: INTEGER}}
