@@ -10,8 +10,6 @@
 
 typedef const struct values *narrowing(const struct reading *reading, const struct values *values);
 
-static bool combines_schemas(json_t *schema);
-
 static const struct values *narrow_to(const struct reading *reading, const struct values *values,
                                       struct term *term)
 {
@@ -161,6 +159,14 @@ static const struct values *narrow_objects(const struct reading *reading,
     return narrow_kind(reading->compiler, values, SHAPE_OBJECT, objects_read(reading));
 }
 
+/* `properties` is a step of its own, for its place in the order, and has read these with it. */
+static const struct values *narrow_other_objects(const struct reading *reading,
+                                                 const struct values *values)
+{
+    const struct reading properties = reading_at(reading, "properties");
+    return reading_value(&properties) ? values : narrow_objects(reading, values);
+}
+
 static const struct values *narrow_reference(const struct reading *reading,
                                              const struct values *values)
 {
@@ -199,10 +205,29 @@ static const struct values *narrow_any(const struct reading *reading, const stru
     return values_both(reading->compiler, values, join(reading->compiler, &sets));
 }
 
+/* OpenAPI's name for the property that tells a union's branches apart, or NULL. */
+static const json_t *find_tag(json_t *schema)
+{
+    const json_t *name = json_object_get(json_object_get(schema, "discriminator"), "propertyName");
+    const bool is_union = json_object_get(schema, "oneOf") || json_object_get(schema, "anyOf");
+    return is_union && json_is_string(name) ? name : NULL;
+}
+
+/* Pydantic needs the tag, though it leaves it out of `required` if it has a default. */
+static const struct values *narrow_tag(const struct reading *reading, const struct values *values)
+{
+    struct compiler *compiler = reading->compiler;
+    const json_t *tag = find_tag(reading->schema->json);
+    if (!tag || reading->fit != FIT_WITHIN)
+        return values;
+    return narrow_kind(compiler, values, SHAPE_OBJECT, objects_having(compiler, text_of_json(tag)));
+}
+
 static const struct values *narrow_one(const struct reading *reading, const struct values *values)
 {
     struct compiler *compiler = reading->compiler;
-    if (reading->fit == FIT_LOOSELY)
+    if (reading->fit == FIT_LOOSELY ||
+        (reading->fit == FIT_AROUND && find_tag(reading->schema->json)))
         return narrow_any(reading, values);
 
     size_t count;
@@ -305,7 +330,7 @@ static const struct step {
     {"properties", STAGE_CONDITIONS, narrow_objects},
     {"required|additionalProperties|patternProperties|propertyNames|minProperties|maxProperties|"
      "unevaluatedProperties",
-     STAGE_LATE, narrow_objects},
+     STAGE_LATE, narrow_other_objects},
     {"items|prefixItems|minItems|maxItems|uniqueItems|contains|unevaluatedItems", STAGE_LATE,
      narrow_arrays},
     {"minLength|maxLength|pattern|format", STAGE_LATE, narrow_strings},
@@ -318,6 +343,7 @@ static const struct step {
     {"dependencies", STAGE_LATE, narrow_dependencies, .combines = true},
     {"dependentRequired", STAGE_LATE, narrow_dependencies},
     {"dependentSchemas", STAGE_LATE, narrow_dependencies, .combines = true},
+    {"discriminator", STAGE_LATE, narrow_tag},
     {"oneOf", STAGE_SUBTRACTION, narrow_one, .combines = true},
     {"not", STAGE_SUBTRACTION, narrow_not},
     {"if", STAGE_SUBTRACTION, narrow_if, .combines = true},
@@ -370,15 +396,11 @@ static const struct values *read_schema(struct compiler *compiler, struct term *
     }
 
     const struct values *values = compiler->every_value;
-    bool has_read_objects = false;
     for (enum stage stage = 0; stage < STAGES; stage++) {
         for (size_t i = 0; i < count && !compiler_has_failed(compiler); i++) {
-            const struct step *step = found[i].step;
-            if (step->stage != stage || (step->narrow == narrow_objects && has_read_objects))
-                continue;
-            has_read_objects |= step->narrow == narrow_objects;
-            values =
-                step->narrow(&(struct reading){compiler, fit, schema, found[i].keyword}, values);
+            const struct reading reading = {compiler, fit, schema, found[i].keyword};
+            if (found[i].step->stage == stage)
+                values = found[i].step->narrow(&reading, values);
         }
     }
     return values;

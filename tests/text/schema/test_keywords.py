@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from text.schema.reference import spell
+from text.schema.reference import opened, spell
 
 DRAFT_4 = {"$schema": "http://json-schema.org/draft-04/schema#"}
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
@@ -87,7 +87,7 @@ SCHEMAS = [
     {"not": {"enum": ["a", 1, None, [1]]}},
     {"not": {"required": ["a", "b"]}} | ABC,
     {"not": {"not": {"pattern": "b"}}},
-    {"if": {"properties": {"a": INTEGER}}, "then": {"required": ["b"]}, "else": CLOSED | ABC} | ABC,
+    {"if": {"properties": {"a": STRING}}, "then": {"required": ["b"]}, "else": CLOSED | ABC} | ABC,
     {"if": STRING, "then": {"minLength": 2}},
     {"if": {"contains": {}}, "type": "array"},
 ]
@@ -95,7 +95,7 @@ SCHEMAS = [
 
 @pytest.mark.parametrize("schema", SCHEMAS, ids=spell)
 def test_a_schema_admits_just_its_valid_values(compiler, schema):
-    compiler.agrees(schema, VALUES)
+    compiler.agrees(opened(schema), VALUES)
 
 
 @pytest.mark.parametrize("schema", [True, {}, {"description": "anything"}])
@@ -133,7 +133,7 @@ REFERENCES = [
 
 @pytest.mark.parametrize("schema", REFERENCES, ids=spell)
 def test_a_reference_leads_where_the_validator_goes(compiler, schema):
-    compiler.agrees(schema, VALUES)
+    compiler.agrees(opened(schema), VALUES)
 
 
 def test_recursion_goes_to_any_depth(compiler):
@@ -161,13 +161,50 @@ def test_properties_come_in_the_order_of_the_document(compiler):
         "properties": {"a": {}, "b": {}},
     }
     texts = [spell(dict.fromkeys(names, 0)) for names in itertools.permutations("abcxy")]
-    assert compiler.admitted(schema, texts) == [spell(dict.fromkeys("cbaxy", 0))]
+    assert compiler.admitted(opened(schema), texts) == [spell(dict.fromkeys("cbaxy", 0))]
+
+
+A = {"properties": {"a": {}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "has_others"),
+    [
+        (A, False),
+        ({"properties": {}}, False),
+        ({"allOf": [A, {"type": "object"}]}, False),
+        (A | {"minProperties": 1}, False),
+        ({"type": "object"}, True),
+        ({"anyOf": [{"properties": {}}]}, True),
+        (A | {"required": ["b"]}, True),
+        (A | {"minProperties": 2}, True),
+        (A | {"additionalProperties": True}, True),
+        (A | {"unevaluatedProperties": INTEGER}, True),
+        (A | {"patternProperties": {"b": {}}}, True),
+        ({"allOf": [A, {"propertyNames": {"maxLength": 1}}]}, True),
+    ],
+    ids=spell,
+)
+def test_undeclared_properties_are_written_only_where_expected(compiler, schema, has_others):
+    assert bool(compiler.admitted(schema, ['{"a":1,"b":1}'])) == has_others
+    compiler.walk(schema)
 
 
 def test_an_extra_name_is_never_a_declared_one_however_it_is_spelled(compiler):
-    schema = {"properties": {"a": INTEGER, "\n": INTEGER}}
+    schema = {"properties": {"a": INTEGER, "\n": INTEGER}, "additionalProperties": True}
     sneaky = ['{"a":1,"a":""}', '{"\\u0061":""}', '{"\\n":""}', '{"\\u000a":""}', '{"\\u000A":""}']
     assert compiler.admitted(schema, [*sneaky, '{"aa":"","":""}']) == ['{"aa":"","":""}']
+
+
+def test_what_matches_a_pattern_in_only_one_dialect_is_valid_in_both(compiler):
+    """In Python, but not in JavaScript, "é" is a word and `$` may stand before a line feed."""
+    word = "^\\w$"
+    schema = {"patternProperties": {word: {"minimum": 1}}, "additionalProperties": {"maximum": 1}}
+    texts = [spell({name: number}) for name in ("é", "a\n") for number in (1, 0, 2)]
+    assert compiler.admitted(schema, texts) == texts[::3]
+
+    texts = [spell(text) for text in ("-", "a", "é", "a\n")]
+    assert compiler.admitted({"not": {"pattern": word}}, texts) == texts[:1]
 
 
 def test_names_that_may_repeat_count_once_toward_the_least(compiler):

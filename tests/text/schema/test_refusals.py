@@ -2,7 +2,7 @@
 
 import pytest
 
-from text.schema.reference import spell
+from text.schema.reference import opened, spell
 
 INTEGER, STRING = {"type": "integer"}, {"type": "string"}
 
@@ -95,6 +95,13 @@ def test_a_schema_that_nothing_satisfies_is_an_error(compiler, schema):
     assert compiler.error(schema).lower().startswith(("no value satisfies", "no text can match"))
 
 
+def test_a_contradiction_in_a_required_property_is_pointed_out(compiler):
+    schema = {"type": "integer", "minimum": 2, "maximum": 1}
+    for name in "ba":
+        schema = {"type": "object", "properties": {"x": STRING, name: schema}, "required": [name]}
+    assert compiler.error(schema) == "No value satisfies the schema at #/properties/a/properties/b."
+
+
 @pytest.mark.parametrize(
     ("schema", "cause"),
     [
@@ -172,16 +179,12 @@ def test_a_schema_that_explodes_is_refused(compiler, name):
     assert "too complex" in compiler.error(EXPLOSIONS[name])
 
 
-@pytest.mark.parametrize(
-    "wrap",
-    [
-        lambda link: {"anyOf": [link, dict(link)]},
-        lambda link: {"allOf": [link, dict(link)]},
-        lambda link: {"type": "object", "properties": {"a": link, "b": dict(link)}},
-    ],
-)
-def test_references_that_double_at_each_level_are_shared(compiler, wrap):
-    compiler.walk(chain(wrap, 60), walks=5)
+@pytest.mark.parametrize("keyword", ["anyOf", "allOf", "prefixItems"])
+def test_references_that_double_at_each_level_are_shared(compiler, keyword):
+    schema = chain(lambda link: {keyword: [link, link]}, 60)
+    nested = ["[" * 60 + item + "]" * 60 for item in ("1", '""')]
+    good, bad = nested if keyword == "prefixItems" else ["1", '""']
+    assert compiler.admitted(schema, [good, bad]) == [good]
 
 
 def test_references_may_lead_on_for_long_through_containers(compiler):
@@ -194,7 +197,7 @@ def test_large_schemas_compile(compiler):
     compiler.agrees({"type": "integer", "enum": list(range(0, 15000, 3))}, [0, 14997, 14998])
 
     wide = {"type": "object", "properties": dict.fromkeys(names[:1000], INTEGER)}
-    compiler.agrees(wide, [{names[3]: 1, names[999]: 2, "other": ""}, {names[998]: ""}])
+    compiler.agrees(opened(wide), [{names[3]: 1, names[999]: 2, "other": ""}, {names[998]: ""}])
 
     kinds = [
         {"type": "object", "properties": {"kind": {"const": name}, name: INTEGER}}
@@ -206,3 +209,7 @@ def test_large_schemas_compile(compiler):
     long = {"type": "string", "pattern": "^[a-z ]+$", "minLength": 3, "maxLength": 100_000}
     compiler.agrees(long, ["ab", "a b" * 2000])
     compiler.agrees({"items": INTEGER, "maxItems": 10**9}, [[1] * 100, [""]])
+
+    link = {"type": "string", "format": "uri", "minLength": 1, "maxLength": 2083}
+    links = {"properties": dict.fromkeys(names[:200], link)}
+    compiler.agrees(links, [{names[9]: "https://example.com"}, {names[9]: "example"}])
