@@ -15,18 +15,22 @@ enum {
     USUAL_MODEL_DRAFTS = 8,
     USUAL_LONGEST_MATCH = 64,
     MATCH_CLASSES = 7,
-    FIRST_WEIGHT = 4, /* in guesses: that of the odds that a sequence starts with, and the most */
-    MOST_WEIGHT = 32,
+
+    /* In guesses: the weight of the odds that a sequence starts with, and the most that its own and
+     * the server's come to have. */
+    FIRST_WEIGHT = 4,
+    MOST_OWN_WEIGHT = 32,
+    MOST_USUAL_WEIGHT = 128,
     CREEP_STEPS = 64,
     ASSUMED_OUTPUTS = 16,
 };
 
-/* The longer a match, the likelier it goes on. These are about the odds in prose and code. */
+/* The longer a match, the likelier it goes on. A server starts from these odds. */
 static const struct {
     int shortest;
     double chance;
-} match_classes[MATCH_CLASSES] = {{1, 0.15}, {2, 0.35}, {3, 0.5},  {4, 0.65},
-                                  {6, 0.8},  {10, 0.9}, {20, 0.95}};
+} match_classes[MATCH_CLASSES] = {{1, 0.1}, {2, 0.25}, {3, 0.4},  {4, 0.6},
+                                  {6, 0.8}, {10, 0.9}, {20, 0.95}};
 
 static const double first_model_chance = 0.7;
 static const double usual_saving = 0.3; /* of the time for each token */
@@ -56,8 +60,8 @@ struct speculation {
     struct speculation_options options;
     const struct runner *served;
     struct draft_model *model; /* or NULL */
-    struct odds of_model;      /* over all sequences */
     struct payoff payoff;
+    struct odds usual[MATCH_CLASSES]; /* over all sequences, and so for a new one */
     uint64_t weighings;
 
     /* Each has an item for every slot. */
@@ -88,8 +92,10 @@ struct speculation *speculation_create(struct engine_options *options, struct ru
     if (own.longest_match == 0)
         own.longest_match = MAX_OF(USUAL_LONGEST_MATCH, own.shortest_match);
     struct speculation *speculation = memory_alloc(1, sizeof *speculation);
-    *speculation = (struct speculation){
-        own, served, model, {first_model_chance, FIRST_WEIGHT}, payoff_create()};
+    *speculation = (struct speculation){own, served, model, payoff_create()};
+    for (int i = 0; i < MATCH_CLASSES; i++)
+        speculation->usual[i] =
+            (struct odds){model ? first_model_chance : match_classes[i].chance, FIRST_WEIGHT};
     return speculation;
 }
 
@@ -172,26 +178,23 @@ static struct guesser *guesser_of(struct speculation *speculation, const struct 
 
     release(speculation, guesser);
     *guesser = (struct guesser){sequence->id, sequence->sample};
-    for (int i = 0; i < MATCH_CLASSES; i++) {
-        guesser->odds[i] = (struct odds){speculation->model ? speculation->of_model.chance
-                                                            : match_classes[i].chance,
-                                         FIRST_WEIGHT};
-    }
+    for (int i = 0; i < MATCH_CLASSES; i++)
+        guesser->odds[i] = (struct odds){speculation->usual[i].chance, FIRST_WEIGHT};
     return guesser;
 }
 
 /* Each draft that is right makes the match one longer. */
-static struct odds *odds_of(struct guesser *guesser, int draft)
+static int class_of(const struct guesser *guesser, int draft)
 {
-    int class = guesser->match_length > 0 ? MATCH_CLASSES - 1 : 0;
-    while (class > 0 && guesser->match_length + draft < match_classes[class].shortest)
-        class --;
-    return &guesser->odds[class];
+    int at = guesser->match_length > 0 ? MATCH_CLASSES - 1 : 0;
+    while (at > 0 && guesser->match_length + draft < match_classes[at].shortest)
+        at--;
+    return at;
 }
 
-static void learn(struct odds *odds, bool is_right)
+static void learn(struct odds *odds, bool is_right, int most_weight)
 {
-    odds->weight = MIN_OF(odds->weight + 1, MOST_WEIGHT);
+    odds->weight = MIN_OF(odds->weight + 1, most_weight);
     odds->chance = fmin(odds->chance + (is_right - odds->chance) / odds->weight, most_chance);
 }
 
@@ -204,8 +207,8 @@ static void review(struct speculation *speculation, struct guesser *guesser,
     while (right < came && guesser->guess[right] == sequence->tokens[guesser->guess_at + right])
         right++;
     for (int i = 0; i < MIN_OF(right + 1, came); i++) {
-        learn(odds_of(guesser, i), i < right);
-        learn(&speculation->of_model, i < right);
+        learn(&guesser->odds[class_of(guesser, i)], i < right, MOST_OWN_WEIGHT);
+        learn(&speculation->usual[class_of(guesser, i)], i < right, MOST_USUAL_WEIGHT);
     }
     if (guesser->guess_at > 0)
         guesser->shadow.computed = MIN_OF(guesser->shadow.computed, guesser->guess_at + right);
@@ -245,8 +248,7 @@ static void make_offer(struct speculation *speculation, struct guesser *guesser,
 {
     /* A model's guesses show their worth only if they are made, so bad luck must wear off. */
     if (speculation->model && guesser->guess_count == 0)
-        guesser->odds->chance +=
-            (speculation->of_model.chance - guesser->odds->chance) / CREEP_STEPS;
+        guesser->odds->chance += (speculation->usual->chance - guesser->odds->chance) / CREEP_STEPS;
     review(speculation, guesser, sequence);
 
     int count = MIN_OF(speculation->options.most_drafts, sequence_most_drafts(sequence));
@@ -267,7 +269,8 @@ static void make_offer(struct speculation *speculation, struct guesser *guesser,
     offer->count = count;
     offer->taken = speculation->options.never_backs_off ? count : 0;
     for (int i = 0; i < count; i++)
-        offer->chances[i] = (i > 0 ? offer->chances[i - 1] : 1) * odds_of(guesser, i)->chance;
+        offer->chances[i] =
+            (i > 0 ? offer->chances[i - 1] : 1) * guesser->odds[class_of(guesser, i)].chance;
 }
 
 bool speculation_weigh(struct speculation *speculation, const struct scheduler *scheduler)
