@@ -30,13 +30,16 @@ static double part_of(int octave, double height)
     return fmax(octave + 1 < OCTAVES ? fmin(height - octave, 1) : height - octave, 0);
 }
 
-/* The time of a step, over that with one row. */
+/* The time of a step, over that with one row. A slope is taken as steeper the less it is known, so
+ * that no draft is taken for a gain that may be noise. */
 static double cost_of(const struct payoff *payoff, int rows)
 {
     const double height = log2(rows);
     double doublings = 0;
-    for (int i = 0; i < OCTAVES; i++)
-        doublings += payoff->octaves[i].slope * part_of(i, height);
+    for (int i = 0; i < OCTAVES; i++) {
+        const struct octave octave = payoff->octaves[i];
+        doublings += (octave.slope + sqrt(octave.variance) / 2) * part_of(i, height);
+    }
     return exp2(doublings);
 }
 
@@ -178,12 +181,16 @@ void payoff_choose(const struct payoff *payoff, int sequences, struct offer *off
     /* Prompts keep the arithmetic busy, and those of the last step will likely go on. */
     const bool is_idle = payoff->row_seconds > 0 && payoff->last.prompt_tokens == 0;
     const int level = is_idle ? find_best_level(payoff, sequences, offers, count) : CHANCE_LEVELS;
+
+    /* A draft model that has been resting must first read each sequence that it is tried on. */
+    const bool any_pays = level < CHANCE_LEVELS;
+    const int tried = any_pays || payoff->round_seconds == 0 ? count : DIVIDE_UP(count, 4);
     for (struct offer *offer = offers; offer < offers + count; offer++) {
         offer->taken = 0;
         while (offer->taken < offer->count && level_of(offer->chances[offer->taken]) >= level)
             offer->taken++;
-        if (is_idle && is_trial_due(payoff))
-            offer->taken = MIN_OF(trial_depth(payoff->trials, offer->taken, level < CHANCE_LEVELS),
-                                  offer->count);
+        if (is_idle && is_trial_due(payoff) && offer < offers + tried)
+            offer->taken =
+                MIN_OF(trial_depth(payoff->trials, offer->taken, any_pays), offer->count);
     }
 }
