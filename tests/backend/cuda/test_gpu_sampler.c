@@ -158,7 +158,8 @@ static void add_mask(struct batch *batch, int row)
 {
     struct step_edits *edits = &batch->tables->outputs[row].edits;
     const int whole = DIVIDE_UP(count_of(batch, row), MASKED_PER_ENTRY);
-    edits->masking = (int)PICK(batch, whole, whole, whole + 2, DIVIDE_UP(whole, 2));
+    const int half = DIVIDE_UP(whole, 2);
+    edits->masking = (int)PICK(batch, whole, whole, whole + 2, half);
     uint32_t *mask = (uint32_t *)(batch->tables->edits + STEP_MASK_AT(*edits));
     for (int i = 0; i < 2 * edits->masking; i++)
         mask[i] = (uint32_t)PICK(batch, 0, UINT32_MAX, (uint32_t)random_next(&batch->random));
