@@ -280,7 +280,7 @@ def test_a_grammar_that_grows_too_ambiguous_fails_alone(server, tokenizer):
 @pytest.mark.parametrize("flags", [[], drafting.config(method="ngram")], ids=["plain", "drafts"])
 def test_slow_masks_wait_their_turn_and_keep_their_bits(build, chat_model, flags):
     slow = "|".join(
-        f"[a-z ]*{a}[a-z ]{{{n}}}!" for a in string.ascii_lowercase for n in range(1, 30)
+        f"[a-z ]*{a}[a-z ]{{{n}}}!" for a in string.ascii_lowercase for n in range(1, 100)
     )
     body = {"prompt": "a", "max_tokens": 8, "logprobs": 1, "guided_regex": slow}
     free = {"prompt": "a", "seed": 1, "max_tokens": 900, "ignore_eos": True, "n": 2}
