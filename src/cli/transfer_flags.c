@@ -166,6 +166,11 @@ bool transfer_flags_apply(struct transfer_flags *flags, struct api_options *opti
     /* Otherwise UCX blocks while it dials, and a firewall would hold up every other transfer. */
     setenv("UCX_TCP_CONN_NB", "y", 0);
 
+    /* Otherwise it patches libc's sbrk and tries it out, under other threads that call malloc; and
+     * its handler of a crash calls malloc too, so a rank may hang where it should die. */
+    setenv("UCX_MEM_EVENTS", "n", 0);
+    setenv("UCX_ERROR_SIGNALS", "", 0);
+
     uint8_t random[sizeof flags->engine_id / 2] = {0};
     if (getentropy(random, sizeof random) != 0)
         return error_fail(error, ERROR_SYSTEM, "the system gave no random bytes");

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import socket
@@ -435,3 +436,14 @@ def test_on_one_machine_nothing_listens_outside_it(build, folder, tmp_path):
             listing = subprocess.check_output([*near.launcher, "ss", "-Hltn"], text=True)
     hosts = [line.split()[3].rpartition(":")[0] for line in listing.splitlines()]
     assert len(hosts) >= 2 and set(hosts) == {"127.0.0.1"}
+
+
+def test_ucx_neither_patches_libc_nor_catches_a_crash(build, chat_model):
+    with start(build, chat_model, "producer") as server:
+        maps = Path(f"/proc/{server.process.pid}/smaps").read_text()
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+    assert "libucp" in maps
+    written = re.findall(r"r.xp .*/libc\.so.*\n(?:.*\n)*?Anonymous: +(\d+)", maps)
+    assert set(written) == {"0"}
+    caught = int(re.search(r"SigCgt:\s+(\w+)", status)[1], 16)
+    assert not caught >> signal.SIGILL - 1 & 1
