@@ -8,7 +8,11 @@
 
 enum {
     /* Fewer prompt tokens than this cost a step nearly as much, as the weights must be read. */
-    MIN_PACED_PREFILL = 16
+    MIN_PACED_PREFILL = 16,
+
+    /* Top logprobs in a step, beyond those of one token for each sequence. A GPU needs them pinned,
+     * and a whole vocabulary for each token of a step would take gigabytes. */
+    MAX_STEP_TOPS = 1 << 24,
 };
 
 struct scheduler *scheduler_create(struct paging paging)
@@ -304,7 +308,16 @@ struct filling {
     int budget;           /* the most tokens that this step may hold */
     int to_come;          /* running sequences that have not had their turn */
     uint64_t preemptions; /* before this step; after one more, nobody is admitted */
+    int64_t tops;         /* that the step has so far, at most */
 };
+
+static int tops_per_token(const struct sequence *sequence)
+{
+    const struct engine_request *request = &sequence->request;
+    if (sequence->scheduled >= request->prompt_length - 1)
+        return MAX_OF(request->logprobs, 0);
+    return sequence->scored < request->prompt_length - 1 ? request->prompt_logprobs : 0;
+}
 
 /* Returns whether the sequence got all that it was ready for. */
 static bool take_turn(struct scheduler *scheduler, struct sequence *sequence, struct filling *fill)
@@ -312,6 +325,9 @@ static bool take_turn(struct scheduler *scheduler, struct sequence *sequence, st
     struct step *step = fill->batch->step;
     int ready = sequence_ready_tokens(sequence);
     int room = fill->budget - step->token_count;
+    const int tops = tops_per_token(sequence);
+    if (tops > 0)
+        room = (int)MIN_OF(room, MAX_OF((MAX_STEP_TOPS - fill->tops) / tops, 1));
     int drafts = MAX_OF(MIN_OF(sequence->drafts, room - 1 - fill->to_come), 0);
     if (drafts > 0 &&
         !paging_grow(&scheduler->paging, &sequence->pages, sequence->scheduled + ready + drafts))
@@ -324,6 +340,7 @@ static bool take_turn(struct scheduler *scheduler, struct sequence *sequence, st
 
     if (!sequence_is_decoding(sequence))
         fill->batch->prefill_tokens += count;
+    fill->tops += (int64_t)count * tops;
     fill->batch->sequences[step->chunk_count] = sequence;
     sequence_add_chunk(sequence, step, count, &scheduler->paging);
     sequence_hold_embeddings(sequence, &scheduler->embeddings, sequence->scheduled);

@@ -31,7 +31,7 @@ static struct sequence *add(struct scheduler *scheduler, uint64_t id, int sample
     static const int32_t prompt[LENGTH];
     request.prompt = prompt;
     request.max_tokens = 9;
-    request.prompt_logprobs = NO_LOGPROBS;
+    request.prompt_logprobs = request.prompt_logprobs ? request.prompt_logprobs : NO_LOGPROBS;
     request.listener = ignore;
     struct sequence *sequence = sequence_create(&request, id, sample);
     scheduler_add(scheduler, sequence);
@@ -141,6 +141,14 @@ TEST(a_full_row_of_seats_defers_the_excess_but_not_for_ever)
     scheduler_free(scheduler);
 }
 
+TEST(a_prompt_with_a_whole_vocabulary_of_logprobs_comes_in_small_chunks)
+{
+    struct scheduler *scheduler = roomy_scheduler();
+    add(scheduler, 1, 0, (struct engine_request){.prompt_length = 150, .prompt_logprobs = 1 << 19});
+    assert_int_equal(step_size(scheduler, 100), 32);
+    scheduler_free(scheduler);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -149,6 +157,7 @@ int main(void)
         cmocka_unit_test(the_lowest_priority_starts_first_and_is_preempted_last),
         cmocka_unit_test(a_full_row_of_seats_defers_the_excess_but_not_for_ever),
         cmocka_unit_test(an_urgent_prompt_passes_another_but_stalls_no_stream),
+        cmocka_unit_test(a_prompt_with_a_whole_vocabulary_of_logprobs_comes_in_small_chunks),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
