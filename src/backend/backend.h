@@ -15,6 +15,7 @@ struct backend_options {
     enum dtype adapter_dtype; /* DTYPE_OTHER treats adapters' weights like the model's */
     struct peers *peers;      /* for a rank's plan */
     bool fp8_cache;
+    bool profiles; /* a CPU logs where its time went, when it is freed */
 
     /* Another that outlives this one, and takes turns with it on the same thread; or NULL. They
      * share their compute threads, which would otherwise spin in each other's way. */

@@ -70,6 +70,8 @@ const struct flag engine_flags[] = {
     {"threads", OPTION(threads), .min = 1, .max = 1024,
      .default_text = "what affinity and the cgroup allow",
      .help = "Threads that run the model, in each rank"},
+    {"profile", OPTION(profile),
+     .help = "On exit, log each op's share of the time, and of this CPU's limit"},
     {"trace", OPTION(trace_path), .value_name = "FILE",
      .help = "For developers: write the plan, and statistics of each op's output"},
     {0},

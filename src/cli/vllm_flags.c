@@ -158,7 +158,7 @@ static const struct vllm_rule {
      "output-tmp-dir hf-split hf-subset host port uds url root-path shutdown-timeout "
      "max-num-queued-reqs"},
     {IGNORED, FLAG_LIST, "served-model-name"},
-    {REFUSED, FLAG_BOOL, "enable-metrics use-beam-search profile"},
+    {REFUSED, FLAG_BOOL, "enable-metrics use-beam-search"},
     {REFUSED, FLAG_TEXT, "dataset-path lora-path"},
 };
 

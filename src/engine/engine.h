@@ -52,6 +52,7 @@ struct engine_options {
     const char *scheduling_policy; /* fcfs, or priority, without which priorities are ignored */
     int threads;
     const char *trace_path; /* a file for the plan, and for a summary of every op's output */
+    bool profile;           /* logs where the steps' time went, when the engine is freed */
     bool disable_fusion;    /* for tests: fusing must not change a bit */
     int steps_in_flight;    /* for tests: the CPU has nothing to overlap */
 

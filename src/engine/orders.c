@@ -44,6 +44,7 @@ static const struct option {
     OPTION(kv_cache_memory_bytes),
     OPTION(threads),
     OPTION(trace_path),
+    OPTION(profile),
     OPTION(disable_fusion),
     OPTION(enable_lora),
     OPTION(max_loras),

@@ -143,12 +143,15 @@ struct backend *runner_create_backend(const struct plan *plan, struct backend_op
     wanted.takes_free_memory = options->kv_cache_memory_bytes > 0;
     wanted.is_eager = options->enforce_eager;
     wanted.keeps_values = options->trace_path != NULL;
+    wanted.profiles = options->profile;
     const char *device = options->device ? options->device : "auto";
     if (strcmp(device, "cpu") == 0)
         return cpu_create(plan, wanted, error);
 
     struct error cause = {0};
     struct backend *backend = cuda_create(plan, wanted, &cause);
+    if (backend && options->profile)
+        log_warning("--profile times the CPU's ops only; Nsight Systems shows a GPU's");
     if (backend)
         return backend;
     if (strcmp(device, "cuda") == 0 || cause.kind == ERROR_TOO_LARGE) {

@@ -109,6 +109,7 @@ bool towers_load(struct runner *runner, const struct engine_options *options, st
     struct engine_options settled = runner_settle_device(runner, options);
     settled.gpu_memory_utilization = 0; /* the language model has taken it */
     settled.trace_path = NULL;
+    settled.profile = false;
     size_t weights = 0;
     for (enum tower_kind kind = 0; kind < TOWER_KINDS; kind++) {
         if (!runner->plan.towers[kind])

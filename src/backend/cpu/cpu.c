@@ -5,6 +5,7 @@
 
 #include "backend/cpu/adapting.h"
 #include "backend/cpu/delta.h"
+#include "backend/cpu/profile.h"
 #include "backend/cpu/select.h"
 
 static size_t block_bytes(const struct backend *backend, int cache_group, int block_size)
@@ -86,6 +87,8 @@ static void begin(struct backend *backend, const struct step *step,
                 cpu->row_adapters[space][row] = chunk->adapter;
         }
     }
+    if (cpu->profile)
+        profile_step(cpu);
 }
 
 static void focus(struct backend *backend, struct columns rows)
@@ -110,6 +113,8 @@ static void read_rows(struct backend *backend, int value, struct columns wanted,
 static void cpu_free(struct backend *backend)
 {
     struct cpu *cpu = cpu_of(backend);
+    if (cpu->profile)
+        profile_finish(cpu);
     if (cpu->owns_pool)
         pool_free(cpu->pool);
     for (int i = 0; i < MAX_CACHE_GROUPS; i++)
@@ -155,13 +160,28 @@ static const struct backend_table table = {
     .free = cpu_free,
 };
 
+static void profiled_op(struct backend *backend, const struct op *op)
+{
+    table.ops[op->kind](backend, op);
+    profile_op(cpu_of(backend), op);
+}
+
+static void start_profile(struct cpu *cpu)
+{
+    cpu->profile = profile_create(cpu->base.plan);
+    cpu->profiled_table = table;
+    for (int kind = 0; kind < OP_KINDS; kind++)
+        cpu->profiled_table.ops[kind] = profiled_op;
+    cpu->base.table = &cpu->profiled_table;
+}
+
 struct backend *cpu_create(const struct plan *plan, struct backend_options options,
                            struct error *error)
 {
     const struct kernels *kernels = select_kernels(error);
     if (!kernels)
         return NULL;
-    const bool has_sibling = options.sibling && options.sibling->table == &table;
+    const bool has_sibling = options.sibling && options.sibling->table->free == cpu_free;
     struct pool *shared = has_sibling ? ((const struct cpu *)options.sibling)->pool : NULL;
     const bool shares = shared && pool_threads(shared) == options.threads;
     struct pool *pool = shares ? shared : pool_create(options.threads, error);
@@ -180,6 +200,8 @@ struct backend *cpu_create(const struct plan *plan, struct backend_options optio
     cpu->weights = memory_alloc(plan->ops.count, sizeof *cpu->weights);
     snprintf(cpu->base.description, sizeof cpu->base.description, "CPU, %d thread%s, %s kernels",
              options.threads, options.threads == 1 ? "" : "s", kernels->name);
+    if (options.profiles)
+        start_profile(cpu);
 
     struct region counted = {0};
     weights_lay_out(cpu, &counted);

@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "backend/cpu/delta.h"
+#include "backend/cpu/profile.h"
 #include "backend/cpu/sampler.h"
 
 struct head_tile {
@@ -104,6 +105,7 @@ void head_sample(struct backend *backend, const struct step *step, struct scored
         struct rows logits = {cpu->logits, count, backend->plan->head.columns, cpu->logits_stride,
                               adapters};
         linear_run(cpu, &cpu->head, input, &logits, NULL);
+        profile_head(cpu, count);
 
         struct head_tile tile = {cpu, logits, outputs + done, results + done};
         pool_run(cpu->pool, count, finish_logits, &tile);
@@ -111,6 +113,7 @@ void head_sample(struct backend *backend, const struct step *step, struct scored
             exchange_logits(cpu, logits);
         if (backend->plan->share.rank == 0)
             pool_run(cpu->pool, count, sample_row, &tile);
+        profile_sampler(cpu);
     }
 
     for (int i = 0; i < step->output_count; i++) {

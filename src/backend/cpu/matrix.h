@@ -40,6 +40,12 @@ static inline size_t matrix_panel_bytes(const struct matrix *matrix)
                                  : cell_bytes(matrix->format.dtype) * 2 * matrix->chunks;
 }
 
+/* That a product reads. */
+static inline size_t matrix_bytes(const struct matrix *matrix)
+{
+    return matrix->panels * matrix_panel_bytes(matrix);
+}
+
 /* Cell `index` of a matrix that is seen as columns of cells. */
 static inline char *matrix_cell(const struct matrix *matrix, int index, int chunk)
 {

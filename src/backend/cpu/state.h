@@ -33,6 +33,8 @@ struct cpu {
     struct pool *pool;
     bool owns_pool;
     struct peers *peers;
+    struct profile *profile; /* or NULL */
+    struct backend_table profiled_table;
     enum dtype dtype, adapter_dtype;
     struct step_limits limits;
 

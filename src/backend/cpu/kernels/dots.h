@@ -93,20 +93,27 @@ INLINE int_vector dot_block(const bit_vector *weights, const struct rounded_bloc
 
 #elif defined(DOT_PRODUCTS)
 
+#define HAS_DOT_FOUR
+
+/* Adds the products of one quad. Given the intrinsic, compilers copy the sums around. */
+INLINE int_vector dot_four(int_vector sums, bit_vector weights, native_vector inputs)
+{
+#if LANES == 16
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(weights), "v"(inputs));
+#else
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(weights), "x"(inputs));
+#endif
+    return sums;
+}
+
 INLINE int_vector dot_block(const bit_vector *weights, const struct rounded_block *x,
                             enum coding coding)
 {
-    native_vector sums = {0};
+    int_vector sums = {0};
     UNROLL
-    for (int quad = 0; quad < BLOCK_QUADS; quad++) {
-        const native_vector w = (native_vector)weights[quad];
-#if LANES == 16
-        sums = _mm512_dpbusd_epi32(sums, w, broadcast_quad(x->codes[quad]));
-#else
-        sums = _mm256_dpbusd_avx_epi32(sums, w, broadcast_quad(x->codes[quad]));
-#endif
-    }
-    return (int_vector)sums;
+    for (int quad = 0; quad < BLOCK_QUADS; quad++)
+        sums = dot_four(sums, weights[quad], broadcast_quad(x->codes[quad]));
+    return sums;
 }
 
 #else
@@ -150,3 +157,35 @@ INLINE void dot_quad(int_vector *sums, const char *block, const struct rounded_b
 }
 
 #endif
+
+static double probe_arithmetic(int rounds)
+{
+    enum {
+        CHAINS = 12
+    };
+    /* The compiler must neither know the inputs nor drop the result. */
+    volatile int unknown = 1;
+    int_vector sums[CHAINS];
+    UNROLL
+    for (int i = 0; i < CHAINS; i++)
+        sums[i] = (int_vector){0} + unknown;
+
+#if defined(HAS_DOT_FOUR)
+    const int_vector input = sums[0];
+    for (int round = 0; round < rounds * 2; round++) {
+        UNROLL
+        for (int i = 0; i < CHAINS; i++)
+            sums[i] = dot_four(sums[i], (bit_vector)input, (native_vector)input);
+    }
+#else
+    struct rounded_block x = {0};
+    for (int round = 0; round < rounds * 2 * CHAINS / BLOCK_QUADS; round++) {
+        __asm__ volatile("" : "+m"(x));
+        sums[BLOCK_QUADS] ^= dot_block((const bit_vector *)sums, &x, CODING_INT4);
+    }
+#endif
+    UNROLL
+    for (int i = 0; i < CHAINS; i++)
+        unknown ^= sums[i][0];
+    return 2.0 * rounds * CHAINS * LANES * 8;
+}

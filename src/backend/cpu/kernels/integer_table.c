@@ -9,4 +9,5 @@ const struct integer_kernels KERNELS = {
     .multiply = multiply,
     .quantize = quantize,
     .place = place,
+    .probe_arithmetic = probe_arithmetic,
 };

@@ -76,6 +76,9 @@ struct integer_kernels {
 
     /* Stores one column of a block, from BLOCK unsigned codes. */
     void (*place)(char *codes, enum coding coding, int column, const uint8_t *from);
+
+    /* Runs the fastest instructions from registers, and returns the operations done. */
+    double (*probe_arithmetic)(int rounds);
 };
 
 /* One column of a header, for an unsigned zero. */
