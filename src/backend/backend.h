@@ -36,8 +36,8 @@ struct backend {
     const struct plan *plan; /* outlives the back end */
     char description[128];   /* for the log */
     enum dtype cache_dtype;
-    bool cache_is_fp8; /* in place of that */
-    size_t weight_bytes;
+    bool cache_is_fp8;   /* in place of that */
+    size_t weight_bytes; /* `load` may find that fewer will do */
     size_t buffer_bytes; /* known after `load` */
     size_t own_memory;   /* that it may take, if it does not use the host's; otherwise 0 */
 };

@@ -119,8 +119,9 @@ static void widen_cells(const struct matrix *matrix, int index, float *to)
             coded_read_column(matrix, index * CELL + column, to + column, CELL);
         return;
     }
+    _Alignas(LINE) char spare[PLAIN_CHUNK_BYTES];
     for (int chunk = 0; chunk < matrix->chunks; chunk++)
-        widen_cell(to + chunk * CELL * CELL, matrix_cell(matrix, index, chunk),
+        widen_cell(to + chunk * CELL * CELL, matrix_read_cell(matrix, index, chunk, spare),
                    matrix->format.dtype);
 }
 

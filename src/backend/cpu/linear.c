@@ -3,6 +3,7 @@
 #include "backend/cpu/linear.h"
 
 #include "backend/cpu/adapting.h"
+#include "backend/cpu/compaction.h"
 
 enum {
     /* Rows are taken in blocks of about this size, which stay in cache while the weights pass. */
@@ -10,6 +11,8 @@ enum {
 
     /* Each block reads all the weights again, which takes this many rows to pay for. */
     BLOCK_ROWS = 96,
+
+    FEW_TILES = 1, /* each of so many restores a lean panel for itself */
 
     FP8_HEADER_BYTES = PANEL * sizeof(float),
     MOST_TILE_ROWS = MAX_OF((int)MAX_TILE_ROWS, (int)INTEGER_TILE_ROWS),
@@ -77,26 +80,31 @@ static void prepare(void *context, int task, int thread)
         adapting_shrink(linear->cpu, task - tiles);
 }
 
-/* Gives tile `index` of `count` its share of the next panel to fetch. A tile that is alone reads
- * the weights as fast as they come, and fetches just ahead of itself. */
-static void plan_prefetch(const struct linear *linear, struct product *product, int index,
-                          int count)
-{
-    int lines = (int)DIVIDE_UP(product->chunk_stride, LINE);
-    int share = ROUND_UP(DIVIDE_UP(lines, count), 2);
-    int done = MIN_OF(index * share, lines);
-    const char *next = product->columns[0] + (count == 1 ? PAGE : linear->panel_bytes);
-    product->prefetch = next + (size_t)done * product->chunks * LINE;
-    product->prefetch_lines = MIN_OF(share, ROUND_UP(lines - done, 2));
-    product->streams = count == 1 && linear->cpu->fetches_across_pages;
-}
-
 /* Which outputs a panel's two columns of cells are. */
 struct panel {
     int index;
     int parts[2], cells[2];
+    int stored; /* its index, or the last one if only adapters have it */
+    const char *start;
+    size_t bytes;
     const char *widened; /* its cells, if the linear `widens` */
 };
+
+/* Gives tile `index` of `count` its share of the next panel to fetch. A tile that is alone reads
+ * the weights as fast as they come, and fetches just ahead of itself. */
+static void plan_prefetch(const struct linear *linear, const struct panel *panel,
+                          struct product *product, int index, int count)
+{
+    const int lines = matrix_lean_panel(linear->matrix, panel->stored)
+                          ? LEAN_CHUNK_BYTES / LINE
+                          : (int)DIVIDE_UP(product->chunk_stride, LINE);
+    const int share = ROUND_UP(DIVIDE_UP(lines, count), 2);
+    const int done = MIN_OF(index * share, lines);
+    const char *next = panel->start + (count == 1 ? PAGE : panel->bytes);
+    product->prefetch = next + (size_t)done * product->chunks * LINE;
+    product->prefetch_lines = MIN_OF(share, ROUND_UP(lines - done, 2));
+    product->streams = count == 1 && linear->cpu->fetches_across_pages;
+}
 
 static const char *widen_panel(const struct linear *linear, const char *group, int thread)
 {
@@ -233,7 +241,12 @@ static void multiply_panel(void *context, int task, int thread)
     struct panel panel = panel_at(matrix, task % linear->needs.panels);
 
     const size_t panel_bytes = linear->panel_bytes;
-    const char *cells = matrix->cells + MIN_OF(panel.index, matrix->panels - 1) * panel_bytes;
+    panel.stored = MIN_OF(panel.index, matrix->panels - 1);
+    panel.start = matrix->cells + matrix_panel_start(matrix, panel.stored);
+    panel.bytes = matrix->cells + matrix_panel_start(matrix, panel.stored + 1) - panel.start;
+    const struct lean_panel *lean = matrix_lean_panel(matrix, panel.stored);
+    char *restored = linear->cpu->widened + thread * linear->cpu->widened_bytes;
+    const char *cells = lean ? restored : panel.start;
     const size_t cell_size = format_cell_bytes(matrix->format);
     struct product product = {
         .format = linear->format,
@@ -241,6 +254,8 @@ static void multiply_panel(void *context, int task, int thread)
         .chunk_stride = matrix->integers ? panel_bytes / matrix_blocks(matrix) : 2 * cell_size,
         .columns = {cells, cells + cell_size},
         .tile = find_block(linear, block, thread),
+        .lean = lean,
+        .restored = restored,
     };
     if (linear->widens)
         panel.widened = widen_panel(linear, cells, thread);
@@ -253,8 +268,10 @@ static void multiply_panel(void *context, int task, int thread)
     int tiles = first_tile_of(linear, block + 1) - first_tile;
     for (int i = 0, row = first_row_of(linear, first_tile); i < tiles; i++, row += product.rows) {
         product.rows = first_row_of(linear, first_tile + i + 1) - row;
-        plan_prefetch(linear, &product, i, tiles);
+        plan_prefetch(linear, &panel, &product, i, tiles);
+        product.keeps = tiles > FEW_TILES;
         multiply_tile(linear, &panel, &product, row);
+        product.lean = product.keeps ? NULL : lean;
         product.tile += product.rows * linear->row_floats;
     }
 }
@@ -276,9 +293,10 @@ static void choose_blocks(struct linear *linear)
         linear->cpu->held_blocks[thread] = -1;
 }
 
-static size_t widened_bytes_of(const struct matrix *matrix)
+static size_t widened_bytes_of(const struct plan *plan, const struct matrix *matrix)
 {
-    return matrix->format.coding == CODING_FP8 ? cell_bytes(DTYPE_BF16) * 2 * matrix->chunks : 0;
+    const bool needs_room = matrix->format.coding == CODING_FP8 || compaction_suits(plan, matrix);
+    return needs_room ? (size_t)PLAIN_CHUNK_BYTES * (matrix->chunks + 1) : 0;
 }
 
 void linear_lay_out(struct cpu *cpu, struct region *region)
@@ -292,9 +310,10 @@ void linear_lay_out(struct cpu *cpu, struct region *region)
     const int threads = pool_threads(cpu->pool);
     const int sharing = MIN_OF(threads, cpu_linear_rows(cpu) / BLOCK_ROWS);
     cpu->held_blocks = region_take(region, threads, sizeof(int));
-    cpu->widened_bytes = widened_bytes_of(&cpu->head);
+    cpu->widened_bytes = widened_bytes_of(plan, &cpu->head);
     for (size_t i = 0; i < plan->ops.count; i++)
-        cpu->widened_bytes = MAX_OF(cpu->widened_bytes, widened_bytes_of(&cpu->weights[i].matrix));
+        cpu->widened_bytes =
+            MAX_OF(cpu->widened_bytes, widened_bytes_of(plan, &cpu->weights[i].matrix));
     cpu->widened = region_take(region, threads, cpu->widened_bytes);
     cpu->tiles = region_take(region, cpu_linear_rows(cpu) + sharing * MOST_TILE_ROWS,
                              widest * sizeof(float));

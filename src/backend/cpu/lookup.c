@@ -37,8 +37,9 @@ void lookup_row(const struct matrix *table, const struct delta *delta, int index
         coded_read_column(table, index, out, 1);
         return;
     }
+    _Alignas(LINE) char spare[PLAIN_CHUNK_BYTES];
     for (int chunk = 0; chunk < table->chunks; chunk++) {
-        const char *cell = matrix_cell(table, index / CELL, chunk);
+        const char *cell = matrix_read_cell(table, index / CELL, chunk, spare);
         for (int i = 0; i < CELL; i++)
             out[chunk * CELL + i] = cell_get(cell, table->format.dtype, i, index % CELL);
     }

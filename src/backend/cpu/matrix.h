@@ -19,6 +19,11 @@ struct matrix {
 
     const struct integer_kernels *integers; /* NULL unless the codes are integers */
     const int32_t *order;                   /* in which it takes its inputs, or NULL */
+
+    /* Unless this is NULL, panel i takes the bytes from starts[i] to starts[i + 1] of the cells,
+     * and is lean if those are fewer than usual. These kernels then restore it. */
+    size_t *starts;
+    const struct kernels *kernels;
 };
 
 static inline int matrix_blocks(const struct matrix *matrix)
@@ -40,17 +45,42 @@ static inline size_t matrix_panel_bytes(const struct matrix *matrix)
                                  : cell_bytes(matrix->format.dtype) * 2 * matrix->chunks;
 }
 
-/* That a product reads. */
+static inline size_t matrix_panel_start(const struct matrix *matrix, int panel)
+{
+    return matrix->starts ? matrix->starts[panel] : panel * matrix_panel_bytes(matrix);
+}
+
 static inline size_t matrix_bytes(const struct matrix *matrix)
 {
-    return matrix->panels * matrix_panel_bytes(matrix);
+    return matrix_panel_start(matrix, matrix->panels);
+}
+
+/* NULL if the panel is not lean. */
+static inline const struct lean_panel *matrix_lean_panel(const struct matrix *matrix, int panel)
+{
+    const size_t *starts = matrix->starts;
+    if (!starts || starts[panel + 1] - starts[panel] == matrix_panel_bytes(matrix))
+        return NULL;
+    return (const struct lean_panel *)(matrix->cells + starts[panel]);
 }
 
 /* Cell `index` of a matrix that is seen as columns of cells. */
 static inline char *matrix_cell(const struct matrix *matrix, int index, int chunk)
 {
-    return matrix->cells + index / 2 * matrix_panel_bytes(matrix) +
+    return matrix->cells + matrix_panel_start(matrix, index / 2) +
            (2 * chunk + index % 2) * cell_bytes(matrix->format.dtype);
+}
+
+/* Likewise if its panel may be lean. It is then restored into `spare`, which holds a plain chunk.
+ */
+static inline const char *matrix_read_cell(const struct matrix *matrix, int index, int chunk,
+                                           char *spare)
+{
+    const struct lean_panel *lean = matrix_lean_panel(matrix, index / 2);
+    if (!lean)
+        return matrix_cell(matrix, index, chunk);
+    matrix->kernels->restore(spare, lean, chunk);
+    return spare + index % 2 * PLAIN_CELL_BYTES;
 }
 
 /* The same in a matrix of codes. */

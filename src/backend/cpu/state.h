@@ -39,6 +39,7 @@ struct cpu {
     struct step_limits limits;
 
     struct region weight_memory;
+    struct region cells;        /* the part of that which the loaded matrices take */
     struct op_weights *weights; /* for each of the plan's ops */
     struct matrix head;
     float *head_gains;         /* of each logit, if the head has unit rows; otherwise NULL */
@@ -49,7 +50,7 @@ struct cpu {
     float *values;    /* all the plan's values */
     float *tiles;     /* the packed input of the running linear */
     int *held_blocks; /* of that input, for each thread */
-    char *widened;    /* a panel of its FP8 weights, for each thread */
+    char *widened;    /* a panel of its FP8 or lean weights in bfloat16, for each thread */
     size_t widened_bytes;
     float *logits;                              /* [HEAD_ROWS][logits_stride] */
     size_t logits_stride;                       /* has room for the tokens that adapters may add */

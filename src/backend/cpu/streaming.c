@@ -23,8 +23,7 @@ static double seconds_of_run(struct race *race, bool across_pages)
 {
     struct cpu *cpu = race->cpu;
     cpu->fetches_across_pages = across_pages;
-    race->matrix.cells =
-        cpu->weight_memory.start + race->runs++ % race->stretches * race->stretch_bytes;
+    race->matrix.cells = cpu->cells.start + race->runs++ % race->stretches * race->stretch_bytes;
     const double start = clock_seconds();
     linear_run(cpu, &race->matrix, race->input, &race->output, NULL);
     return clock_seconds() - start;
@@ -33,7 +32,7 @@ static double seconds_of_run(struct race *race, bool across_pages)
 void streaming_choose(struct cpu *cpu)
 {
     const struct op *linear = plan_find_op(cpu->base.plan, OP_LINEAR);
-    if (!linear || cpu->weight_memory.size < CACHED_BYTES)
+    if (!linear || cpu->cells.size < CACHED_BYTES)
         return;
 
     const struct matrix *model = &cpu_weights(cpu, linear)->matrix;
@@ -44,7 +43,7 @@ void streaming_choose(struct cpu *cpu)
         {model->format, .inputs = model->inputs, .chunks = model->chunks, .panels = panels,
          .parts = 1, .integers = model->integers},
         .stretch_bytes = panels * panel_bytes,
-        .stretches = cpu->weight_memory.size / (panels * panel_bytes),
+        .stretches = cpu->cells.size / (panels * panel_bytes),
     };
     if (race.stretches < 2)
         return;

@@ -1,7 +1,9 @@
 /* Reads the checkpoint's tensors and packs them into cells, on all threads. The matrices lie in
- * the order in which a step uses them, so that decoding reads memory from start to end. */
+ * the order in which a step uses them, so that decoding reads memory from start to end. They come
+ * after all else, and get their places as they are loaded, since only then are their sizes known.
+ */
 #include "backend/cpu/coded.h"
-#include "backend/cpu/state.h"
+#include "backend/cpu/compaction.h"
 #include "checkpoint/torch_view.h"
 
 static struct matrix lay_out_matrix(const struct cpu *cpu, struct region *region,
@@ -25,8 +27,17 @@ static struct matrix lay_out_matrix(const struct cpu *cpu, struct region *region
         if (weights[i].bias)
             matrix.biases[i] = region_take(region, matrix_cells(&matrix, i), CELL * sizeof(float));
     }
-    matrix.cells = region_take(region, matrix.panels, matrix_panel_bytes(&matrix));
     return matrix;
+}
+
+/* The most that its cells take. */
+static size_t room_of(const struct plan *plan, const struct matrix *matrix)
+{
+    struct region counted = {0};
+    if (compaction_suits(plan, matrix))
+        region_take(&counted, matrix->panels + 1, sizeof *matrix->starts);
+    region_take(&counted, matrix->panels, matrix_panel_bytes(matrix));
+    return counted.size;
 }
 
 static bool shares_the_head(const struct plan *plan, const struct op *op)
@@ -42,6 +53,7 @@ void weights_lay_out(struct cpu *cpu, struct region *region)
     if (plan->head_has_unit_rows)
         cpu->head_gains = region_take(region, cpu->head.panels, PANEL * sizeof(float));
     cpu->head.op = (int)plan->ops.count;
+    size_t cells_bytes = room_of(plan, &cpu->head);
     for (size_t i = 0; i < plan->ops.count; i++) {
         const struct op *op = &plan->ops.items[i];
         struct op_weights *weights = &cpu->weights[i];
@@ -55,6 +67,8 @@ void weights_lay_out(struct cpu *cpu, struct region *region)
         weights->matrix.rows = op->weights[0].columns;
         weights->matrix.in_rows =
             op_looks_up(op) && !shares_the_head(plan, op) && !weights->matrix.format.coding;
+        if (op->weight_count > 0 && !shares_the_head(plan, op))
+            cells_bytes += room_of(plan, &weights->matrix);
         if (op->attention.bias.table)
             weights->distance_biases = region_take(region, op->attention.bias.table->shape[1],
                                                    2 * sizeof(float) * plan->context);
@@ -68,6 +82,7 @@ void weights_lay_out(struct cpu *cpu, struct region *region)
         if (norm->bias)
             weights->norm.bias = region_take(region, norm->size, sizeof(float));
     }
+    cpu->cells = (struct region){region_take(region, 1, cells_bytes)};
 }
 
 struct loader_thread {
@@ -79,6 +94,7 @@ struct loader_thread {
 struct loader {
     struct cpu *cpu;
     struct loader_thread *threads;
+    char *written; /* no memory beyond has been touched */
 
     /* The part being loaded. */
     const struct matrix *matrix;
@@ -256,9 +272,24 @@ static void load_part(struct loader *loader)
     }
 }
 
-static void load_matrix(struct loader *loader, const struct matrix *matrix,
-                        const struct weight *weights, int count)
+/* Padding must be zero, and a matrix may lie where one was before it became lean. */
+static void clear_leftovers(struct loader *loader, const struct matrix *matrix)
 {
+    char *end = matrix->cells + matrix_bytes(matrix);
+    if (loader->written > matrix->cells)
+        memset(matrix->cells, 0, MIN_OF(loader->written, end) - matrix->cells);
+    loader->written = MAX_OF(loader->written, end);
+}
+
+static void load_matrix(struct loader *loader, struct matrix *matrix, const struct weight *weights,
+                        int count)
+{
+    struct cpu *cpu = loader->cpu;
+    const bool compacts = compaction_suits(cpu->base.plan, matrix);
+    size_t *starts = compacts ? region_take(&cpu->cells, matrix->panels + 1, sizeof *starts) : NULL;
+    matrix->cells = region_take(&cpu->cells, 0, 1);
+    clear_leftovers(loader, matrix);
+
     loader->matrix = matrix;
     for (loader->part = 0; loader->part < count; loader->part++) {
         loader->weight = weights[loader->part];
@@ -266,13 +297,23 @@ static void load_matrix(struct loader *loader, const struct matrix *matrix,
         if (loader->weight.bias)
             load_bias(loader, matrix->biases[loader->part], &loader->weight);
     }
+    if (compacts)
+        compaction_run(cpu, matrix, starts);
+    region_take(&cpu->cells, 1, matrix_bytes(matrix));
+}
+
+static void share_cells(struct matrix *table, const struct matrix *head)
+{
+    table->cells = head->cells;
+    table->starts = head->starts;
+    table->kernels = head->kernels;
 }
 
 bool weights_load(struct cpu *cpu, struct error *error)
 {
     const struct plan *plan = cpu->base.plan;
     int threads = pool_threads(cpu->pool);
-    struct loader loader = {cpu, memory_alloc(threads, sizeof *loader.threads)};
+    struct loader loader = {cpu, memory_alloc(threads, sizeof *loader.threads), cpu->cells.start};
 
     if (plan->head.matrix)
         load_matrix(&loader, &cpu->head, &plan->head, 1);
@@ -280,14 +321,20 @@ bool weights_load(struct cpu *cpu, struct error *error)
         head_measure(cpu);
     for (size_t i = 0; i < plan->ops.count; i++) {
         const struct op *op = &plan->ops.items[i];
-        const struct op_weights *weights = &cpu->weights[i];
-        if (!shares_the_head(plan, op))
+        struct op_weights *weights = &cpu->weights[i];
+        if (shares_the_head(plan, op))
+            share_cells(&weights->matrix, &cpu->head);
+        else if (op->weight_count > 0)
             load_matrix(&loader, &weights->matrix, op->weights, op->weight_count);
         if (op->kind == OP_NORM)
             load_norm(&loader, &weights->norm, &op->norm);
         if (weights->distance_biases)
             load_distance_biases(&loader, weights->distance_biases, &op->attention.bias);
     }
+
+    char *end = cpu->cells.start + cpu->cells.size;
+    memory_discard(end, cpu->weight_memory.start + cpu->weight_memory.size - end);
+    cpu->base.weight_bytes = end - cpu->weight_memory.start;
 
     for (int i = 0; i < threads; i++) {
         struct loader_thread *thread = &loader.threads[i];

@@ -16,14 +16,6 @@ typedef int32_t int_vector __attribute__((vector_size(4 * LANES)));
 
 #if !defined(EMULATED) && !defined(TIER_neon)
 
-#if LANES == 16
-#define X86(name) _mm512_##name
-typedef __m512i native_vector;
-#else
-#define X86(name) _mm256_##name
-typedef __m256i native_vector;
-#endif
-
 INLINE native_vector broadcast_quad(const int8_t *quad)
 {
     int32_t word;
@@ -142,10 +134,10 @@ INLINE int_vector dot_block(const bit_vector *weights, const struct rounded_bloc
  * `negatives`, which is what the -1 takes from them. */
 INLINE void dot_quad(int_vector *sums, const char *block, const struct rounded_block *x, int quad)
 {
-    typedef int8_t byte_vector __attribute__((vector_size(4 * LANES)));
+    typedef int8_t signed_bytes __attribute__((vector_size(4 * LANES)));
     const native_vector inputs = broadcast_quad(x->codes[quad]);
     const native_vector sizes = X86(abs_epi8)(inputs);
-    const native_vector signs = (native_vector)((byte_vector)inputs < 0);
+    const native_vector signs = (native_vector)((signed_bytes)inputs < 0);
     UNROLL
     for (int v = 0; v < 2 * CELL_VECTORS; v++) {
         const char *half = block + v / CELL_VECTORS * block_bytes_of(CODING_INT8);

@@ -5,7 +5,7 @@
 
 #include <stdbool.h>
 
-#include "backend/cpu/kernels/cells.h"
+#include "backend/cpu/kernels/lean.h"
 
 enum {
     MAX_TILE_ROWS = 12,
@@ -77,6 +77,13 @@ struct product {
 
     /* With scales, the product may start so far into the tile. It then adds to what `out` holds. */
     int first_chunk;
+
+    /* Unless this is NULL, the bfloat16 cells are restored from it on the way, into `restored`,
+     * which the columns must describe as a plain panel. It has room for a chunk more than there
+     * are, and holds that panel afterwards if the product `keeps` it. */
+    const struct lean_panel *lean;
+    char *restored;
+    bool keeps;
 };
 
 /* Up to CELL rows of up to CELL floats. */
@@ -142,6 +149,11 @@ struct kernels {
 
     /* Turns FP8 cells into bfloat16 ones that give the same products. */
     void (*widen)(char *to, const char *cells, int count);
+
+    /* The first writes a panel of bfloat16 cells in fewer bytes, and returns their number; or 0 if
+     * its weights differ too much in size. The second gives one chunk back. */
+    size_t (*make_lean)(struct lean_panel *panel, const char *cells, int chunks);
+    void (*restore)(char *cells, const struct lean_panel *panel, int chunk);
 
     /* An adapter's A and B. The second works in place on out[rows][CELL], which holds the sums of
      * one cell, with a term for each row. */

@@ -2,6 +2,7 @@
  * loop finds every input at a constant offset. */
 #pragma once
 
+#include "backend/cpu/kernels/lean_cells.h"
 #include "backend/cpu/kernels/prefetch.h"
 #include "base/memory.h"
 
@@ -133,30 +134,67 @@ INLINE void store_sums(const struct product *p, vector sums[][2 * CELL_VECTORS],
     }
 }
 
-INLINE void multiply_pass(const struct product *product, struct shape shape)
+INLINE void clear_sums(vector sums[][2 * CELL_VECTORS], struct shape shape)
 {
-    const struct product p = *product;
-    const int turns = shape.arithmetic == PAIR_PRODUCTS ? CELL / 2 : CELL;
-    const int weight_size = shape.arithmetic == FMA_F32 ? 4 : shape.arithmetic == FMA_FP8 ? 1 : 2;
-    const int chunk_lines = weight_size * CELL * PANEL / LINE;
-    const bool streams = p.streams && shape.cells == 2;
-    const int lines = streams ? 0 : p.prefetch_lines * shape.cells / 2;
-    const char *first_column = product->columns[shape.first_cell];
-    const float *inputs = p.tile + (size_t)p.first_chunk * shape.rows * turns;
-    uintptr_t ahead = (uintptr_t)p.prefetch + (size_t)shape.first_cell * lines * p.chunks * LINE;
-
-    /* A wide tile leaves the processor too little room to look ahead by itself. */
-    const bool warms_l1 =
-        shape.rows > 4 && (shape.arithmetic == FMA_F16 || shape.arithmetic == FMA_BF16);
-
-    vector sums[TILE_ROWS][2 * CELL_VECTORS];
     UNROLL
     for (int row = 0; row < shape.rows; row++) {
         UNROLL
         for (int v = 0; v < shape.cells * CELL_VECTORS; v++)
             sums[row][v] = (vector){0};
     }
+}
 
+INLINE int turns_of(struct shape shape)
+{
+    return shape.arithmetic == PAIR_PRODUCTS ? CELL / 2 : CELL;
+}
+
+/* What a pass fetches with each chunk. */
+struct fetching {
+    uintptr_t ahead;
+    int lines;    /* from there on */
+    bool streams; /* or else what follows the chunk */
+};
+
+INLINE struct fetching start_fetching(const struct product *p, struct shape shape)
+{
+    const bool streams = p->streams && shape.cells == 2;
+    const int lines = streams ? 0 : p->prefetch_lines * shape.cells / 2;
+    return (struct fetching){(uintptr_t)p->prefetch +
+                                 (size_t)shape.first_cell * lines * p->chunks * LINE,
+                             lines, streams};
+}
+
+/* A turn's share of that, for a chunk of so many lines. */
+INLINE void fetch_in_turn(struct fetching *fetching, const char *chunk, int chunk_lines, int turn,
+                          int turns)
+{
+    if (turn % (turns / BURSTS) == 0) {
+        for (int i = turn / (turns / BURSTS); i < fetching->lines; i += BURSTS) {
+            prefetch_to_l2(fetching->ahead);
+            fetching->ahead += LINE;
+        }
+    }
+    const int line = turn * chunk_lines / turns;
+    if (fetching->streams)
+        prefetch_stream(chunk, line, (turn + 1) * chunk_lines / turns - line);
+}
+
+INLINE void multiply_pass(const struct product *product, struct shape shape)
+{
+    const struct product p = *product;
+    const int turns = turns_of(shape);
+    const int weight_size = shape.arithmetic == FMA_F32 ? 4 : shape.arithmetic == FMA_FP8 ? 1 : 2;
+    const char *first_column = product->columns[shape.first_cell];
+    const float *inputs = p.tile + (size_t)p.first_chunk * shape.rows * turns;
+    struct fetching fetching = start_fetching(&p, shape);
+
+    /* A wide tile leaves the processor too little room to look ahead by itself. */
+    const bool warms_l1 =
+        shape.rows > 4 && (shape.arithmetic == FMA_F16 || shape.arithmetic == FMA_BF16);
+
+    vector sums[TILE_ROWS][2 * CELL_VECTORS];
+    clear_sums(sums, shape);
     struct fetched fetched = {shape.first_cell == 0 ? 0 : p.scattered_count};
     size_t offset = p.chunk_offsets ? p.chunk_offsets[0] : 0;
     for (int chunk = 0; chunk < p.chunks; chunk++, inputs += shape.rows * turns) {
@@ -168,13 +206,7 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
         prefetch_scattered(product, &fetched);
         UNROLL
         for (int turn = 0; turn < turns; turn++) {
-            if (turn % (turns / BURSTS) == 0) {
-                for (int i = turn / (turns / BURSTS); i < lines; i += BURSTS, ahead += LINE)
-                    prefetch_to_l2(ahead);
-            }
-            const int line = turn * chunk_lines / turns;
-            if (streams)
-                prefetch_stream(cells[0], line, (turn + 1) * chunk_lines / turns - line);
+            fetch_in_turn(&fetching, cells[0], weight_size * CELL * PANEL / LINE, turn, turns);
             if (warms_l1 && turn % 2 < shape.cells)
                 __builtin_prefetch(next_cells[turn % 2] + turn / 2 * LINE);
             multiply_turn(sums, shape, inputs, cells, turn);
@@ -185,17 +217,58 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
     store_sums(product, sums, shape);
 }
 
+/* Restores each chunk while it multiplies by the one before, in units that the products leave idle.
+ * Cells that nothing will read again take turns in the room of two chunks. */
+INLINE void multiply_lean_pass(const struct product *product, struct shape shape)
+{
+    const struct product p = *product;
+    const int turns = turns_of(shape), turns_a_pair = 2 * turns / CELL;
+    const int room = p.keeps || shape.cells == 1 ? ~0 : 1;
+    const byte_vector table = bytes_table(p.lean->high_bytes);
+    const char *source = lean_chunk(p.lean, 0);
+    const uint32_t *patch = p.lean->patches;
+    const float *inputs = p.tile;
+    struct fetching fetching = start_fetching(&p, shape);
+
+    char *next = p.restored;
+#pragma GCC unroll 1
+    for (int pair = 0; pair < CELL / 2; pair++)
+        restore_pair(next, source, table, pair);
+
+    vector sums[TILE_ROWS][2 * CELL_VECTORS];
+    clear_sums(sums, shape);
+    struct fetched fetched = {0};
+    for (int chunk = 0; chunk < p.chunks; chunk++, inputs += shape.rows * turns) {
+        patch = lean_patch(next, chunk, patch);
+        const char *cells[2] = {next, next + PLAIN_CELL_BYTES};
+        next = p.restored + (size_t)((chunk + 1) & room) * PLAIN_CHUNK_BYTES;
+        source += chunk + 1 < p.chunks ? LEAN_CHUNK_BYTES : 0;
+
+        prefetch_scattered(product, &fetched);
+        UNROLL
+        for (int turn = 0; turn < turns; turn++) {
+            fetch_in_turn(&fetching, source, LEAN_CHUNK_BYTES / LINE, turn, turns);
+            if (turn % turns_a_pair == 0)
+                restore_pair(next, source, table, turn / turns_a_pair);
+            multiply_turn(sums, shape, inputs, cells, turn);
+        }
+    }
+    store_sums(product, sums, shape);
+}
+
 INLINE void multiply_rows(const struct product *product, enum arithmetic arithmetic, int rows)
 {
     if (rows > TILE_ROWS)
         return;
-    if (rows <= WHOLE_PANEL_ROWS) {
-        multiply_pass(product, (struct shape){arithmetic, rows, .cells = 2});
-        return;
+    const int cells = rows <= WHOLE_PANEL_ROWS ? 2 : 1;
+    int cell = 0;
+    if ((arithmetic == FMA_BF16 || arithmetic == PAIR_PRODUCTS) && product->lean) {
+        multiply_lean_pass(product, (struct shape){arithmetic, rows, cells});
+        cell = cells;
     }
 #pragma GCC unroll 1
-    for (int cell = 0; cell < 2; cell++)
-        multiply_pass(product, (struct shape){arithmetic, rows, .cells = 1, .first_cell = cell});
+    for (; cell < 2; cell += cells)
+        multiply_pass(product, (struct shape){arithmetic, rows, cells, cells == 1 ? cell : 0});
 }
 
 #define ROW_CASE(arithmetic, rows)                                                                 \

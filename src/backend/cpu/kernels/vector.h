@@ -55,6 +55,7 @@ enum {
 typedef float vector __attribute__((vector_size(4 * LANES)));
 typedef uint32_t bit_vector __attribute__((vector_size(4 * LANES)));
 typedef uint16_t half_vector __attribute__((vector_size(2 * LANES)));
+typedef uint8_t byte_vector __attribute__((vector_size(4 * LANES)));
 
 INLINE vector vector_load(const void *from)
 {
@@ -89,6 +90,63 @@ INLINE vector vector_shuffle(vector a, vector b, bit_vector indices)
     return __builtin_shuffle(a, b, indices);
 #endif
 }
+
+/* These work within each 16 bytes. `bytes_table` repeats so many, and `bytes_look_up` picks among
+ * them. The zips interleave the first eight of two vectors, or the last. */
+#if defined(EMULATED)
+
+INLINE byte_vector bytes_table(const uint8_t *from)
+{
+    byte_vector table;
+    for (int i = 0; i < 4 * LANES; i++)
+        table[i] = from[i % 16];
+    return table;
+}
+
+static __attribute__((noinline, unused)) byte_vector bytes_look_up(byte_vector table,
+                                                                   byte_vector indices)
+{
+    for (int i = 0; i < 4 * LANES; i++)
+        indices[i] = table[indices[i]];
+    return indices;
+}
+
+static __attribute__((noinline, unused)) byte_vector bytes_zip(byte_vector a, byte_vector b,
+                                                               int first)
+{
+    byte_vector zipped;
+    for (int i = 0; i < 4 * LANES; i++)
+        zipped[i] = (i % 2 ? b : a)[i / 16 * 16 + first + i % 16 / 2];
+    return zipped;
+}
+
+#define bytes_zip_low(a, b) bytes_zip(a, b, 0)
+#define bytes_zip_high(a, b) bytes_zip(a, b, 8)
+
+#elif defined(TIER_neon)
+#define bytes_table(from) (byte_vector) vld1q_u8(from)
+#define bytes_look_up(a, b) (byte_vector) vqtbl1q_u8((uint8x16_t)(a), (uint8x16_t)(b))
+#define bytes_zip_low(a, b) (byte_vector) vzip1q_u8((uint8x16_t)(a), (uint8x16_t)(b))
+#define bytes_zip_high(a, b) (byte_vector) vzip2q_u8((uint8x16_t)(a), (uint8x16_t)(b))
+#else
+
+#if LANES == 16
+#define X86(name) _mm512_##name
+#define bytes_table(from)                                                                          \
+    (byte_vector) _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(from)))
+typedef __m512i native_vector;
+#else
+#define X86(name) _mm256_##name
+#define bytes_table(from)                                                                          \
+    (byte_vector) _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(from)))
+typedef __m256i native_vector;
+#endif
+
+#define bytes_look_up(a, b) (byte_vector) X86(shuffle_epi8)((native_vector)(a), (native_vector)(b))
+#define bytes_zip_low(a, b) (byte_vector) X86(unpacklo_epi8)((native_vector)(a), (native_vector)(b))
+#define bytes_zip_high(a, b)                                                                       \
+    (byte_vector) X86(unpackhi_epi8)((native_vector)(a), (native_vector)(b))
+#endif
 
 /* The two halves of bfloat16 pairs, as floats. */
 INLINE vector vector_odd(vector pairs)
