@@ -13,7 +13,6 @@
 #include <math.h>
 
 #include "backend/cpu/cache.h"
-#include "backend/cpu/cache_lanes.h"
 
 enum {
     SPAN = 256, /* keys; changing it changes answers' last bits */
@@ -32,9 +31,10 @@ struct attention_run {
     int width;     /* of a partial result's outputs */
     int stride;    /* of a partial result */
     int task_rows; /* at most */
-    int spans;     /* of the longest sequence */
-    float scale;   /* for powers of two */
-    float cap;     /* of the scores before they are scaled, or 0 */
+    int tasks;
+    int spans;   /* of the longest sequence */
+    float scale; /* for powers of two */
+    float cap;   /* of the scores before they are scaled, or 0 */
 };
 
 /* Some query rows of one chunk and one KV head. */
@@ -44,6 +44,7 @@ struct task {
     int kv_head;
     struct cached_head cache;
     int first_row, rows, tiles;
+    int index;
 
     /* The thread's scratch memory. */
     float *scores;  /* [tile rows][SCORES_STRIDE] */
@@ -93,11 +94,12 @@ void attention_lay_out(struct cpu *cpu, struct region *region)
     cpu->partials = region_take(region, cpu->partial_floats, sizeof(float));
 }
 
-static struct task find_task(const struct attention_run *run, int index, int thread)
+/* Without its scratch memory. */
+static struct task find_rows(const struct attention_run *run, int index)
 {
     const struct cpu *cpu = run->cpu;
-    const int owner = cpu_owner_of_task(cpu, cpu->step->chunk_count, &index);
-    struct task task = {run, &step_chunks(cpu->step)[owner]};
+    struct task task = {run, .index = index};
+    task.chunk = &step_chunks(cpu->step)[cpu_owner_of_task(cpu, cpu->step->chunk_count, &index)];
     int rows = task.chunk->token_count * run->group;
     int tasks_per_head = DIVIDE_UP(rows, run->task_rows);
     task.kv_head = index / tasks_per_head;
@@ -105,6 +107,13 @@ static struct task find_task(const struct attention_run *run, int index, int thr
     task.first_row = index % tasks_per_head * run->task_rows;
     task.rows = MIN_OF(rows - task.first_row, run->task_rows);
     task.tiles = DIVIDE_UP(task.rows, cpu->kernels->tile_rows);
+    return task;
+}
+
+static struct task find_task(const struct attention_run *run, int index, int thread)
+{
+    const struct cpu *cpu = run->cpu;
+    struct task task = find_rows(run, index);
     lay_out_scratch(&task, cpu->attention_scratch + thread * cpu->attention_floats, run->head_size);
     assert(task.scores && task.weights && task.queries && task.partial && task.totals &&
            task.slopes && task.turned);
@@ -179,6 +188,28 @@ static void find_tiles(const struct task *task, struct range rows, int span, str
         keys->offsets[i] = cached_tile(&task->cache, keys->first_key / CELL + i);
 }
 
+/* The keys that this thread is likely to need after a span's: those of the next span or, failing
+ * that, of the next task. Returns where their offsets count from, or NULL. */
+static const char *find_next_tiles(const struct task *task, int span, struct key_tiles *keys)
+{
+    const struct task *owner = task;
+    struct task next;
+    find_tiles(task, (struct range){0, task->rows}, span + 1, keys);
+    if (keys->count == 0 && task->index + 1 < task->run->tasks) {
+        next = find_rows(task->run, task->index + 1);
+        owner = &next;
+        const struct range rows = {0, next.rows};
+        find_tiles(&next, rows, visible_keys(&next, rows).first / SPAN, keys);
+    }
+    if (keys->count == 0)
+        return NULL;
+    for (int i = keys->count; i < SPAN / CELL; i++)
+        keys->offsets[i] = keys->offsets[i - 1];
+    return owner->cache.keys;
+}
+
+/* A task's first tile is the one that finds the cache cold. It fetches the values while it reads
+ * the keys, and the next keys while it reads the values, so that memory is never idle for long. */
 static void score(const struct task *task, struct range rows, const struct key_tiles *keys)
 {
     const struct attention_run *run = task->run;
@@ -193,15 +224,15 @@ static void score(const struct task *task, struct range rows, const struct key_t
         .scales = run->format.coding == CODING_FP8 ? (const float *)scales : NULL,
     };
 
-    /* A task's first tile is the one that finds the cache cold. */
     if (rows.first == 0)
         product.prefetch_lines = (int)(2 * product.chunk_stride / LINE);
     for (int i = 0; i < keys->count; i += 2) {
         product.columns[0] = task->cache.keys + keys->offsets[i];
         product.columns[1] = task->cache.keys + keys->offsets[MIN_OF(i + 1, keys->count - 1)];
         product.out = task->scores + i * CELL;
-        product.prefetch = i + 2 < keys->count ? task->cache.keys + keys->offsets[i + 2]
-                                               : task->cache.values + keys->offsets[0];
+        product.prefetch = run->op->attention.latent
+                               ? task->cache.keys + keys->offsets[MIN_OF(i + 2, keys->count - 1)]
+                               : task->cache.values + keys->offsets[i];
         for (int j = 0; product.scales && j < 2; j++) {
             const char *at = product.columns[j] + task->cache.scales_at;
             memcpy(scales[j], at, sizeof scales[j]);
@@ -211,57 +242,35 @@ static void score(const struct task *task, struct range rows, const struct key_t
     }
 }
 
-/* A slot that is not seen may have any scale, even NaN, so its weight is set to 0 again. */
-static void scale_weights(const struct task *task, const struct key_tiles *keys, struct range seen,
-                          float *weights)
-{
-    for (int i = 0; i < keys->count; i++) {
-        const char *scales = task->cache.values + keys->offsets[i] + task->cache.scales_at;
-        for (int j = 0; j < CELL; j += 4) {
-            float *at = weights + i * CELL + j;
-            const four_floats scaled =
-                four_floats_at(at) * four_floats_at((const float *)scales + j);
-            memcpy(at, &scaled, sizeof scaled);
-        }
-    }
-    const int end = seen.end - keys->first_key;
-    memset(weights, 0, (seen.first - keys->first_key) * sizeof *weights);
-    memset(weights + end, 0, (keys->count * CELL - end) * sizeof *weights);
-}
-
-/* Turns a row's scores into weights, and notes their maximum and their sum after `partial`. */
-static void weigh(const struct task *task, int row, const struct key_tiles *keys, float *scores,
-                  float *partial)
+/* Caps, masks and biases a row's scores. With ALiBi, it returns their maximum. */
+static float finish_scores(const struct task *task, int row, const struct key_tiles *keys,
+                           float *scores)
 {
     const struct attention_run *run = task->run;
-    const struct kernels *kernels = run->cpu->kernels;
     const struct range visible = visible_keys(task, (struct range){row, row + 1});
-    const struct range seen = within_span(visible, keys->first_key / SPAN);
     const int count = keys->count * CELL;
-    float *extra = partial + run->width;
-    if (seen.first >= seen.end) {
-        memset(scores, 0, count * sizeof *scores);
-        extra[PARTIAL_SUM] = 0;
-        return;
-    }
     if (run->cap > 0)
-        kernels->soft_cap(scores, run->cap, count);
-    for (int i = 0; i < seen.first - keys->first_key; i++)
+        run->cpu->kernels->soft_cap(scores, run->cap, count);
+    for (int i = 0; i < MIN_OF(visible.first - keys->first_key, count); i++)
         scores[i] = -INFINITY;
-    for (int i = seen.end - keys->first_key; i < count; i++)
+    for (int i = MAX_OF(visible.end - keys->first_key, 0); i < count; i++)
         scores[i] = -INFINITY;
 
     /* The bias counts back from the query, so it is smallest, and most exact, on the near keys that
      * carry the weight. It rides on the pass that finds the maximum. */
-    if (run->op->attention.slopes)
-        extra[PARTIAL_MAXIMUM] =
-            kernels->tilt(scores, count, task->slopes[row], keys->first_key - (visible.end - 1));
-    else
-        extra[PARTIAL_MAXIMUM] = kernels->maximum(scores, count);
-    extra[PARTIAL_SUM] =
-        kernels->exponentiate(scores, scores, count, extra[PARTIAL_MAXIMUM], run->scale);
-    if (run->format.coding == CODING_FP8)
-        scale_weights(task, keys, seen, scores);
+    if (!run->op->attention.slopes)
+        return 0;
+    return run->cpu->kernels->tilt(scores, count, task->slopes[row],
+                                   keys->first_key - (visible.end - 1));
+}
+
+static bool scores_are_final(const struct task *task, struct range rows,
+                             const struct key_tiles *keys)
+{
+    const struct range first = visible_keys(task, (struct range){rows.first, rows.first + 1});
+    const struct range last = visible_keys(task, (struct range){rows.end - 1, rows.end});
+    return !(task->run->cap > 0) && !task->run->op->attention.slopes &&
+           last.first <= keys->first_key && first.end >= keys->first_key + keys->count * CELL;
 }
 
 /* Where a span's partial results go. */
@@ -288,11 +297,29 @@ static void weigh_rows(const struct task *task, struct range rows, const struct 
     }
 
     score(task, rows, keys);
-    for (int i = 0; i < row_count; i++) {
-        float *scores = task->scores + i * SCORES_STRIDE;
-        weigh(task, rows.first + i, keys, scores, partials_from(partials, i).first);
-        run->cpu->kernels->pack(weights, i, row_count, scores, keys->count * CELL, run->format);
+    float maxima[MAX_TILE_ROWS], factors[SPAN];
+    if (!scores_are_final(task, rows, keys)) {
+        for (int i = 0; i < row_count; i++)
+            maxima[i] = finish_scores(task, rows.first + i, keys, task->scores + i * SCORES_STRIDE);
     }
+    const bool has_scales = run->format.coding == CODING_FP8;
+    for (int i = 0; has_scales && i < keys->count; i++)
+        memcpy(factors + i * CELL, task->cache.values + keys->offsets[i] + task->cache.scales_at,
+               CELL * sizeof *factors);
+
+    run->cpu->kernels->weigh(&(struct weighing){
+        .format = run->format,
+        .rows = row_count,
+        .count = keys->count * CELL,
+        .scores = task->scores,
+        .stride = SCORES_STRIDE,
+        .scale = run->scale,
+        .maxima = run->op->attention.slopes ? maxima : NULL,
+        .factors = has_scales ? factors : NULL,
+        .tile = weights,
+        .extras = partials.first + run->width,
+        .extras_stride = partials.stride,
+    });
 }
 
 /* Writes one partial result for each of a tile's rows. */
@@ -313,7 +340,14 @@ static void attend_span(const struct task *task, struct range rows, int span,
         .chunk_offsets = keys.offsets,
         .out_stride = partials.stride,
     };
+    struct key_tiles next;
+    const char *next_keys = rows.first == 0 ? find_next_tiles(task, span, &next) : NULL;
+    if (next_keys) {
+        product.prefetch_lines = (int)(2 * cell / LINE);
+        product.prefetch_offsets = next.offsets;
+    }
     for (int i = 0; keys.count > 0 && i < run->value_chunks; i += 2) {
+        product.prefetch = next_keys ? next_keys + i * cell : NULL;
         product.columns[0] = task->cache.values + i * cell;
         product.columns[1] = task->cache.values + MIN_OF(i + 1, run->value_chunks - 1) * cell;
         product.out = partials.first + i * CELL;
@@ -484,6 +518,7 @@ static void run_tasks(struct attention_run *run)
         tasks = deal_tasks(run);
     }
 
+    run->tasks = tasks;
     if (splits) {
         pool_run(cpu->pool, tasks * run->spans, attend_one_span, run);
         pool_run(cpu->pool, threads, merge_spans, run);

@@ -112,9 +112,9 @@ static void score(const struct whole_run *run, const struct held_head *held, int
     }
 }
 
-/* Returns the scores of one query with their biases, and with the padding masked. */
-static float *finish_scores(const struct whole_run *run, const struct held_head *held,
-                            float *scores, int token)
+/* Gives the scores of one query their biases, and masks the padding. */
+static void finish_scores(const struct whole_run *run, const struct held_head *held, float *scores,
+                          int token)
 {
     const int length = held->span->token_count;
     if (run->biases) {
@@ -122,11 +122,10 @@ static float *finish_scores(const struct whole_run *run, const struct held_head 
         const size_t head = run->first_head + held->head;
         const float *by_key = run->biases + head * 2 * context + context - token;
         run->cpu->kernels->add(held->biased, scores, by_key, 1 / run->scale, length);
-        scores = held->biased;
+        memcpy(scores, held->biased, length * sizeof *scores);
     }
     for (int i = length; i < ROUND_UP(length, CELL); i++)
         scores[i] = -INFINITY;
-    return scores;
 }
 
 static void mix(const struct whole_run *run, const struct held_head *held, int rows)
@@ -160,19 +159,25 @@ static void attend_tile(const struct whole_run *run, const struct held_head *hel
     score(run, held, rows);
 
     const int padded = ROUND_UP(held->span->token_count, CELL);
-    float sums[MAX_TILE_ROWS];
-    for (int i = 0; i < rows; i++) {
-        float *scores =
-            finish_scores(run, held, held->scores + i * scores_stride(padded), first + i);
-        sums[i] = kernels->exponentiate(scores, scores, padded, kernels->maximum(scores, padded),
-                                        run->scale * (float)M_LOG2E);
-        kernels->pack(held->weights, i, rows, scores, padded, run->format);
-    }
+    for (int i = 0; i < rows; i++)
+        finish_scores(run, held, held->scores + i * scores_stride(padded), first + i);
+    float extras[MAX_TILE_ROWS][PARTIAL_SUM + 1];
+    kernels->weigh(&(struct weighing){
+        .format = run->format,
+        .rows = rows,
+        .count = padded,
+        .scores = held->scores,
+        .stride = scores_stride(padded),
+        .scale = run->scale * (float)M_LOG2E,
+        .tile = held->weights,
+        .extras = extras[0],
+        .extras_stride = COUNT_OF(extras[0]),
+    });
 
     mix(run, held, rows);
     for (int i = 0; i < rows; i++) {
         float *mixed = held->mixed + i * ROUND_UP(run->head_size, PANEL);
-        kernels->scale(mixed, 1 / sums[i], run->head_chunks * CELL);
+        kernels->scale(mixed, 1 / extras[i][PARTIAL_SUM], run->head_chunks * CELL);
         memcpy(row_at(run->out, first_row + i) + column, mixed, run->head_size * sizeof *mixed);
     }
 }

@@ -9,6 +9,11 @@
 enum {
     PANEL_VECTORS = 2 * CELL_VECTORS,
     HELD_VECTORS = LANES == 8 ? 1 : 2, /* whose weights fit the registers at once */
+#if defined(HAS_DOT_FOUR)
+    ROWS_ABREAST = 4,
+#else
+    ROWS_ABREAST = 2,
+#endif
 };
 
 /* A lane for each quad, whatever the tier's width. */
@@ -157,29 +162,68 @@ INLINE void add_dot(vector *sum, int_vector dot, struct scaling scaling,
     *sum = vector_fma(exact, scaling.scale * x->scale, *sum);
 }
 
+/* Some columns of a block, in registers. */
+struct held {
+    struct scaling scalings[HELD_VECTORS];
+    bit_vector weights[HELD_VECTORS][BLOCK_QUADS];
+};
+
+/* For a constant number of rows. Their chains of dot products advance side by side, since the
+ * processor does not look far enough ahead to overlap them by itself. */
+INLINE void multiply_held(vector sums[][PANEL_VECTORS], int first, const struct held *held,
+                          const struct rounded_block *x, struct shape shape)
+{
+    int_vector dots[ROWS_ABREAST][HELD_VECTORS];
+#if defined(HAS_DOT_FOUR)
+    UNROLL
+    for (int quad = 0; quad < BLOCK_QUADS; quad++) {
+        UNROLL
+        for (int row = 0; row < shape.rows; row++) {
+            UNROLL
+            for (int v = 0; v < HELD_VECTORS; v++)
+                dots[row][v] = dot_four(quad ? dots[row][v] : (int_vector){0},
+                                        held->weights[v][quad], broadcast_quad(x[row].codes[quad]));
+        }
+    }
+#else
+    UNROLL
+    for (int i = 0; i < shape.rows * HELD_VECTORS; i++)
+        dots[i / HELD_VECTORS][i % HELD_VECTORS] =
+            dot_block(held->weights[i % HELD_VECTORS], &x[i / HELD_VECTORS], shape.coding);
+#endif
+    UNROLL
+    for (int row = 0; row < shape.rows; row++) {
+        UNROLL
+        for (int v = 0; v < HELD_VECTORS; v++)
+            add_dot(&sums[row][first + v], dots[row][v], held->scalings[v], &x[row]);
+    }
+}
+
 INLINE void multiply_rounded(vector sums[][PANEL_VECTORS], struct shape shape, struct position at,
                              int first)
 {
     const uint32_t offset = BYTE_OFFSET * (shape.coding == CODING_INT8);
-    struct scaling scalings[HELD_VECTORS];
-    bit_vector weights[HELD_VECTORS][BLOCK_QUADS];
+    struct held held;
     UNROLL
     for (int v = 0; v < HELD_VECTORS; v++) {
-        scalings[v] = load_scaling(shape, at.header, first + v);
+        held.scalings[v] = load_scaling(shape, at.header, first + v);
         if (offset)
-            scalings[v].zero += (float)offset;
+            held.scalings[v].zero += (float)offset;
         UNROLL
         for (int quad = 0; quad < BLOCK_QUADS; quad++)
-            weights[v][quad] = load_quad(shape, at.block, first + v, quad) ^ offset * 0x01010101;
+            held.weights[v][quad] =
+                load_quad(shape, at.block, first + v, quad) ^ offset * 0x01010101;
     }
 
     const struct rounded_block *x = at.inputs;
-#pragma GCC unroll 2
-    for (int row = 0; row < shape.rows; row++, x++) {
-        UNROLL
-        for (int v = 0; v < HELD_VECTORS; v++)
-            add_dot(&sums[row][first + v], dot_block(weights[v], x, shape.coding), scalings[v], x);
-    }
+    int row = 0;
+#pragma GCC unroll 1
+    for (; row + ROWS_ABREAST <= shape.rows; row += ROWS_ABREAST)
+        multiply_held(sums + row, first, &held, x + row,
+                      (struct shape){shape.coding, .rows = ROWS_ABREAST});
+#pragma GCC unroll 1
+    for (; row < shape.rows; row++)
+        multiply_held(sums + row, first, &held, x + row, (struct shape){shape.coding, .rows = 1});
 }
 
 #if defined(HAS_DOT_QUAD)

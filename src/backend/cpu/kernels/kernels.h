@@ -59,9 +59,11 @@ struct product {
     float *out;
     size_t out_stride;
 
-    /* Memory that will be needed next; an even number of lines is fetched with each chunk. */
+    /* Memory that will be needed next; an even number of lines is fetched with each chunk. They
+     * follow one another, unless there are offsets for the chunks. */
     const char *prefetch;
     int prefetch_lines;
+    const size_t *prefetch_offsets;
 
     /* More such memory, in pieces that are not empty; `scattered_lines` come with each chunk. */
     const struct extent *scattered;
@@ -123,6 +125,21 @@ static inline size_t term_cell_bytes(const struct term *term)
 {
     return dtype_size(term->dtype) * term->rank * CELL;
 }
+
+/* Turns some rows of scores into a tile of weights, 2^((score - the row's maximum) * scale). A
+ * score of -inf gets exactly 0, even if its row has no other. */
+struct weighing {
+    struct format format; /* of the product that will take the tile */
+    int rows, count;      /* the second is a multiple of CELL */
+    const float *scores;
+    size_t stride;
+    float scale;          /* positive */
+    const float *maxima;  /* [rows], if they are known already; or NULL */
+    const float *factors; /* [count], for the weights but not their sum; or NULL */
+    float *tile;
+    float *extras; /* for each row's PARTIAL_MAXIMUM and PARTIAL_SUM */
+    size_t extras_stride;
+};
 
 struct normalization {
     const float *gain, *bias; /* the bias may be NULL */
@@ -186,6 +203,8 @@ struct kernels {
     /* out = 2^((x - maximum) * scale), which is exactly 0 for -inf; returns the sum. May work in
      * place. */
     float (*exponentiate)(float *out, const float *x, int count, float maximum, float scale);
+
+    void (*weigh)(const struct weighing *weighing);
 
     /* Merges a partial attention result of `width` outputs into `total`. A sum of 0 marks either
      * as empty. */

@@ -28,20 +28,24 @@ INLINE enum arithmetic arithmetic_of(struct format format)
     return HAS_PAIR_PRODUCTS && format.round ? PAIR_PRODUCTS : FMA_BF16;
 }
 
+/* `index` counts the tile's inputs. */
+INLINE void pack_vector(float *tile, size_t index, vector x, struct format format)
+{
+    if (format.round)
+        x = vector_round_to_bf16(x);
+    if (arithmetic_of(format) == PAIR_PRODUCTS) {
+        half_vector halves = __builtin_convertvector((bit_vector)x >> 16, half_vector);
+        memcpy(tile + index / 2, &halves, sizeof halves);
+    } else {
+        vector_store(tile + index, x);
+    }
+}
+
 INLINE void pack_chunk(float *tile, size_t index, const float *values, struct format format)
 {
     UNROLL
-    for (int i = 0; i < CELL; i += LANES) {
-        vector x = vector_load(values + i);
-        if (format.round)
-            x = vector_round_to_bf16(x);
-        if (arithmetic_of(format) == PAIR_PRODUCTS) {
-            half_vector halves = __builtin_convertvector((bit_vector)x >> 16, half_vector);
-            memcpy(tile + (index + i) / 2, &halves, sizeof halves);
-        } else {
-            vector_store(tile + index + i, x);
-        }
-    }
+    for (int i = 0; i < CELL; i += LANES)
+        pack_vector(tile, index + i, vector_load(values + i), format);
 }
 
 static void pack(float *tile, int row, int rows, const float *values, int count,
@@ -203,6 +207,9 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
                                  : offset + p.chunk_stride;
         const char *next_cells[2] = {first_column + offset, p.columns[1] + offset};
 
+        if (p.prefetch_offsets)
+            fetching.ahead = (uintptr_t)p.prefetch + p.prefetch_offsets[chunk] +
+                             (size_t)shape.first_cell * fetching.lines * LINE;
         prefetch_scattered(product, &fetched);
         UNROLL
         for (int turn = 0; turn < turns; turn++) {

@@ -6,6 +6,7 @@
 #include "backend/cpu/kernels/probes.h"
 #include "backend/cpu/kernels/product.h"
 #include "backend/cpu/kernels/rowwise.h"
+#include "backend/cpu/kernels/softmax.h"
 
 const struct kernels KERNELS = {
     .name = KERNELS_NAME,
@@ -34,6 +35,7 @@ const struct kernels KERNELS = {
     .maximum = maximum,
     .tilt = tilt,
     .exponentiate = exponentiate,
+    .weigh = weigh,
     .merge = merge,
     .probe_memory = probe_memory,
     .probe_arithmetic = probe_arithmetic,

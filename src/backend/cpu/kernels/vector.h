@@ -91,6 +91,16 @@ INLINE vector vector_shuffle(vector a, vector b, bit_vector indices)
 #endif
 }
 
+/* Lane i is lane i ^ apart of `x`. */
+INLINE vector vector_swap(vector x, int apart)
+{
+    bit_vector indices;
+    UNROLL
+    for (int i = 0; i < LANES; i++)
+        indices[i] = i ^ apart;
+    return vector_shuffle(x, x, indices);
+}
+
 /* These work within each 16 bytes. `bytes_table` repeats so many, and `bytes_look_up` picks among
  * them. The zips interleave the first eight of two vectors, or the last. */
 #if defined(EMULATED)
@@ -284,8 +294,8 @@ INLINE vector vector_fma_row(vector a, const float *b, vector c, int row)
 #endif
 }
 
-/* 2^x to within 2e-7. Gives exactly 0 from -126.5 down, saturates at 2^127, and keeps NaN. */
-INLINE vector vector_exp2(vector x)
+/* As the next, for an x that is known to be at most 127. */
+INLINE vector vector_exp2_of_small(vector x)
 {
     static const float series[] = {1.5403530e-4f,
                                    1.3333558e-3f,
@@ -294,7 +304,7 @@ INLINE vector vector_exp2(vector x)
                                    2.4022651e-1f,
                                    6.9314718e-1f,
                                    1};
-    x = vector_min(vector_splat(127), vector_max(vector_splat(-127), x));
+    x = vector_max(vector_splat(-127), x);
 
     /* This sum leaves the nearest whole number, with the exponent's bias, in the low bits. */
     const float shifter = 0x1.8p23f + 127;
@@ -306,6 +316,12 @@ INLINE vector vector_exp2(vector x)
     for (int i = 1; i < 7; i++)
         power = vector_fma(power, fraction, vector_splat(series[i]));
     return power * (vector)((bit_vector)shifted << 23);
+}
+
+/* 2^x to within 2e-7. Gives exactly 0 from -126.5 down, saturates at 2^127, and keeps NaN. */
+INLINE vector vector_exp2(vector x)
+{
+    return vector_exp2_of_small(vector_min(vector_splat(127), x));
 }
 
 /* tanh(x) to within 6e-7 of itself. Near 0 the quotient would cancel, so a series takes over. */
@@ -330,13 +346,15 @@ struct lanes {
 /* Adds the upper half to the lower, until one is left. */
 INLINE float lanes_total(struct lanes lanes)
 {
-    float sums[CELL];
-    memcpy(sums, &lanes, sizeof sums);
     UNROLL
-    for (int half = CELL / 2; half > 0; half /= 2) {
+    for (int half = CELL_VECTORS / 2; half > 0; half /= 2) {
         UNROLL
-        for (int i = 0; i < half; i++)
-            sums[i] += sums[i + half];
+        for (int v = 0; v < half; v++)
+            lanes.parts[v] += lanes.parts[v + half];
     }
+    vector sums = lanes.parts[0];
+    UNROLL
+    for (int half = LANES / 2; half > 0; half /= 2)
+        sums += vector_swap(sums, half);
     return sums[0];
 }
