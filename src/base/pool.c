@@ -10,6 +10,7 @@
 #include "base/clock.h"
 #include "base/denormals.h"
 #include "base/memory.h"
+#include "base/rescue.h"
 
 enum {
     CACHE_LINE = 128, /* two lines on x86, whose prefetcher pairs them */
@@ -24,6 +25,8 @@ struct worker {
     struct pool *pool;
     pthread_t thread;
     char padding[CACHE_LINE];
+    struct duty duty;
+    char more_padding[CACHE_LINE];
 };
 
 struct pool {
@@ -88,6 +91,10 @@ static void await_job(struct pool *pool, unsigned last_job)
     for (unsigned spins = 1; spins % SPINS_PER_YIELD != 0 || clock_seconds() < deadline; spins++) {
         if (pool->job != last_job)
             return;
+
+        /* Nothing goes on without the caller, so it keeps the better core. */
+        if (spins % SPINS_PER_YIELD == 0)
+            rescue_go_to(rescue_pull(&pool->workers[0].duty));
         relax(spins);
     }
 
@@ -120,7 +127,10 @@ static void *work(void *argument)
         unsigned job = pool->job;
         if (pool->stopping)
             return NULL;
+        rescue_begin_duty(&worker->duty);
         drain(pool, (int)(worker - pool->workers));
+        if (rescue_end_duty(&worker->duty))
+            rescue_go_to(worker->duty.core);
         await_job(pool, job);
     }
 }
@@ -181,9 +191,14 @@ static void run_in_parallel(struct pool *pool, int count, pool_task *task, void 
     }
     announce_job(pool);
 
+    rescue_begin_duty(&pool->workers[0].duty);
     drain(pool, 0);
-    for (unsigned spins = 1; pool->unfinished > 0; spins++)
+    for (unsigned spins = 1; pool->unfinished > 0; spins++) {
+        for (int i = 1; spins % SPINS_PER_YIELD == 0 && i < pool->threads; i++)
+            rescue_pull(&pool->workers[i].duty);
         relax(spins);
+    }
+    rescue_end_duty(&pool->workers[0].duty);
 }
 
 void pool_run(struct pool *pool, int count, pool_task *task, void *context)

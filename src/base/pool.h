@@ -17,5 +17,6 @@ int pool_threads(const struct pool *pool);
 
 /* Runs tasks [0, count) and returns when all are done; one caller at a time. Each thread takes a
  * contiguous share in rising order, so a task may prefetch for the next. A thread that finishes
- * early takes from the end of another's share, and one that never wakes holds nobody up. */
+ * early takes from the end of another's share, and one that never wakes holds nobody up. One that
+ * loses its core within a task finishes it on another. */
 void pool_run(struct pool *pool, int count, pool_task *task, void *context);
