@@ -13,10 +13,10 @@ def limits(build, *flags, **env):
 
 
 @pytest.mark.unsanitized
-def test_reports_the_three_limits(build):
+def test_reports_the_four_limits(build):
     figures = json.loads(limits(build, "--json", "--threads=1").stdout)
     assert figures["threads"] == 1
-    for name in ("memory_gb_per_second", "float32_gflops", "bfloat16_gflops"):
+    for name in ("memory_gb_per_second", "float32_gflops", "bfloat16_gflops", "int8_gops"):
         assert figures[name] > 0
 
 

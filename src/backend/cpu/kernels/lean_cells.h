@@ -63,18 +63,24 @@ INLINE int count_misfits(const uint16_t *weights, int chunks, int base)
     return all;
 }
 
-/* Starts at the largest weight, and slides down while that leaves out fewer. */
+/* Starts near the usual size, with more room below it, and slides while that leaves out fewer. */
 INLINE int choose_window(const uint16_t *weights, int chunks, int *misfits)
 {
-    uint16_t largest = 0;
+    int sum = 0;
     for (int i = 0; i < chunks * CELL * PANEL; i++)
-        largest = MAX_OF(largest, (uint16_t)(weights[i] & 0x7fff));
-    int base = MAX_OF((largest >> 8) + 1 - LEAN_WINDOW, 0);
-    for (*misfits = count_misfits(weights, chunks, base); base > 0; base--) {
-        const int lower = count_misfits(weights, chunks, base - 1);
-        if (lower >= *misfits)
-            break;
-        *misfits = lower;
+        sum += step_of(weights[i], 0);
+    const int highest = 0x80 - LEAN_WINDOW;
+    const int start = MIN_OF(MAX_OF(sum / (chunks * CELL * PANEL) - 5, 0), highest);
+
+    int base = start;
+    *misfits = count_misfits(weights, chunks, base);
+    for (int way = 1; way >= -1 && base == start; way -= 2) {
+        for (; base + way >= 0 && base + way <= highest; base += way) {
+            const int there = count_misfits(weights, chunks, base + way);
+            if (there >= *misfits)
+                break;
+            *misfits = there;
+        }
     }
     return base;
 }

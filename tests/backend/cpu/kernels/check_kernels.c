@@ -450,6 +450,8 @@ static struct trial check(const struct kernels *kernels)
 {
     struct trial trial = {kernels->name, {1}, .kernels = kernels};
     check_fp8(&trial);
+    check_lean(&trial);
+    check_weigh(&trial);
     const struct format formats[] = {
         {DTYPE_F32}, {DTYPE_F16}, {DTYPE_BF16}, {DTYPE_BF16, .round = true}};
     const int inputs[] = {1, 2, 16, 17, 47, MAX_INPUTS};

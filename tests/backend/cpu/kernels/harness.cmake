@@ -1,5 +1,5 @@
 # check_kernels holds every tier: those of this architecture, and all four in emulation.
-set(harness ${CMAKE_CURRENT_LIST_DIR}/check_kernels.c ${CMAKE_CURRENT_LIST_DIR}/check_codes.c)
+file(GLOB harness CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/check_*.c)
 add_executable(check_kernels ${harness})
 target_link_libraries(check_kernels kernels)
 set_target_properties(check_kernels PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)

@@ -47,3 +47,7 @@ static inline void expect(struct trial *trial, const char *kernel, float actual,
 /* check_codes.c: the first for a tier of `kernels`, and the second for one of `integers`. */
 void check_fp8(struct trial *trial);
 void check_integers(struct trial *trial);
+
+/* Each in the file of its name. */
+void check_lean(struct trial *trial);
+void check_weigh(struct trial *trial);
