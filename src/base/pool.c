@@ -15,6 +15,9 @@
 enum {
     CACHE_LINE = 128, /* two lines on x86, whose prefetcher pairs them */
     SPINS_PER_YIELD = 256,
+    FETCHED_LINE = 64,
+    LINES_PER_SPIN = 8,
+    MOST_FETCHED_BYTES = 256 << 10, /* half of a small second-level cache */
 };
 
 /* Longer than the gap between two steps, so that threads sleep only when the engine is idle. */
@@ -26,6 +29,8 @@ struct worker {
     pthread_t thread;
     char padding[CACHE_LINE];
     struct duty duty;
+    const char *foretold; /* the start of the reads that the next two are in */
+    uintptr_t fetched, fetch_end;
     char more_padding[CACHE_LINE];
 };
 
@@ -39,6 +44,11 @@ struct pool {
 
     atomic_uint job; /* counts calls of pool_run */
     atomic_bool stopping;
+
+    /* A mixture of old and new would only fetch the wrong memory. */
+    _Atomic(const char *) foretold;
+    atomic_size_t foretold_task_bytes;
+    atomic_int foretold_tasks;
     char padding[CACHE_LINE];
     atomic_int unfinished;
     atomic_int sleepers;
@@ -46,11 +56,40 @@ struct pool {
     pthread_cond_t wake;
 };
 
+static uint64_t first_task_of(const struct pool *pool, int count, int thread)
+{
+    return DIVIDE_UP((uint64_t)count * thread, pool->threads);
+}
+
+/* Returns false if there is nothing left to fetch. */
+static bool fetch_foretold(struct pool *pool, int thread)
+{
+    struct worker *worker = &pool->workers[thread];
+    const char *start = pool->foretold;
+    if (start != worker->foretold) {
+        const int tasks = pool->foretold_tasks;
+        const size_t task_bytes = pool->foretold_task_bytes;
+        const size_t first = first_task_of(pool, tasks, thread) * task_bytes;
+        const size_t end = first_task_of(pool, tasks, thread + 1) * task_bytes;
+        worker->foretold = start;
+        worker->fetched = (uintptr_t)start + first;
+        worker->fetch_end = worker->fetched + MIN_OF(end - first, (size_t)MOST_FETCHED_BYTES);
+    }
+    if (worker->fetched >= worker->fetch_end)
+        return false;
+    for (int i = 0; i < LINES_PER_SPIN; i++, worker->fetched += FETCHED_LINE)
+        __builtin_prefetch((const void *)worker->fetched, 0,
+                           2); /* NOLINT(performance-no-int-to-ptr) */
+    return true;
+}
+
 /* Yields now and then: on a full machine the thread that we wait for may need this core. */
-static void relax(unsigned spins)
+static void relax(struct pool *pool, int thread, unsigned spins)
 {
     if (spins % SPINS_PER_YIELD == 0)
         sched_yield();
+    if (fetch_foretold(pool, thread))
+        return;
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #else
@@ -85,7 +124,7 @@ static void drain(struct pool *pool, int thread)
         atomic_fetch_sub(&pool->unfinished, done);
 }
 
-static void await_job(struct pool *pool, unsigned last_job)
+static void await_job(struct pool *pool, int thread, unsigned last_job)
 {
     double deadline = clock_seconds() + spin_seconds;
     for (unsigned spins = 1; spins % SPINS_PER_YIELD != 0 || clock_seconds() < deadline; spins++) {
@@ -95,7 +134,7 @@ static void await_job(struct pool *pool, unsigned last_job)
         /* Nothing goes on without the caller, so it keeps the better core. */
         if (spins % SPINS_PER_YIELD == 0)
             rescue_go_to(rescue_pull(&pool->workers[0].duty));
-        relax(spins);
+        relax(pool, thread, spins);
     }
 
     pthread_mutex_lock(&pool->mutex);
@@ -120,6 +159,7 @@ static void *work(void *argument)
 {
     struct worker *worker = argument;
     struct pool *pool = worker->pool;
+    const int thread = (int)(worker - pool->workers);
     pthread_setname_np(pthread_self(), "compute");
     denormals_flush();
 
@@ -128,10 +168,10 @@ static void *work(void *argument)
         if (pool->stopping)
             return NULL;
         rescue_begin_duty(&worker->duty);
-        drain(pool, (int)(worker - pool->workers));
+        drain(pool, thread);
         if (rescue_end_duty(&worker->duty))
             rescue_go_to(worker->duty.core);
-        await_job(pool, job);
+        await_job(pool, thread, job);
     }
 }
 
@@ -185,8 +225,8 @@ static void run_in_parallel(struct pool *pool, int count, pool_task *task, void 
     pool->context = context;
     pool->unfinished = count;
     for (int i = 0; i < pool->threads; i++) {
-        uint64_t first = DIVIDE_UP((uint64_t)count * i, pool->threads);
-        uint64_t end = DIVIDE_UP((uint64_t)count * (i + 1), pool->threads);
+        const uint64_t first = first_task_of(pool, count, i),
+                       end = first_task_of(pool, count, i + 1);
         atomic_store_explicit(&pool->workers[i].share, first | end << 32, memory_order_release);
     }
     announce_job(pool);
@@ -196,7 +236,7 @@ static void run_in_parallel(struct pool *pool, int count, pool_task *task, void 
     for (unsigned spins = 1; pool->unfinished > 0; spins++) {
         for (int i = 1; spins % SPINS_PER_YIELD == 0 && i < pool->threads; i++)
             rescue_pull(&pool->workers[i].duty);
-        relax(spins);
+        relax(pool, 0, spins);
     }
     rescue_end_duty(&pool->workers[0].duty);
 }
@@ -211,4 +251,12 @@ void pool_run(struct pool *pool, int count, pool_task *task, void *context)
             task(context, i, 0);
     }
     denormals_restore(mode);
+}
+
+void pool_foretell(struct pool *pool, struct pool_reads reads)
+{
+    const size_t task_bytes = reads.tasks ? reads.bytes / reads.tasks : 0;
+    atomic_store_explicit(&pool->foretold_task_bytes, task_bytes, memory_order_relaxed);
+    atomic_store_explicit(&pool->foretold_tasks, reads.tasks, memory_order_relaxed);
+    atomic_store_explicit(&pool->foretold, reads.start, memory_order_release);
 }

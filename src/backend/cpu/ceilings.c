@@ -20,6 +20,7 @@ struct probe {
     struct pool *pool;
     double seconds;
     char *memory;
+    bool in_order;
     struct format format;
 };
 
@@ -32,7 +33,8 @@ static void fill_memory(void *context, int task, int thread)
 static void read_memory(void *context, int task, int thread)
 {
     const struct probe *probe = context;
-    probe->kernels->probe_memory(probe->memory + (size_t)task * TASK_BYTES, TASK_BYTES);
+    probe->kernels->probe_memory(probe->memory + (size_t)task * TASK_BYTES, TASK_BYTES,
+                                 probe->in_order);
 }
 
 /* Returns the operations done. */
@@ -78,7 +80,9 @@ bool ceilings_measure(struct ceilings *ceilings, const struct kernels *kernels, 
 
     const int tasks = MEMORY_BYTES / TASK_BYTES;
     pool_run(pool, tasks, fill_memory, &probe);
-    ceilings->bytes = MEMORY_BYTES / best_seconds(&probe, tasks, read_memory);
+    const double scattered = best_seconds(&probe, tasks, read_memory);
+    probe.in_order = true;
+    ceilings->bytes = MEMORY_BYTES / fmin(best_seconds(&probe, tasks, read_memory), scattered);
     memory_unmap(probe.memory, MEMORY_BYTES);
 
     ceilings->float32 = peak_of(&probe, (struct format){DTYPE_F32});

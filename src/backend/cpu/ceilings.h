@@ -11,7 +11,7 @@ struct ceilings {
     double float32, bfloat16, int8;
 };
 
-/* Repeats each of the four measurements for `seconds`. */
+/* Repeats each measurement for `seconds`. */
 bool ceilings_measure(struct ceilings *ceilings, const struct kernels *kernels, struct pool *pool,
                       double seconds, struct error *error);
 

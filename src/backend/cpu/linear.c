@@ -12,7 +12,7 @@ enum {
     /* Each block reads all the weights again, which takes this many rows to pay for. */
     BLOCK_ROWS = 96,
 
-    FEW_TILES = 1, /* each of so many restores a lean panel for itself */
+    FEW_TILES = 2, /* each of so many restores a lean panel for itself */
 
     FP8_HEADER_BYTES = PANEL * sizeof(float),
     MOST_TILE_ROWS = MAX_OF((int)MAX_TILE_ROWS, (int)INTEGER_TILE_ROWS),
@@ -100,10 +100,10 @@ static void plan_prefetch(const struct linear *linear, const struct panel *panel
                           : (int)DIVIDE_UP(product->chunk_stride, LINE);
     const int share = ROUND_UP(DIVIDE_UP(lines, count), 2);
     const int done = MIN_OF(index * share, lines);
-    const char *next = panel->start + (count == 1 ? PAGE : panel->bytes);
+    const char *next = panel->start + (count == 1 ? 2 * PAGE : panel->bytes);
     product->prefetch = next + (size_t)done * product->chunks * LINE;
     product->prefetch_lines = MIN_OF(share, ROUND_UP(lines - done, 2));
-    product->streams = count == 1 && linear->cpu->fetches_across_pages;
+    product->streams = count == 1 ? linear->cpu->streams : STREAM_NOTHING;
 }
 
 static const char *widen_panel(const struct linear *linear, const char *group, int thread)
@@ -200,6 +200,15 @@ static void multiply_tile(const struct linear *linear, const struct panel *panel
 {
     const struct rows *output = &linear->outputs[panel->parts[0]];
     float *out = row_at(*output, first_row) + panel->cells[0] * CELL;
+    const bool gated = linear->matrix->gated;
+
+    /* Stores that miss would hold up all those behind them. */
+    for (int row = 0; row < product->rows; row++) {
+        __builtin_prefetch(out + row * output->stride, 1);
+        if (!gated)
+            __builtin_prefetch(out + row * output->stride + CELL, 1);
+    }
+
     _Alignas(LINE) float sums[MOST_TILE_ROWS][PANEL];
     product->out = linear->activation ? sums[0] : out;
     product->out_stride = linear->activation ? PANEL : output->stride;
@@ -209,7 +218,6 @@ static void multiply_tile(const struct linear *linear, const struct panel *panel
         multiply(linear, panel, product);
     product->out = NULL;
 
-    const bool gated = linear->matrix->gated;
     for (int row = 0; linear->activation && row < product->rows; row++)
         linear->activation(out + row * output->stride, sums[row], gated ? sums[row] + CELL : NULL,
                            gated ? CELL : PANEL);
@@ -352,6 +360,10 @@ void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
 
     pool_run(cpu->pool, linear.needs.tasks + (linear.held_rows ? 0 : linear.tile_count), prepare,
              &linear);
+    const struct matrix *next = input.count <= BLOCK_ROWS ? matrix->next : NULL;
+    pool_foretell(cpu->pool,
+                  next ? (struct pool_reads){next->cells, matrix_bytes(next), next->panels}
+                       : (struct pool_reads){0});
     pool_run(cpu->pool, linear.block_count * linear.needs.panels, multiply_panel, &linear);
 }
 

@@ -24,6 +24,8 @@ struct matrix {
      * and is lean if those are fewer than usual. These kernels then restore it. */
     size_t *starts;
     const struct kernels *kernels;
+
+    const struct matrix *next; /* that a step multiplies by, if that is certain */
 };
 
 static inline int matrix_blocks(const struct matrix *matrix)

@@ -42,8 +42,8 @@ struct cpu {
     struct region cells;        /* the part of that which the loaded matrices take */
     struct op_weights *weights; /* for each of the plan's ops */
     struct matrix head;
-    float *head_gains;         /* of each logit, if the head has unit rows; otherwise NULL */
-    bool fetches_across_pages; /* and not in order, as streaming.c chose */
+    float *head_gains;      /* of each logit, if the head has unit rows; otherwise NULL */
+    enum streaming streams; /* as streaming.c chose */
     struct cache caches[MAX_CACHE_GROUPS];
 
     struct region buffer_memory;

@@ -1,6 +1,7 @@
 /* Chooses how decoding fetches its weights. Zen 3 reads a tenth faster from several pages at once,
- * and Zen 5 a fifth faster in order, so a few milliseconds go to trying both. No bit depends on
- * the choice. */
+ * and Zen 5 a fifth faster in order and straight into the first-level cache, which on other cores
+ * has room for few misses. So a few milliseconds go to trying each. No bit depends on the choice.
+ */
 #include "backend/cpu/state.h"
 #include "base/clock.h"
 
@@ -19,18 +20,30 @@ struct race {
     size_t stretch_bytes, stretches, runs;
 };
 
-static double seconds_of_run(struct race *race, bool across_pages)
+static double seconds_of_run(struct race *race, enum streaming way)
 {
     struct cpu *cpu = race->cpu;
-    cpu->fetches_across_pages = across_pages;
+    cpu->streams = way;
     race->matrix.cells = cpu->cells.start + race->runs++ % race->stretches * race->stretch_bytes;
     const double start = clock_seconds();
     linear_run(cpu, &race->matrix, race->input, &race->output, NULL);
     return clock_seconds() - start;
 }
 
+static enum streaming faster_of(struct race *race, enum streaming holder, enum streaming challenger)
+{
+    const double margin = 1.02; /* while memory itself is the limit, all ways are level */
+    int wins = 0;
+    for (int i = 0; i < RACES; i++) {
+        const double to_beat = seconds_of_run(race, holder);
+        wins += margin * seconds_of_run(race, challenger) < to_beat;
+    }
+    return wins > RACES / 2 ? challenger : holder;
+}
+
 void streaming_choose(struct cpu *cpu)
 {
+    cpu->streams = STREAM_TO_L1;
     const struct op *linear = plan_find_op(cpu->base.plan, OP_LINEAR);
     if (!linear || cpu->cells.size < CACHED_BYTES)
         return;
@@ -50,12 +63,8 @@ void streaming_choose(struct cpu *cpu)
     race.input = (struct rows){memory_alloc(model->inputs, sizeof(float)), 1};
     race.output = (struct rows){memory_alloc(panels, PANEL * sizeof(float)), 1};
 
-    int wins = 0;
-    for (int i = 0; i < RACES; i++) {
-        const double in_order = seconds_of_run(&race, false);
-        wins += seconds_of_run(&race, true) < in_order;
-    }
-    cpu->fetches_across_pages = wins > RACES / 2;
+    cpu->streams =
+        faster_of(&race, faster_of(&race, STREAM_TO_L1, STREAM_TO_L2), STREAM_ACROSS_PAGES);
     free(race.input.data);
     free(race.output.data);
 }

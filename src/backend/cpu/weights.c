@@ -309,6 +309,20 @@ static void share_cells(struct matrix *table, const struct matrix *head)
     table->kernels = head->kernels;
 }
 
+static void link_matrices(struct cpu *cpu)
+{
+    const struct plan *plan = cpu->base.plan;
+    const struct matrix *next = plan->head.matrix ? &cpu->head : NULL;
+    for (size_t i = plan->ops.count; i-- > 0;) {
+        const struct op *op = &plan->ops.items[i];
+        if (op->kind != OP_LINEAR && op->kind != OP_GATED_LINEAR)
+            continue;
+        cpu->weights[i].matrix.next = next;
+        next = op->bank.kind == BANK_NONE ? &cpu->weights[i].matrix : NULL;
+    }
+    cpu->head.next = next;
+}
+
 bool weights_load(struct cpu *cpu, struct error *error)
 {
     const struct plan *plan = cpu->base.plan;
@@ -331,6 +345,8 @@ bool weights_load(struct cpu *cpu, struct error *error)
         if (weights->distance_biases)
             load_distance_biases(&loader, weights->distance_biases, &op->attention.bias);
     }
+
+    link_matrices(cpu);
 
     char *end = cpu->cells.start + cpu->cells.size;
     memory_discard(end, cpu->weight_memory.start + cpu->weight_memory.size - end);

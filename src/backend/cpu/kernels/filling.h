@@ -11,10 +11,7 @@ INLINE void transpose(float square[CELL * CELL])
     enum {
         VECTORS = CELL * CELL_VECTORS
     };
-    bit_vector low;
-    UNROLL
-    for (int i = 0; i < LANES; i++)
-        low[i] = i / 2 + i % 2 * LANES;
+    const bit_vector low = lane_numbers() / 2 + lane_numbers() % 2 * LANES;
 
     vector list[VECTORS];
     memcpy(list, square, sizeof list);

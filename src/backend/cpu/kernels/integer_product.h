@@ -16,91 +16,6 @@ enum {
 #endif
 };
 
-/* A lane for each quad, whatever the tier's width. */
-typedef float quad_floats __attribute__((vector_size(4 * BLOCK_QUADS)));
-typedef int32_t quad_ints __attribute__((vector_size(4 * BLOCK_QUADS)));
-typedef uint32_t quad_words __attribute__((vector_size(4 * BLOCK_QUADS)));
-
-/* As `block_turn`, to the bit. */
-INLINE void turn_block(float *to, const float *values)
-{
-    quad_floats x[4];
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        quad_floats a;
-        memcpy(&a, values + i * BLOCK_QUADS, sizeof a);
-        a = (quad_floats){a[1], a[0], a[3], a[2], a[5], a[4], a[7], a[6]} +
-            a * (quad_floats){1, -1, 1, -1, 1, -1, 1, -1};
-        a = (quad_floats){a[2], a[3], a[0], a[1], a[6], a[7], a[4], a[5]} +
-            a * (quad_floats){1, 1, -1, -1, 1, 1, -1, -1};
-        x[i] = (quad_floats){a[4], a[5], a[6], a[7], a[0], a[1], a[2], a[3]} +
-               a * (quad_floats){1, 1, 1, 1, -1, -1, -1, -1};
-    }
-    const quad_floats y[4] = {x[0] + x[1], x[0] - x[1], x[2] + x[3], x[2] - x[3]};
-    const quad_floats z[4] = {y[0] + y[2], y[1] + y[3], y[0] - y[2], y[1] - y[3]};
-    UNROLL
-    for (int i = 0; i < 4; i++)
-        memcpy(to + i * BLOCK_QUADS, &z[i], sizeof z[i]);
-}
-
-/* The magnitudes are compared as bits, so that a NaN wins, and spoils the row through its scale. */
-INLINE void round_block(struct rounded_block *to, const float *values)
-{
-    int32_t largest = (int32_t)float_to_bits(0x1p-100f);
-#pragma GCC unroll 1
-    for (int i = 0; i < BLOCK; i++)
-        largest = MAX_OF(largest, (int32_t)float_to_bits(values[i]) & INT32_MAX);
-    const float inverse = 127 / float_from_bits(largest);
-
-    quad_words words = {0};
-    quad_ints sums = {0}, negatives = {0};
-    UNROLL
-    for (int i = 0; i < 4; i++) {
-        quad_floats x;
-        memcpy(&x, values + i * BLOCK_QUADS, sizeof x);
-
-        /* This sum leaves the nearest whole number in the low bits. */
-        const quad_words codes = (quad_words)(x * inverse + 0x1.8p23f) << 24;
-        words |= codes >> (24 - 8 * i);
-        sums += (quad_ints)codes >> 24;
-        negatives -= (quad_ints)codes >> 24 & (quad_ints)codes >> 31;
-    }
-    int32_t sum = 0, negative = 0;
-#pragma GCC unroll 1
-    for (int i = 0; i < BLOCK_QUADS; i++) {
-        sum += sums[i];
-        negative += negatives[i];
-    }
-
-    memcpy(to->codes, &words, sizeof words);
-    to->scale = float_from_bits(largest) * (1.0f / 127);
-    to->sum = (float)sum;
-    to->negatives = negative;
-}
-
-static void pack(const struct packing *packing, struct format format)
-{
-    const struct packing p = *packing;
-    for (int done = 0, index = p.row; done < p.count; done += BLOCK, index += p.rows) {
-        const float *values = p.values + done;
-        float gathered[BLOCK];
-        if (p.order || p.count - done < BLOCK) {
-            memset(gathered, 0, sizeof gathered);
-            for (int i = done; i < MIN_OF(done + BLOCK, p.count); i++)
-                gathered[i - done] = p.values[p.order ? p.order[i] : i];
-            values = gathered;
-        }
-        if (is_turned(format)) {
-            turn_block(gathered, values);
-            values = gathered;
-        }
-        if (format.round)
-            round_block((struct rounded_block *)p.tile + index, values);
-        else
-            memcpy(p.tile + (size_t)index * BLOCK, values, sizeof gathered);
-    }
-}
-
 /* All but `rows` are constants, so each shape gets its own code. */
 struct shape {
     enum coding coding;
@@ -140,17 +55,22 @@ INLINE bit_vector load_quad(struct shape shape, const char *block, int v, int qu
 struct position {
     const char *header, *block;
     const void *inputs;
-    const char
-        *stream; /* where the block starts, with any header, if what follows is to be fetched */
+    enum streaming streams;
+    const char *start; /* of the block, with any header */
 };
 
 /* The fetching is spread over a block's work, in `parts`. */
 INLINE void fetch_ahead(struct shape shape, struct position at, int part, int parts)
 {
-    const int lines = (int)(2 * block_bytes_of(shape.coding) / LINE) + STREAM_PAGES;
-    const int first = lines * part / parts;
-    if (at.stream)
-        prefetch_stream(at.stream, first, lines * (part + 1) / parts - first);
+    const int lines = (int)(2 * block_bytes_of(shape.coding) / LINE);
+    const int header_lines = (int)(2 * header_bytes_of(shape.compact) / LINE);
+    const int first = lines * part / parts, count = lines / parts;
+    if (at.streams)
+        prefetch_stream(at.streams, at.start, first, count);
+    if (at.streams == STREAM_ACROSS_PAGES && part + 1 == parts)
+        prefetch_across_pages(at.start, lines, STREAM_PAGES);
+    else if (at.streams && part + 1 == parts)
+        prefetch_stream(at.streams, at.start, lines, header_lines);
 }
 
 /* These are whole numbers below 2^24, so taking off the zero's share is exact. */
@@ -255,7 +175,7 @@ INLINE void multiply_bytes(vector sums[][PANEL_VECTORS], struct shape shape, str
         scalings[v] = load_scaling(shape, at.header, v);
 
     multiply_row_by_bytes(sums[0], shape, at, scalings);
-    at.stream = NULL;
+    at.streams = STREAM_NOTHING;
 #pragma GCC unroll 1
     for (int row = 1; row < shape.rows; row++) {
         at.inputs = (const struct rounded_block *)at.inputs + 1;
@@ -333,11 +253,11 @@ INLINE void multiply_panel(const struct product *p, struct shape shape)
 
     const size_t input_bytes = packed_block_bytes(shape.round);
     const size_t block_bytes = 2 * block_bytes_of(shape.coding);
-    struct position at = {.block = p->columns[0], .inputs = p->tile};
+    struct position at = {.block = p->columns[0], .inputs = p->tile, .streams = p->streams};
     struct fetched fetched = {0};
     uintptr_t ahead = (uintptr_t)p->prefetch;
     for (int block = 0, left = 0; block < p->chunks; block++, left--) {
-        at.stream = p->streams ? at.block : NULL;
+        at.start = at.block;
         if (shape.compact || left == 0) {
             at.header = at.block;
             at.block += 2 * header_bytes_of(shape.compact);

@@ -39,7 +39,7 @@ static inline size_t header_bytes_of(bool compact)
 struct rounded_block {
     int8_t codes[BLOCK_QUADS][4]; /* never -128 */
     float scale, sum;             /* the second of the codes */
-    int32_t negatives;            /* the sum of the magnitudes of those below zero */
+    int32_t negatives; /* the sum of the magnitudes of those below zero, if it is needed */
 };
 
 static inline size_t packed_block_bytes(bool round)

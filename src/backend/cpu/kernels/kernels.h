@@ -36,6 +36,15 @@ static inline size_t format_cell_bytes(struct format format)
     return format.coding == CODING_FP8 ? CELL * CELL : cell_bytes(format.dtype);
 }
 
+/* How a product fetches cells that are contiguous, and that no other tile reads. */
+enum streaming {
+    STREAM_NOTHING,
+    STREAM_TO_L1,
+    STREAM_TO_L2,
+    STREAM_ACROSS_PAGES,
+    STREAMINGS,
+};
+
 struct extent {
     const char *start, *end;
 };
@@ -69,9 +78,8 @@ struct product {
     const struct extent *scattered;
     int scattered_count, scattered_lines;
 
-    /* The cells are contiguous and no other tile reads them, so the kernel may simply fetch what
-     * lies ahead of it instead. */
-    bool streams;
+    /* If it streams, it fetches what lies ahead of its cells in place of the `prefetch`. */
+    enum streaming streams;
 
     /* With FP8 or bfloat16, unless this is NULL, each sum is multiplied by its column's of these
      * [PANEL]. The bias comes last. */
@@ -212,6 +220,6 @@ struct kernels {
 
     /* To measure the machine. The first reads `size` bytes, a multiple of 4096; the second runs the
      * format's fastest instruction from registers, and returns the operations done. */
-    float (*probe_memory)(const char *memory, size_t size);
+    float (*probe_memory)(const char *memory, size_t size, bool in_order);
     double (*probe_arithmetic)(struct format format, int rounds);
 };

@@ -4,26 +4,34 @@
 #include "backend/cpu/kernels/product.h"
 
 enum {
-    PROBE_STREAMS = 4,     /* one core reads faster from several places at once */
+    PROBE_STREAMS = 4,     /* some cores read faster from several places at once */
     PROBE_DISTANCE = 1024, /* bytes to prefetch ahead */
     PROBE_SUMS = LANES == 8 ? 12 : 24,
 };
 
-static float probe_memory(const char *memory, size_t size)
+INLINE float read_streams(const char *memory, size_t size, int streams)
 {
-    size_t share = size / PROBE_STREAMS;
+    size_t share = size / streams;
     bit_vector seen = {0};
     for (size_t at = 0; at < share; at += LINE) {
         UNROLL
-        for (int stream = 0; stream < PROBE_STREAMS; stream++) {
+        for (int stream = 0; stream < streams; stream++) {
             const char *line = memory + stream * share + at;
-            __builtin_prefetch(line + PROBE_DISTANCE, 0, 2);
+            if (streams == 1)
+                __builtin_prefetch(line + STREAM_DISTANCE);
+            else
+                __builtin_prefetch(line + PROBE_DISTANCE, 0, 2);
             UNROLL
             for (size_t i = 0; i < LINE; i += sizeof(vector))
                 seen |= (bit_vector)vector_load(line + i);
         }
     }
     return lanes_total((struct lanes){{(vector)seen}});
+}
+
+static float probe_memory(const char *memory, size_t size, bool in_order)
+{
+    return in_order ? read_streams(memory, size, 1) : read_streams(memory, size, PROBE_STREAMS);
 }
 
 INLINE double probe_instruction(bool pairs, int rounds)

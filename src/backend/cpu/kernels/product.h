@@ -155,33 +155,33 @@ INLINE int turns_of(struct shape shape)
 
 /* What a pass fetches with each chunk. */
 struct fetching {
-    uintptr_t ahead;
-    int lines;    /* from there on */
-    bool streams; /* or else what follows the chunk */
+    enum streaming streams;
+    uintptr_t ahead; /* otherwise */
+    int lines;
 };
 
 INLINE struct fetching start_fetching(const struct product *p, struct shape shape)
 {
-    const bool streams = p->streams && shape.cells == 2;
-    const int lines = streams ? 0 : p->prefetch_lines * shape.cells / 2;
-    return (struct fetching){(uintptr_t)p->prefetch +
-                                 (size_t)shape.first_cell * lines * p->chunks * LINE,
-                             lines, streams};
+    const int lines = p->prefetch_lines * shape.cells / 2;
+    return (struct fetching){
+        shape.cells == 2 ? p->streams : STREAM_NOTHING,
+        (uintptr_t)p->prefetch + (size_t)shape.first_cell * lines * p->chunks * LINE, lines};
 }
 
 /* A turn's share of that, for a chunk of so many lines. */
 INLINE void fetch_in_turn(struct fetching *fetching, const char *chunk, int chunk_lines, int turn,
                           int turns)
 {
-    if (turn % (turns / BURSTS) == 0) {
-        for (int i = turn / (turns / BURSTS); i < fetching->lines; i += BURSTS) {
-            prefetch_to_l2(fetching->ahead);
-            fetching->ahead += LINE;
-        }
+    if (turn % (turns / BURSTS) != 0)
+        return;
+    const int burst = turn / (turns / BURSTS);
+    if (fetching->streams) {
+        prefetch_stream(fetching->streams, chunk, burst * chunk_lines / BURSTS,
+                        chunk_lines / BURSTS);
+        return;
     }
-    const int line = turn * chunk_lines / turns;
-    if (fetching->streams)
-        prefetch_stream(chunk, line, (turn + 1) * chunk_lines / turns - line);
+    for (int i = burst; i < fetching->lines; i += BURSTS, fetching->ahead += LINE)
+        prefetch_to_l2(fetching->ahead);
 }
 
 INLINE void multiply_pass(const struct product *product, struct shape shape)
@@ -230,6 +230,7 @@ INLINE void multiply_lean_pass(const struct product *product, struct shape shape
 {
     const struct product p = *product;
     const int turns = turns_of(shape), turns_a_pair = 2 * turns / CELL;
+    const int lines = LEAN_CHUNK_BYTES / LINE;
     const int room = p.keeps || shape.cells == 1 ? ~0 : 1;
     const byte_vector table = bytes_table(p.lean->high_bytes);
     const char *source = lean_chunk(p.lean, 0);
@@ -254,7 +255,10 @@ INLINE void multiply_lean_pass(const struct product *product, struct shape shape
         prefetch_scattered(product, &fetched);
         UNROLL
         for (int turn = 0; turn < turns; turn++) {
-            fetch_in_turn(&fetching, source, LEAN_CHUNK_BYTES / LINE, turn, turns);
+            fetch_in_turn(&fetching, source, lines, turn, turns);
+            for (int i = turn * lines / turns; shape.rows > 4 && i < (turn + 1) * lines / turns;
+                 i++)
+                __builtin_prefetch(source + 2 * LEAN_CHUNK_BYTES + i * LINE);
             if (turn % turns_a_pair == 0)
                 restore_pair(next, source, table, turn / turns_a_pair);
             multiply_turn(sums, shape, inputs, cells, turn);

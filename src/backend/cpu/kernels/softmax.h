@@ -86,47 +86,69 @@ INLINE void pack_weights(float *tile, size_t index, vector weights, struct forma
     pack_vector(tile, index, weights, format);
 }
 
-INLINE float weigh_row(const struct weighing *w, int row, float largest, struct format format,
-                       bool scales)
+/* One row of a weighing, as far as it has come. */
+struct weighed {
+    const float *scores;
+    int row;
+    float largest;
+    struct lanes sums;
+};
+
+/* A constant number of vectors, from the `first` score on, in whole cells. */
+INLINE void weigh_vectors(const struct weighing *w, struct weighed *row, int first, int count)
 {
-    const float *scores = w->scores + row * w->stride;
-    struct lanes sums = {0};
-    size_t index = (size_t)row * CELL;
-#pragma GCC unroll 2
-    for (int i = 0; i < w->count; i += CELL, index += (size_t)w->rows * CELL) {
-        UNROLL
-        for (int v = 0; v < CELL_VECTORS; v++) {
-            const vector x = vector_load(scores + i + v * LANES);
-            vector power = vector_exp2_of_small((x - largest) * w->scale);
-            sums.parts[v] += power;
-            if (scales)
-                power = vector_select(x == -INFINITY, power,
-                                      power * vector_load(w->factors + i + v * LANES));
-            pack_weights(w->tile, index + v * LANES, power, format);
-        }
+    vector x[ABREAST];
+    UNROLL
+    for (int v = 0; v < count; v++)
+        x[v] = (vector_load(row->scores + first + v * LANES) - row->largest) * w->scale;
+    vectors_exp2(x, count);
+
+    UNROLL
+    for (int v = 0; v < count; v++) {
+        const int at = first + v * LANES;
+        row->sums.parts[v % CELL_VECTORS] += x[v];
+        if (w->factors)
+            x[v] = vector_select(vector_load(row->scores + at) == -INFINITY, x[v],
+                                 x[v] * vector_load(w->factors + at));
+        const size_t cell =
+            (size_t)first * w->rows + ((size_t)v / CELL_VECTORS * w->rows + row->row) * CELL;
+        pack_weights(w->tile, cell + v % CELL_VECTORS * LANES, x[v], w->format);
     }
-    return lanes_total(sums);
+}
+
+INLINE void weigh_rows(const struct weighing *w, const float *largest)
+{
+    for (int i = 0; i < w->rows; i++) {
+        struct weighed row = {w->scores + i * w->stride, i, largest[i]};
+        int done = 0;
+        for (; done + ABREAST * LANES <= w->count; done += ABREAST * LANES)
+            weigh_vectors(w, &row, done, ABREAST);
+        for (; done < w->count; done += CELL)
+            weigh_vectors(w, &row, done, CELL_VECTORS);
+
+        float *extra = w->extras + i * w->extras_stride;
+        extra[PARTIAL_MAXIMUM] = largest[i];
+        extra[PARTIAL_SUM] = lanes_total(row.sums);
+    }
 }
 
 static void weigh(const struct weighing *weighing)
 {
-    const struct weighing w = *weighing;
+    struct weighing w = *weighing;
     float largest[MAX_TILE_ROWS];
     for (int row = 0; row < w.rows; row++) {
         const float *scores = w.scores + row * w.stride;
         largest[row] = w.maxima ? w.maxima[row] : maximum(scores, w.count);
         largest[row] = largest[row] == -INFINITY ? 0 : largest[row];
     }
-    for (int row = 0; row < w.rows; row++) {
-        float *extra = w.extras + row * w.extras_stride;
-        extra[PARTIAL_MAXIMUM] = largest[row];
-        if (w.factors)
-            extra[PARTIAL_SUM] = weigh_row(&w, row, largest[row], w.format, true);
-        else if (arithmetic_of(w.format) == PAIR_PRODUCTS)
-            extra[PARTIAL_SUM] =
-                weigh_row(&w, row, largest[row], (struct format){DTYPE_BF16, .round = true}, false);
-        else
-            extra[PARTIAL_SUM] = weigh_row(&w, row, largest[row], w.format, false);
+
+    /* The usual case gets code of its own. */
+    if (!w.factors && w.format.dtype == DTYPE_BF16 && w.format.round) {
+        w.factors = NULL;
+        w.format = (struct format){DTYPE_BF16, .round = true};
+        weigh_rows(&w, largest);
+    } else {
+        weigh_rows(&w, largest);
     }
 }
 

@@ -91,14 +91,22 @@ INLINE vector vector_shuffle(vector a, vector b, bit_vector indices)
 #endif
 }
 
+/* Compilers fold what is computed from this, but not a vector that is filled lane by lane. */
+INLINE bit_vector lane_numbers(void)
+{
+#if LANES == 16
+    return (bit_vector){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+#elif LANES == 8
+    return (bit_vector){0, 1, 2, 3, 4, 5, 6, 7};
+#else
+    return (bit_vector){0, 1, 2, 3};
+#endif
+}
+
 /* Lane i is lane i ^ apart of `x`. */
 INLINE vector vector_swap(vector x, int apart)
 {
-    bit_vector indices;
-    UNROLL
-    for (int i = 0; i < LANES; i++)
-        indices[i] = i ^ apart;
-    return vector_shuffle(x, x, indices);
+    return vector_shuffle(x, x, lane_numbers() ^ apart);
 }
 
 /* These work within each 16 bytes. `bytes_table` repeats so many, and `bytes_look_up` picks among
@@ -294,8 +302,24 @@ INLINE vector vector_fma_row(vector a, const float *b, vector c, int row)
 #endif
 }
 
-/* As the next, for an x that is known to be at most 127. */
-INLINE vector vector_exp2_of_small(vector x)
+/* The steps of `vector_exp2` form one chain, longer than a processor looks ahead. So each is taken
+ * for up to this many vectors before the next. */
+enum {
+    ABREAST = LANES == 8 ? 2 : 4
+};
+
+/* Stops the compiler from taking several chains apart again. */
+INLINE vector vector_in_order(vector x, int chains)
+{
+#if !defined(EMULATED) && !defined(TIER_neon)
+    if (chains > 1)
+        __asm__ volatile("" : "+v"(x));
+#endif
+    return x;
+}
+
+/* As the next, in place, for a constant number of vectors that are known to be at most 127. */
+INLINE void vectors_exp2(vector *x, int count)
 {
     static const float series[] = {1.5403530e-4f,
                                    1.3333558e-3f,
@@ -304,24 +328,37 @@ INLINE vector vector_exp2_of_small(vector x)
                                    2.4022651e-1f,
                                    6.9314718e-1f,
                                    1};
-    x = vector_max(vector_splat(-127), x);
 
     /* This sum leaves the nearest whole number, with the exponent's bias, in the low bits. */
     const float shifter = 0x1.8p23f + 127;
-    vector shifted = x + shifter;
-    vector fraction = x - (shifted - shifter);
-
-    vector power = vector_splat(series[0]);
+    vector shifted[ABREAST], fractions[ABREAST];
     UNROLL
-    for (int i = 1; i < 7; i++)
-        power = vector_fma(power, fraction, vector_splat(series[i]));
-    return power * (vector)((bit_vector)shifted << 23);
+    for (int v = 0; v < count; v++) {
+        x[v] = vector_max(vector_splat(-127), x[v]);
+        shifted[v] = x[v] + shifter;
+    }
+    UNROLL
+    for (int v = 0; v < count; v++) {
+        fractions[v] = x[v] - (shifted[v] - shifter);
+        x[v] = vector_splat(series[0]);
+    }
+    UNROLL
+    for (int i = 1; i < 7; i++) {
+        UNROLL
+        for (int v = 0; v < count; v++)
+            x[v] = vector_in_order(vector_fma(x[v], fractions[v], vector_splat(series[i])), count);
+    }
+    UNROLL
+    for (int v = 0; v < count; v++)
+        x[v] *= (vector)((bit_vector)shifted[v] << 23);
 }
 
 /* 2^x to within 2e-7. Gives exactly 0 from -126.5 down, saturates at 2^127, and keeps NaN. */
 INLINE vector vector_exp2(vector x)
 {
-    return vector_exp2_of_small(vector_min(vector_splat(127), x));
+    x = vector_min(vector_splat(127), x);
+    vectors_exp2(&x, 1);
+    return x;
 }
 
 /* tanh(x) to within 6e-7 of itself. Near 0 the quotient would cancel, so a series takes over. */

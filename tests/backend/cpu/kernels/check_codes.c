@@ -209,7 +209,7 @@ static void multiply(const struct trial *trial, const struct operands *o, float 
         .biases = {o->bias, o->bias + CELL},
         .out = out,
         .out_stride = OUT_STRIDE,
-        .streams = o->rows % 2,
+        .streams = o->rows % STREAMINGS,
     });
 }
 

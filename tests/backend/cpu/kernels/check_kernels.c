@@ -62,7 +62,7 @@ static void check_tile(struct trial *trial, const struct operands *operands, int
         .out = out,
         .out_stride = OUT_STRIDE,
         .prefetch_lines = 2,
-        .streams = !paged && rows % 2 == 0,
+        .streams = paged ? STREAM_NOTHING : rows % STREAMINGS,
     });
 
     for (int i = 0; i < (int)COUNT_OF(out); i++) {

@@ -90,7 +90,7 @@ void check_lean(struct trial *trial)
                                            panels.chunks,
                                            .chunk_stride = PLAIN_CHUNK_BYTES,
                                            .out_stride = PANEL,
-                                           .streams = i & 2,
+                                           .streams = i / 2 % STREAMINGS,
                                            .keeps = i & 4});
         expect(trial, "a panel of misfits", (float)make_panels(trial, &panels, 0x38, 100), 0, 0);
     }
