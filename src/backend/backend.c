@@ -1,11 +1,11 @@
 /* The choices of types that all back ends make alike. */
 #include "backend/backend.h"
 
-static bool has_codes(const struct plan *plan)
+static bool has_stored_codes(const struct plan *plan)
 {
     for (size_t i = 0; i < plan->ops.count; i++) {
         const struct op *op = &plan->ops.items[i];
-        if (op->weight_count > 0 && (op->weights->coding || op->weights->matrix->quantized))
+        if (op->weight_count > 0 && op->weights->matrix->quantized)
             return true;
     }
     return false;
@@ -16,8 +16,9 @@ static enum dtype cache_dtype(const struct plan *plan, enum dtype requested)
     /* The first linear makes keys and values; the head and the embedding may have another type. */
     const struct weight *first = plan_find_op(plan_whole(plan), OP_LINEAR)->weights;
 
-    /* Rounding to bfloat16 would cost a quantized model more accuracy than 8-bit weights do. */
-    const bool runs_in_bf16 = first->matrix->dtype == DTYPE_BF16 && !has_codes(plan_whole(plan));
+    /* A quantized checkpoint may have left its first layers in bfloat16. */
+    const bool runs_in_bf16 =
+        first->matrix->dtype == DTYPE_BF16 && !has_stored_codes(plan_whole(plan));
     if (requested == DTYPE_BF16 || (requested == DTYPE_OTHER && runs_in_bf16))
         return DTYPE_BF16;
 

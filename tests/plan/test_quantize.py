@@ -104,10 +104,11 @@ def test_classifiers_are_left_alone(build, tmp_path):
     assert scores[0] == scores[1]
 
 
-def test_the_cache_is_float16_whichever_layers_are_quantized(build, folders):
-    flags = ["--skip-tokenizer-init", "-q", "int8", "--quantization-ignore=layers.0"]
+@pytest.mark.parametrize("ignored", ["layers.0", "layers.1"])
+def test_the_cache_keeps_its_type_whichever_layers_are_quantized(build, folders, ignored):
+    flags = ["--skip-tokenizer-init", "-q", "int8", f"--quantization-ignore={ignored}"]
     with Server(build, folders["qwen2"], *flags) as server:
-        assert "(float16, " in server.log
+        assert "(bfloat16, " in server.log
 
 
 @pytest.mark.parametrize(

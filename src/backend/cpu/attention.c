@@ -401,11 +401,10 @@ static void attend_latent_span(const struct task *task, int span, struct partial
     }
 }
 
-static void write_result(const struct attention_run *run, float *out, const float *total)
+static void write_result(const struct attention_run *run, float *out, float *total)
 {
-    float inverse = 1 / total[run->width + PARTIAL_SUM];
-    for (int i = 0; i < run->value_size; i++)
-        out[i] = total[i] * inverse;
+    run->cpu->kernels->scale(total, 1 / total[run->width + PARTIAL_SUM], run->value_chunks * CELL);
+    memcpy(out, total, run->value_size * sizeof *out);
 }
 
 static void merge_rows(const struct task *task, struct range rows)

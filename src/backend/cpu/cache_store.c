@@ -19,6 +19,7 @@ struct store {
 
 /* One head of one token, and its place. */
 struct entry {
+    const struct kernels *kernels;
     const float *key, *value; /* the value is NULL for a latent */
     int size;
     char *keys, *values; /* of its tile */
@@ -53,21 +54,57 @@ static float largest_magnitude(const float *x, int size)
     return x ? float_from_bits(largest_bits(x, size)) : 0;
 }
 
-static inline __attribute__((always_inline)) void store_floats(struct entry entry, enum dtype dtype)
+/* A head in the cache's type, padded with zeros to whole cells. */
+union stored_head {
+    float floats[MAX_HEAD_SIZE];
+    uint16_t halves[MAX_HEAD_SIZE];
+};
+
+#define TYPED static inline __attribute__((always_inline))
+
+/* Gives zeros for NULL. */
+TYPED void convert(union stored_head *to, const struct entry *entry, const float *from,
+                   enum dtype dtype)
+{
+    const int count = from ? entry->size : 0;
+    if (dtype != DTYPE_F32)
+        entry->kernels->narrow(to->halves, from, count, dtype);
+    else if (from)
+        memcpy(to->floats, from, count * sizeof *from);
+    const size_t size = dtype == DTYPE_F32 ? sizeof(float) : sizeof(uint16_t);
+    if (count < ROUND_UP(entry->size, CELL))
+        memset((char *)to + count * size, 0, (ROUND_UP(entry->size, CELL) - count) * size);
+}
+
+TYPED void store_floats(struct entry entry, enum dtype dtype)
 {
     const float limit = dtype == DTYPE_F16 ? 65504 : 0x1p127f;
     const bool fits = largest_magnitude(entry.key, entry.size) <= limit &&
                       largest_magnitude(entry.value, entry.size) <= limit;
+    const size_t size = dtype == DTYPE_F32 ? sizeof(float) : sizeof(uint16_t);
+    const int together = dtype == DTYPE_BF16 ? 2 : 1; /* of a key's dimensions */
+
+    union stored_head head;
+    convert(&head, &entry, fits ? entry.key : NULL, dtype);
     for (int first = 0; first < entry.size; first += CELL) {
-        const size_t cell = first / CELL * cell_bytes(dtype);
-        const int count = MIN_OF(entry.size - first, CELL);
-        for (int i = 0; i < count; i++)
-            cell_set(entry.keys + cell, dtype, i, entry.slot, fits ? entry.key[first + i] : 0);
-        for (int i = 0; entry.value && i < count; i++)
-            cell_set(entry.values + cell, dtype, entry.slot, i, fits ? entry.value[first + i] : 0);
+        char *column = entry.keys + (first * CELL + cell_index(dtype, 0, entry.slot)) * size;
+        UNROLL
+        for (int i = 0; i < CELL; i += together)
+            memcpy(column + cell_index(dtype, i, 0) * size, (char *)&head + (first + i) * size,
+                   together * size);
     }
     if (!fits)
         cell_set(entry.keys, dtype, 0, entry.slot, NAN);
+    if (!entry.value)
+        return;
+
+    convert(&head, &entry, fits ? entry.value : NULL, dtype);
+    for (int first = 0; first < entry.size; first += CELL) {
+        char *row = entry.values + (first * CELL + cell_index(dtype, entry.slot, 0)) * size;
+        UNROLL
+        for (int i = 0; i < CELL; i++)
+            memcpy(row + cell_index(dtype, 0, i) * size, (char *)&head + (first + i) * size, size);
+    }
 }
 
 /* As float_to_fp8. */
@@ -153,6 +190,7 @@ static void store_token(const struct store *store, int row)
         const struct cached_head head = cached_head(store->cpu, store->op, chunk, kv_head);
         const size_t tile = cached_tile(&head, index / CELL);
         const struct entry entry = {
+            .kernels = store->cpu->kernels,
             .key = row_at(store->keys, row) + kv_head * size,
             .value = settings->latent ? NULL : row_at(store->values, row) + kv_head * size,
             .size = size,

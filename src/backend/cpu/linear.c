@@ -12,7 +12,8 @@ enum {
     /* Each block reads all the weights again, which takes this many rows to pay for. */
     BLOCK_ROWS = 96,
 
-    FEW_TILES = 2, /* each of so many restores a lean panel for itself */
+    TASKS_PER_THREAD = 4, /* so that the last ones even out */
+    FEW_TILES = 2,        /* each of so many restores a lean panel for itself */
 
     FP8_HEADER_BYTES = PANEL * sizeof(float),
     MOST_TILE_ROWS = MAX_OF((int)MAX_TILE_ROWS, (int)INTEGER_TILE_ROWS),
@@ -284,6 +285,16 @@ static void multiply_panel(void *context, int task, int thread)
     }
 }
 
+/* A narrow matrix has too few panels for many threads. More blocks give more tasks, but each reads
+ * the weights again, so a few rows are only divided if threads would otherwise have nothing. */
+static int blocks_to_fill(const struct linear *linear, int threads)
+{
+    const int panels = linear->needs.panels;
+    const int to_occupy = MIN_OF(threads / panels, linear->tile_count);
+    const int to_balance = DIVIDE_UP(TASKS_PER_THREAD * threads, panels);
+    return MAX_OF(to_occupy, MIN_OF(to_balance, linear->input.count / (BLOCK_ROWS / 2)));
+}
+
 /* If every thread can have blocks of its own, it packs each just before it needs it, always into
  * the same memory. The tiles then never leave its cache. */
 static void choose_blocks(struct linear *linear)
@@ -292,8 +303,10 @@ static void choose_blocks(struct linear *linear)
     const size_t bytes = rows * linear->row_floats * sizeof(float);
     linear->block_count =
         (int)MIN_OF(DIVIDE_UP(bytes, BLOCK_BYTES), (size_t)DIVIDE_UP(rows, BLOCK_ROWS));
-    if (rows < threads * BLOCK_ROWS)
+    if (rows < threads * BLOCK_ROWS) {
+        linear->block_count = MAX_OF(linear->block_count, blocks_to_fill(linear, threads));
         return;
+    }
 
     linear->block_count = ROUND_UP(linear->block_count, threads);
     linear->held_rows = DIVIDE_UP(linear->tile_count, linear->block_count) * linear->tile_rows;

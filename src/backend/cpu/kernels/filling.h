@@ -69,3 +69,11 @@ static void widen(char *to, const char *cells, int count)
         }
     }
 }
+
+static void narrow(uint16_t *restrict to, const float *restrict from, int count, enum dtype dtype)
+{
+    for (int i = 0; dtype == DTYPE_BF16 && i < count; i++)
+        to[i] = float_to_bf16(from[i]);
+    for (int i = 0; dtype == DTYPE_F16 && i < count; i++)
+        to[i] = float_to_f16(from[i]);
+}

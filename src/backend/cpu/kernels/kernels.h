@@ -172,6 +172,9 @@ struct kernels {
     /* Stores a patch, padded with zeros, as float32 or bfloat16. */
     void (*fill_cell)(char *cell, enum dtype dtype, const struct patch *patch);
 
+    /* Rounds to either type of 16 bits. */
+    void (*narrow)(uint16_t *to, const float *from, int count, enum dtype dtype);
+
     /* Turns FP8 cells into bfloat16 ones that give the same products. */
     void (*widen)(char *to, const char *cells, int count);
 

@@ -14,6 +14,7 @@ const struct kernels KERNELS = {
     .pack = pack,
     .multiply = multiply,
     .fill_cell = fill_cell,
+    .narrow = narrow,
     .widen = widen,
     .make_lean = make_lean,
     .restore = restore,
