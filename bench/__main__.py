@@ -1,106 +1,114 @@
-"""Alternates samewise, its peers and a probe of the limits, and prints the medians."""
+"""Runs each workload against samewise and its peers in alternation, and prints the tables.
+
+A complete run also writes them, with their charts, into docs/performance.md.
+"""
 
 import argparse
-import json
-import os
-import shlex
-import shutil
-import subprocess
+import signal
 import sys
-from contextlib import ExitStack
+from collections.abc import Generator
+from contextlib import closing
 from pathlib import Path
-from statistics import median
 
-from bench import model, workloads
-from bench.servers import Server, launch
+from bench import generation, model, peers, report, results
+from bench.cache import CACHE, MODEL
+from bench.limits import machine_of, probe
+from bench.rounds import Rates
 
-CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "samewise"
-CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PAGE = Path(__file__).parent.parent / "docs/performance.md"
+SAVED = CACHE / "benchmark-results.json"
+WORKLOADS = [*report.TITLES, "embedding", "launch", "steadiness"]
+ROUNDS, ROUNDS_ALONE = 3, 2
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("--samewise", default="build/samewise", help="the program to measure")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument(
+    add = parser.add_argument
+    add("--samewise", default="build/samewise", help="the program to measure")
+    add("--bits", type=int, nargs="+", choices=report.WIDTHS, default=list(report.WIDTHS))
+    add("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    add("--rounds", type=int, help=f"{ROUNDS}, or {ROUNDS_ALONE} with --alone")
+    add("--alone", action="store_true", help="runs no peer, and saves only to a given --results")
+    add("--results", type=Path, help=f"where new rows replace old ones; by default {SAVED}")
+    add("--render", action="store_true", help="only writes the docs, from the saved results")
+
+    add = parser.add_argument_group("peers", "One that is absent is left out.").add_argument
+    add("--llama-cpp", metavar="FOLDER", help="its source, built in build/; by default on PATH")
+    add("--ik-llama-cpp", metavar="FOLDER", help="its source, built in build/")
+    add("--openvino", metavar="PYTHON", help="has openvino-genai and optimum-intel")
+    add("--vllm", metavar="PROGRAM", help="a build for the CPU; by default on PATH")
+    add(
         "--peer",
         nargs=2,
         action="append",
         default=[],
         metavar=("NAME", "COMMAND_OR_URL"),
-        help="in a command, {port} is the port to serve on, and {model} the model's folder",
+        help="in a command, {port} is the port to serve on, {model} the model's folder, "
+        "and {bits} 16, 8 or 4",
     )
-    return parser.parse_args()
+
+    arguments = parser.parse_args()
+    if arguments.rounds is None:
+        arguments.rounds = ROUNDS_ALONE if arguments.alone else ROUNDS
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
+    if not arguments.alone or arguments.render:
+        arguments.results = arguments.results or SAVED
+    return arguments
 
 
-def start_peers(stack: ExitStack, peers: list[list[str]], folder: Path) -> dict[str, Server]:
-    started = {}
-    for name, target in peers:
-        command = [word.replace("{model}", str(folder)) for word in shlex.split(target)]
-        if target.startswith(("http://", "https://")) and Server(target).is_ready():
-            started[name] = Server(target)
-        elif shutil.which(command[0]):
-            started[name] = stack.enter_context(launch(command))
-        else:
-            print(f"{name} is left out: {command[0]} is absent", file=sys.stderr)
-    return started
+def find_peers(arguments: argparse.Namespace) -> list[peers.Peer]:
+    known = arguments.llama_cpp, arguments.ik_llama_cpp, arguments.openvino, arguments.vllm
+    return [] if arguments.alone else [*peers.installed(*known), *peers.others(arguments.peer)]
 
 
-def probe(samewise: str) -> tuple[str, workloads.Limits]:
-    found = json.loads(subprocess.check_output([samewise, "bench", "limits", "--json"]))
-    peak = max(found["float32_gflops"], found["bfloat16_gflops"])
-    machine = f"{found['cpu']}, {found['threads']} threads, {found['kernels']} kernels"
-    return machine, workloads.Limits(found["memory_gb_per_second"], peak)
+def measure(arguments: argparse.Namespace) -> Generator[tuple[int, dict[str, Rates]], None, None]:
+    """Yields the bits and the rates of each contest."""
+    field = generation.Field(arguments.samewise, find_peers(arguments), arguments.rounds)
+    for bits in arguments.bits:
+        for rates in generation.throughputs(field, bits, arguments.workloads):
+            yield bits, rates
+
+    if "launch" in arguments.workloads and 16 in arguments.bits:
+        yield 16, generation.launches(field)
+    if "steadiness" in arguments.workloads and 16 in arguments.bits:
+        yield 16, generation.steadiness(field)
+    if "embedding" in arguments.workloads:
+        from bench import embedding  # whose libraries take many seconds to import
+
+        rivals = None if arguments.alone else field.peers
+        yield 32, embedding.contest(field.samewise, rivals, field.rounds)
 
 
-def compare(samewise: str, ours: Server, peers: dict[str, Server], rounds: int) -> None:
-    """Ratios are taken within a round, since a shared machine's speed drifts."""
-    for server in ours, *peers.values():
-        workloads.seconds_for(server, workloads.STREAMS, 32, 4)
-
-    columns = ["Tokens/s", "samewise", "Limit", *peers]
-    rows = [columns, ["---"] * len(columns)]
-    for workload in workloads.THROUGHPUTS:
-        rates: dict[str, list[float]] = {name: [] for name in columns[1:]}
-        for _ in range(rounds):
-            machine, limits = probe(samewise)
-            rates["Limit"].append(workload.limit(limits))
-            for name, server in {"samewise": ours, **peers}.items():
-                rates[name].append(workload.measure(server))
-            print(workload.name, {k: round(v[-1], 1) for k, v in rates.items()}, file=sys.stderr)
-
-        row = [workload.name, f"{median(rates['samewise']):.1f}"]
-        for name in columns[2:]:
-            ratio = median(a / b for a, b in zip(rates["samewise"], rates[name], strict=True))
-            shown = f"{ratio:.0%}" if name == "Limit" else f"{ratio:.2f}×"
-            row.append(f"{median(rates[name]):.1f} ({shown})")
-        rows.append(row)
-    print(machine, "", *(f"| {' | '.join(row)} |" for row in rows), "", sep="\n")
+def is_complete(arguments: argparse.Namespace) -> bool:
+    has_all = {*arguments.bits, *arguments.workloads} == {*report.WIDTHS, *WORKLOADS}
+    return has_all and arguments.rounds >= ROUNDS and not arguments.alone
 
 
 def main() -> None:
     arguments = parse_arguments()
-    folder = CACHE / "benchmark-model"
-    model.prepare(folder)
+    saved = results.load(arguments.results) if arguments.results else {}
+    if arguments.render:
+        if not saved:
+            raise SystemExit(f"{arguments.results} has no results.")
+        report.write(saved, PAGE)
+        return
 
-    def serve(name: Path | str) -> list[str]:
-        return [arguments.samewise, "serve", str(name), "--port", "{port}"]
+    # A paused server would otherwise outlive us.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    model.prepare(MODEL)
+    machine = machine_of(probe(arguments.samewise))
+    fresh: results.Results = {}
+    with closing(measure(arguments)) as contests:
+        for bits, found in contests:
+            for workload, rates in found.items():
+                fresh[results.key(workload, bits)] = results.Row(machine, rates)
+            if arguments.results:
+                results.save(saved | fresh, arguments.results)
 
-    with ExitStack() as stack:
-        ours = stack.enter_context(launch(serve(folder)))
-        peers = start_peers(stack, arguments.peer, folder)
-        compare(arguments.samewise, ours, peers, arguments.rounds)
-
-    with launch(serve(folder)) as server:
-        gap = workloads.gap_beside_a_long_prompt(server)
-        print(f"p99 gap between tokens beside a long prompt: {1e3 * gap:.0f} ms")
-        print(f"Memory beyond weights and KV: {workloads.memory_overhead(server) / 1e6:.0f} MB")
-
-    # The first launch may download, and fills the page cache.
-    _, *launches = (
-        workloads.seconds_to_first_token(serve(CHAT_MODEL)) for _ in range(1 + arguments.rounds)
-    )
-    print(f"From launch to the first token: {median(launches):.2f} s")
+    print(report.markdown(fresh))
+    if is_complete(arguments):
+        report.write(fresh, PAGE)
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 
-from bench.__main__ import CHAT_MODEL
-from bench.quantized import PEERS, quantized_gguf
+from bench.conversions import GGUF_KINDS, quantized_gguf
+from bench.model import CHAT_MODEL
 
 # llama-perplexity cuts the text into chunks, and scores the second half of each.
 CHUNK = 512
@@ -58,7 +58,7 @@ def show_peers(source: Path, folder: str, text: str, chunks: int) -> None:
         score = [tools / "llama-perplexity", "-c", CHUNK, "--chunks", chunks, "--no-escape"]
         score += ["-f", sample, "--kl-divergence-base", logits]
         run(*score, "-m", plain)
-        for kind in PEERS.values():
+        for kind in GGUF_KINDS.values():
             report = run(*score, "--kl-divergence", "-m", quantized_gguf(tools, plain, kind))
             (mean,) = re.findall(r"Mean +KLD: +(\S+)", report)
             print(f"| llama.cpp {kind} | {float(mean):.4f} |", flush=True)

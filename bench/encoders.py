@@ -4,7 +4,6 @@ import argparse
 import base64
 import json
 import random
-import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -15,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from bench import encoder_peers
-from bench.__main__ import CACHE
+from bench import encoder_peers, limits
+from bench.cache import CACHE
 from bench.encoder_peers import BATCH, Embedder, Vectors
+from bench.peers import MEAN_POOLING
 from bench.rounds import Rates, ratios, run_round
 from bench.servers import Server, launch
 
@@ -41,8 +41,7 @@ def make_texts(count: int) -> list[str]:
 
 
 def serve(samewise: str, name: str, dtype: str) -> AbstractContextManager[Server]:
-    pooling = '--pooler-config={"pooling_type": "MEAN", "use_activation": true}'
-    return launch([samewise, "serve", name, "--port={port}", f"--dtype={dtype}", pooling])
+    return launch([samewise, "serve", name, "--port={port}", f"--dtype={dtype}", MEAN_POOLING])
 
 
 def embed_at_once(server: Server, texts: list[str]) -> Vectors:
@@ -55,6 +54,10 @@ def embed(server: Server, texts: list[str]) -> Vectors:
     requests = [texts[start : start + BATCH] for start in range(0, len(texts), BATCH)]
     with ThreadPoolExecutor(CLIENTS) as clients:
         return np.concatenate(list(clients.map(partial(embed_at_once, server), requests)))
+
+
+def with_onnx(model: Any, name: str) -> Embedder:
+    return encoder_peers.with_onnx(model, CACHE / "benchmark-onnx" / f"{name}.onnx")
 
 
 def seconds_for(embedder: Embedder, texts: list[str]) -> float:
@@ -84,7 +87,7 @@ def operations_per_text(model: Any, texts: list[str]) -> float:
 
 def probe(samewise: str) -> Any:
     time.sleep(SETTLING_SECONDS)
-    return json.loads(subprocess.check_output([samewise, "bench", "limits", "--json"]))
+    return limits.probe(samewise)
 
 
 def show_speed(
@@ -127,7 +130,7 @@ def measure(arguments: argparse.Namespace, name: str) -> None:
         embedders: dict[str, Embedder] = {
             OURS: partial(embed, wide),
             NARROW: partial(embed, narrow),
-            ONNX: encoder_peers.with_onnx(model, CACHE / "benchmark-onnx" / f"{name}.onnx"),
+            ONNX: with_onnx(model, name),
             TORCH: encoder_peers.with_torch(model),
         }
 

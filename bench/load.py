@@ -17,7 +17,7 @@ from typing import TypeVar
 from urllib.parse import urlsplit
 
 from bench import model, workloads
-from bench.__main__ import CACHE
+from bench.cache import MODEL
 from bench.servers import Server, launch
 
 PROMPT_TOKENS = 2
@@ -171,14 +171,13 @@ def main() -> None:
     arguments = parse_arguments()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
-    folder = CACHE / "benchmark-model"
-    model.prepare(folder)
+    model.prepare(MODEL)
 
     # The prefix cache is meant to grow until it is full, and would hide any other growth.
     command = [
         arguments.samewise,
         "serve",
-        str(folder),
+        str(MODEL),
         "--port={port}",
         "--no-enable-prefix-caching",
     ]

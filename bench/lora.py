@@ -16,12 +16,13 @@ from statistics import median, quantiles
 from typing import Any
 
 from bench import adapters, model
-from bench.__main__ import CACHE, start_peers
+from bench.cache import CACHE, MODEL
+from bench.peers import others
 from bench.rounds import Rates, ratios, run_round
 from bench.servers import Server, launch
 from bench.workloads import STREAMS, request
 
-MODEL, ADAPTERS = CACHE / "benchmark-model", CACHE / "benchmark-adapters"
+ADAPTERS = CACHE / "benchmark-adapters"
 BASE = "base"
 LABELS = {BASE: "None", "attention": "q, k, v and o", "all": "All linears"}
 DECODE_TOKENS = 16
@@ -139,8 +140,10 @@ def show_peers(arguments: argparse.Namespace) -> None:
 
         ours = stack.enter_context(serve(arguments.samewise))
         commands = [[label, f"{command} {shlex.join(flags)}"] for label, command in arguments.peer]
-        for label, peer in start_peers(stack, commands, MODEL).items():
-            compare(label, ours, peer, choices, arguments.rounds or 3)
+        for other in others(commands):
+            (command,) = other.generators(16, STREAMS).values()
+            peer = stack.enter_context(launch(command))
+            compare(other.name, ours, peer, choices, arguments.rounds or 3)
 
 
 def draw_zipf(count: int, population: int) -> list[int]:

@@ -15,6 +15,9 @@ VOCAB, CONTEXT, THETA, EPSILON = 151_936, 32_768, 1e6, 1e-6
 END_TOKEN = 256
 FIRST_WORD = END_TOKEN + 1
 
+# A real model, for what random weights cannot show.
+CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
 WEIGHT_BYTES = 988e6
 KV_BYTES_PER_TOKEN = 2 * 2 * LAYERS * KV_HEADS * HEAD_SIZE
 

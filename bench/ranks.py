@@ -9,12 +9,11 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from bench import model
-from bench.__main__ import CACHE
+from bench.cache import MODEL
 from bench.rounds import Rates, ratios, run_round
 from bench.servers import Server, launch
 from bench.workloads import STREAMS, seconds_for
 
-MODEL = CACHE / "benchmark-model"
 ALONE = "One process"
 LAYOUTS = {
     ALONE: ["--threads=2"],

@@ -7,7 +7,7 @@ import time
 from statistics import quantiles
 
 from bench import model
-from bench.__main__ import CACHE
+from bench.cache import MODEL
 from bench.servers import Server, launch
 from bench.workloads import STREAMS
 
@@ -35,12 +35,11 @@ def main() -> None:
     parser.add_argument("--samewise", default="build/samewise", help="the program to measure")
     parser.add_argument("--rounds", type=int, default=100)
     arguments = parser.parse_args()
-    folder = CACHE / "benchmark-model"
-    model.prepare(folder)
+    model.prepare(MODEL)
 
     # The difference is smaller than a shared machine's drift, so rounds are many and short.
     rates: dict[str, list[float]] = {name: [] for name in MODES}
-    with launch([arguments.samewise, "serve", str(folder), "--port", "{port}"]) as server:
+    with launch([arguments.samewise, "serve", str(MODEL), "--port", "{port}"]) as server:
         rate(server, MODES["Greedy"])
         for _ in range(arguments.rounds):
             for name in random.sample(list(MODES), len(MODES)):

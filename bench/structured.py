@@ -7,7 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median, quantiles
 
-from bench.__main__ import CHAT_MODEL
+from bench.model import CHAT_MODEL
 from bench.rounds import Rates, ratios, run_round
 from bench.servers import Server, launch
 from bench.workloads import STREAMS

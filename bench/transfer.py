@@ -13,12 +13,11 @@ from itertools import pairwise
 from statistics import median, quantiles
 
 from bench import model
-from bench.__main__ import CACHE
+from bench.cache import MODEL
 from bench.rounds import Rates, ratios, run_round
 from bench.servers import Server, free_port, launch
 from bench.workloads import request, seconds_for
 
-MODEL = CACHE / "benchmark-model"
 CORES = [str(core) for core in sorted(os.sched_getaffinity(0))[:2]]
 PROMPT_TOKENS = 2000
 PIECE_BYTES = 256 << 10

@@ -1,85 +1,91 @@
-"""The workloads, and the machine's limit for each."""
+"""The requests of each workload, and their timing. A rate is in tokens a second."""
 
 import json
 import random
 import statistics
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from typing import Any
 
 from bench import model
 from bench.servers import Server, launch
 
 STREAMS = 16
-PREFILL_TOKENS = 512
-LONG_PROMPT = 4000
+SHORT_PROMPT, MEDIUM_PROMPT, LONG_PROMPT = 16, 512, 4096
+DECODED = 64
 
-# For one token: of a prompt of PREFILL_TOKENS, and of an answer, which also needs the head.
-PREFILL_GFLOP, DECODE_GFLOP = 0.738, 0.988
+# The tokens in and out of each request.
+SERVING = [(64 + 64 * (5 * i % 8), 32 + 32 * (3 * i % 4)) for i in range(32)]
+
+Body = dict[str, Any]
 
 
-def request(inputs: int, outputs: int, vocab: int = model.VOCAB) -> dict[str, object]:
+def request(inputs: int, outputs: int, vocab: int = model.VOCAB) -> Body:
     """The prompt is new each time, so that no cache helps."""
     prompt = [random.randrange(model.FIRST_WORD, vocab) for _ in range(inputs)]
     return {"prompt": prompt, "max_tokens": outputs, "temperature": 0, "ignore_eos": True}
 
 
-def seconds_for(
-    server: Server, streams: int, inputs: int, outputs: int, vocab: int = model.VOCAB
-) -> float:
-    def complete(body: dict[str, object]) -> None:
-        with server.open("/v1/completions", body) as response:
-            usage = json.load(response)["usage"]
-        assert (usage["prompt_tokens"], usage["completion_tokens"]) == (inputs, outputs), usage
+def check_usage(body: Body, usage: Body) -> None:
+    wanted = len(body["prompt"]), body["max_tokens"]
+    found = usage["prompt_tokens"], usage["completion_tokens"]
+    if found != wanted:
+        raise SystemExit(f"A server counted {found} tokens in and out, in place of {wanted}.")
 
-    bodies = [request(inputs, outputs, vocab) for _ in range(streams)]
+
+def complete(server: Server, body: Body) -> None:
+    with server.open("/v1/completions", body) as response:
+        check_usage(body, json.load(response)["usage"])
+
+
+def seconds_for_all(server: Server, bodies: list[Body], at_once: int) -> float:
     start = time.perf_counter()
-    with ThreadPoolExecutor(streams) as clients:
-        list(clients.map(complete, bodies))
+    with ThreadPoolExecutor(at_once) as clients:
+        list(clients.map(partial(complete, server), bodies))
     return time.perf_counter() - start
 
 
+def seconds_for(
+    server: Server, streams: int, inputs: int, outputs: int, vocab: int = model.VOCAB
+) -> float:
+    bodies = [request(inputs, outputs, vocab) for _ in range(streams)]
+    return seconds_for_all(server, bodies, streams)
+
+
 def decode_rate(server: Server, streams: int, vocab: int = model.VOCAB) -> float:
-    long, short = (seconds_for(server, streams, 16, outputs, vocab) for outputs in (65, 1))
-    return 64 * streams / (long - short)
+    long, short = (seconds_for(server, streams, SHORT_PROMPT, n, vocab) for n in (1 + DECODED, 1))
+    return DECODED * streams / (long - short)
 
 
-@dataclass
-class Limits:
-    gigabytes_per_second: float
-    gigaflops: float
-
-    def decode_rate(self, streams: int) -> float:
-        step_bytes = model.WEIGHT_BYTES + streams * 48 * model.KV_BYTES_PER_TOKEN
-        by_memory = streams * self.gigabytes_per_second * 1e9 / step_bytes
-        return min(by_memory, self.gigaflops / DECODE_GFLOP)
+def prefill_rate(server: Server) -> float:
+    return MEDIUM_PROMPT / seconds_for(server, 1, MEDIUM_PROMPT, 1)
 
 
-@dataclass
-class Workload:
-    """Both functions give tokens a second."""
+def long_rates(server: Server) -> tuple[float, float]:
+    """Of prefill and of decode, from when the first and the last token of one stream arrive."""
+    body = request(LONG_PROMPT, 1 + DECODED)
+    body |= {"stream": True, "stream_options": {"include_usage": True}}
+    arrivals = []
+    start = time.perf_counter()
+    with server.open("/v1/completions", body) as response:
+        for line in (line for line in response if line.startswith(b"data: {")):
+            chunk = json.loads(line.removeprefix(b"data: "))
+            if any(choice["text"] for choice in chunk["choices"]):
+                arrivals.append(time.perf_counter())
+    check_usage(body, chunk["usage"])
 
-    name: str
-    measure: Callable[[Server], float]
-    limit: Callable[[Limits], float]
+    # A server that holds tokens back would seem to decode in no time.
+    if len(arrivals) < DECODED // 2:
+        raise SystemExit(f"A server sent its stream in only {len(arrivals)} chunks.")
+    return LONG_PROMPT / (arrivals[0] - start), DECODED / (arrivals[-1] - arrivals[0])
 
 
-THROUGHPUTS = [
-    Workload("Decode", lambda server: decode_rate(server, 1), lambda limits: limits.decode_rate(1)),
-    Workload(
-        "Prefill",
-        lambda server: PREFILL_TOKENS / seconds_for(server, 1, PREFILL_TOKENS, 1),
-        lambda limits: limits.gigaflops / PREFILL_GFLOP,
-    ),
-    Workload(
-        f"{STREAMS} streams",
-        lambda server: decode_rate(server, STREAMS),
-        lambda limits: limits.decode_rate(STREAMS),
-    ),
-]
+def serving_rate(server: Server) -> float:
+    bodies = [request(inputs, outputs) for inputs, outputs in SERVING]
+    return sum(outputs for _, outputs in SERVING) / seconds_for_all(server, bodies, STREAMS)
 
 
 def gap_beside_a_long_prompt(server: Server) -> float:
@@ -117,9 +123,9 @@ def memory_overhead(server: Server) -> float:
 
 
 def seconds_to_first_token(command: list[str]) -> float:
-    """From launch, for a chat model."""
-    body = {"messages": [{"role": "user", "content": "Hello!"}], "max_tokens": 1}
+    """From launch."""
+    body = request(SHORT_PROMPT, 1)
     start = time.perf_counter()
-    with launch(command) as server, server.open("/v1/chat/completions", body) as response:
-        response.read()
+    with launch(command) as server:
+        complete(server, body)
         return time.perf_counter() - start
