@@ -18,6 +18,9 @@ FIRST_WORD = END_TOKEN + 1
 # A real model, for what random weights cannot show.
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+# A file that marks the folder as written. Its number goes up when the folder's files change.
+COMPLETE = "complete-2"
+
 WEIGHT_BYTES = 988e6
 KV_BYTES_PER_TOKEN = 2 * 2 * LAYERS * KV_HEADS * HEAD_SIZE
 
@@ -67,7 +70,9 @@ def write_checkpoint(folder: Path) -> None:
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": False}
     vocab = {spelling: token for token, spelling in enumerate(spellings())}
     model = {"type": "BPE", "vocab": vocab, "merges": []}
+    tokenizer: dict[str, object]
     tokenizer = {"pre_tokenizer": byte_level, "decoder": byte_level, "model": model}
+    tokenizer["added_tokens"] = []  # transformers insists on the key
     (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
 
     torch.manual_seed(0)
@@ -113,10 +118,10 @@ def write_gguf(folder: Path, kind: str) -> None:
 
 def prepare(folder: Path) -> None:
     """Writes a Hugging Face checkpoint, bf16.gguf and f16.gguf, unless they are there."""
-    if (folder / "complete").exists():
+    if (folder / COMPLETE).exists():
         return
     folder.mkdir(parents=True, exist_ok=True)
     write_checkpoint(folder)
     write_gguf(folder, "bf16")
     write_gguf(folder, "f16")
-    (folder / "complete").touch()
+    (folder / COMPLETE).touch()
