@@ -1,9 +1,11 @@
 """Alternates samewise, the peers and the probe, and spends no time on peers that cannot win."""
 
 import random
+import shlex
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from http.client import HTTPException
 from typing import TypeVar
 
 from bench.results import peer_of
@@ -66,6 +68,17 @@ class Stage:
             server.pause()
             self.alive[tuple(command)] = server, stack
         return self.alive[tuple(command)][0]
+
+    def run(self, command: list[str], work: Callable[[Server], Result]) -> Result:
+        """A server that fails gets one new start, so that it does not cost the whole run."""
+        server = self.server(command)
+        try:
+            return in_turn(server, work)
+        except (OSError, HTTPException) as failure:
+            print(f"Starting again, after {failure!r}: {shlex.join(command)}", file=sys.stderr)
+        self.alive.pop(tuple(command))[1].close()
+        in_turn(self.server(command), work)  # as a warm-up
+        return in_turn(self.server(command), work)
 
     def keep_only(self, commands: Iterable[list[str]]) -> None:
         for command in self.alive.keys() - set(map(tuple, commands)):

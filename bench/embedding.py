@@ -5,19 +5,18 @@ from contextlib import closing
 from functools import partial
 
 from bench import encoder_peers, encoders
-from bench.contest import Scores, Stage, hold, in_turn
+from bench.contest import Scores, Stage, hold
 from bench.encoder_peers import Embedder, Vectors
-from bench.peers import MEAN_POOLING, Peer, samewise_command
+from bench.peers import MEAN_POOLING, Command, Peer, samewise_command
 from bench.results import LIMIT, OURS, entry
 from bench.rounds import Rates
-from bench.servers import Server
 
 MODEL = encoders.MODELS[0]
 LOWEST_COSINE = 0.999
 
 
-def embed_in_turn(server: Server, texts: list[str]) -> Vectors:
-    return in_turn(server, partial(encoders.embed, texts=texts))
+def embed_in_turn(stage: Stage, command: Command, texts: list[str]) -> Vectors:
+    return stage.run(command, partial(encoders.embed, texts=texts))
 
 
 def warm_up(embedders: dict[str, Embedder], texts: list[str]) -> None:
@@ -46,7 +45,7 @@ def contest(samewise: str, peers: list[Peer] | None, rounds: int) -> dict[str, R
 
     with closing(Stage()) as stage:
         embedders: dict[str, Embedder] = {
-            name: partial(embed_in_turn, stage.server(each)) for name, each in commands.items()
+            name: partial(embed_in_turn, stage, each) for name, each in commands.items()
         }
         if peers is not None:
             embedders[entry(encoders.ONNX, "f32")] = encoders.with_onnx(model, MODEL)

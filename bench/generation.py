@@ -7,7 +7,7 @@ from functools import partial
 
 from bench import model, workloads
 from bench.cache import MODEL
-from bench.contest import Scores, Stage, hold, in_turn
+from bench.contest import Scores, Stage, hold
 from bench.limits import Limits, probe
 from bench.peers import METHODS, Command, LlamaCpp, Peer, samewise_command
 from bench.results import LIMIT, ONE_STREAM, OURS, Row, entry, peer_of
@@ -56,7 +56,6 @@ TRIALS = [
             limits.gigaflops / LONG_PREFILL_GFLOP,
             limits.decode_rate(1, LONG_PROMPT + DECODED // 2),
         ],
-        heats=("prefill", "decode"),
     ),
     decoding("4-streams", 4),
     decoding("16-streams", STREAMS),
@@ -98,15 +97,17 @@ def qualified(names: list[str], trial: Trial, earlier: dict[str, Rates]) -> list
     return [name for name in names if name == OURS or name in winners]
 
 
-def runs_of(trial: Trial, servers: dict[str, Server]) -> dict[str, Callable[[], Scores]]:
-    def run(server: Server, measure: Callable[[Server], list[float]]) -> Scores:
-        return dict(zip(trial.workloads, in_turn(server, measure), strict=True))
+def runs_of(
+    trial: Trial, stage: Stage, commands: dict[str, Command]
+) -> dict[str, Callable[[], Scores]]:
+    def run(command: Command, measure: Callable[[Server], list[float]]) -> Scores:
+        return dict(zip(trial.workloads, stage.run(command, measure), strict=True))
 
     runs: dict[str, Callable[[], Scores]] = {
-        name: partial(run, server, trial.measure) for name, server in servers.items()
+        name: partial(run, command, trial.measure) for name, command in commands.items()
     }
     if trial.workloads == ["4-streams"]:
-        runs[ONE_STREAM] = partial(run, servers[OURS], decoding("decode", 1).measure)
+        runs[ONE_STREAM] = partial(run, commands[OURS], decoding("decode", 1).measure)
     return runs
 
 
@@ -124,16 +125,16 @@ def throughputs(field: Field, bits: int, wanted: list[str]) -> Iterator[dict[str
             commands = field.commands(bits, trial.streams)
             stage.keep_only(commands.values())
             names = qualified(list(commands), trial, earlier)
-            servers = {name: stage.server(commands[name]) for name in names}
+            commands = {name: commands[name] for name in names}
             warm_up = partial(
                 workloads.seconds_for, streams=trial.streams, inputs=256 // trial.streams, outputs=4
             )
-            for name in (name for name in servers if (name, trial.streams) not in warm):
-                in_turn(servers[name], warm_up)
+            for name in (name for name in commands if (name, trial.streams) not in warm):
+                stage.run(commands[name], warm_up)
                 warm.add((name, trial.streams))
 
-            runs = runs_of(trial, servers)
-            weight_bytes = servers[OURS].weight_bytes()
+            runs = runs_of(trial, stage, commands)
+            weight_bytes = stage.server(commands[OURS]).weight_bytes()
             runs[LIMIT] = partial(limits_of, trial, field.samewise, bits, weight_bytes)
             rates = hold(f"{bits} bits", runs, field.rounds)
             earlier |= rates

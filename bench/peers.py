@@ -41,33 +41,44 @@ class Peer:
 class LlamaCpp(Peer):
     tools: Path
 
-    def flags(self) -> list[str]:
-        # Even at temperature 0, the default chain runs every sampler.
-        return ["--samplers", "top_k", "--top-k", "1", "-fa", "on"]
+    # Even at temperature 0, the default chain runs every sampler.
+    FLAGS = "--samplers top_k --top-k 1"
+    FILE_PREFIX = ""
 
-    def files(self, bits: int) -> dict[str, Path]:
-        if bits == 16:
-            return {kind: MODEL / f"{kind}.gguf" for kind in ("bf16", "f16")}
-        kind = conversions.GGUF_KINDS[bits]
-        return {kind: conversions.quantized_gguf(self.tools, MODEL / "f16.gguf", kind)}
+    def flash_attention(self, bits: int) -> str:
+        return "-fa on"
+
+    def file(self, kind: str) -> Path:
+        if kind in conversions.GGUF_KINDS.values():
+            source = MODEL / "f16.gguf"
+            return conversions.quantized_gguf(self.tools, source, kind, self.FILE_PREFIX)
+        return MODEL / f"{kind}.gguf"
 
     def generators(self, bits: int, streams: int) -> dict[str, Command]:
-        """It has a slot for each stream and no more, since idle slots slow it down."""
-        context = 8192 if streams == 1 else 1024 * streams
-        flags = f"-t {len(CORES)} -np {streams} -c {context} --cache-ram 0 --port {{port}}".split()
-        server = [str(self.tools / "llama-server"), *flags, *self.flags()]
-        return {kind: [*server, "-m", str(file)] for kind, file in self.files(bits).items()}
+        # A slot for each stream and no more, so that no idle slot holds a stale prompt.
+        slots = f"-np {streams} -c {8192 if streams == 1 else 1024 * streams} --cache-ram 0"
+
+        def serve(kind: str, attention: str) -> Command:
+            flags = f"--port {{port}} -t {len(CORES)} {slots} {self.FLAGS} {attention}"
+            return [str(self.tools / "llama-server"), "-m", str(self.file(kind)), *flags.split()]
+
+        kinds = ["bf16", "f16"] if bits == 16 else [conversions.GGUF_KINDS[bits]]
+        if streams > 1:
+            return {kind: serve(kind, self.flash_attention(bits)) for kind in kinds}
+
+        # bf16 and flash attention are the better at prefill; f16 and plain attention at decode.
+        return {
+            kinds[0]: serve(kinds[0], self.flash_attention(bits)),
+            f"{kinds[-1]}, no FA": serve(kinds[-1], "-fa off"),
+        }
 
 
 class IkLlamaCpp(LlamaCpp):
-    def flags(self) -> list[str]:
-        return ["--run-time-repack", "--ctx-checkpoints", "0", "-fa", "on"]
+    FLAGS = "--run-time-repack --ctx-checkpoints 0"
+    FILE_PREFIX = "ik-"
 
-    def files(self, bits: int) -> dict[str, Path]:
-        if bits == 16:
-            return super().files(bits)
-        kind = conversions.GGUF_KINDS[bits]
-        return {kind: conversions.quantized_gguf(self.tools, MODEL / "f16.gguf", kind, "ik-")}
+    def flash_attention(self, bits: int) -> str:
+        return "-fa on" if bits == 16 else "-fa on -ctk q8_0 -ctv q8_0"
 
 
 @dataclass

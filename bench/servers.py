@@ -7,6 +7,7 @@ import shlex
 import signal
 import socket
 import subprocess
+import sys
 import tempfile
 import time
 import urllib.request
@@ -17,6 +18,8 @@ from http.client import HTTPResponse
 from pathlib import Path
 
 DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+SECONDS_TO_END = 30
+LOG_TAIL = 8000  # characters, shown of a server that ended by itself
 
 
 @dataclass
@@ -114,11 +117,17 @@ def launch(command: list[str]) -> Iterator[Server]:
         try:
             while not server.is_ready():
                 if process.poll() is not None:
-                    log.seek(0)
-                    raise SystemExit(f"{shlex.join(command)} ended early:\n{log.read()}")
+                    raise SystemExit(f"{command[0]} ended before it was ready.")
                 time.sleep(0.01)
             yield server
         finally:
             if process.poll() is None:
                 server.resume()
-            process.terminate()
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(SECONDS_TO_END)
+                process.kill()
+            else:
+                log.seek(0)
+                ending = f"{shlex.join(command)} ended with status {process.returncode}"
+                print(f"{ending}:\n{log.read()[-LOG_TAIL:]}", file=sys.stderr)

@@ -63,11 +63,11 @@ def test_hopeless_peers_and_variants_run_once():
 
 
 def test_a_slow_trial_takes_the_winners_of_its_heats():
-    (trial,) = (trial for trial in generation.TRIALS if "long-decode" in trial.workloads)
+    (trial,) = (trial for trial in generation.TRIALS if "serving" in trial.workloads)
     names = [OURS, "a: x", "a: y", "a: z", "b: x"]
     earlier = {"prefill": dict(zip(names, ([1], [9], [7], [8], [1]), strict=True))}
     assert generation.qualified(names, trial, earlier) == names
-    earlier["decode"] = dict(zip(names, ([1], [7], [9], [8], [1]), strict=True))
+    earlier["16-streams"] = dict(zip(names, ([1], [7], [9], [8], [1]), strict=True))
     assert generation.qualified(names, trial, earlier) == [OURS, "a: x", "a: y", "b: x"]
 
 
