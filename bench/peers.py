@@ -74,7 +74,7 @@ class LlamaCpp(Peer):
 
 
 class IkLlamaCpp(LlamaCpp):
-    FLAGS = "--run-time-repack --ctx-checkpoints 0"
+    FLAGS = "--run-time-repack --ctx-checkpoints 0 --log-disable"
     FILE_PREFIX = "ik-"
 
     def flash_attention(self, bits: int) -> str:
