@@ -27,6 +27,17 @@ static enum coding coding_of(const struct weight *weight, enum dtype dtype)
     return source && source != CODING_FP8 && dtype != DTYPE_F32 ? CODING_INT8 : weight->coding;
 }
 
+/* FP8 has one scale for each output. Turned groups must all be whole. */
+static int own_group_blocks(enum coding coding, int blocks)
+{
+    if (coding != CODING_INT8)
+        return coding == CODING_FP8 ? blocks : 1;
+    int group = MAX_RUN_BLOCKS;
+    while (blocks % group != 0)
+        group /= 2;
+    return group;
+}
+
 void coded_choose_format(struct matrix *matrix, const struct weight *weight, enum dtype dtype,
                          const struct kernels *kernels)
 {
@@ -39,14 +50,14 @@ void coded_choose_format(struct matrix *matrix, const struct weight *weight, enu
         return;
 
     const bool is_integer = coding != CODING_FP8;
-    const int own_group = is_integer ? 1 : matrix_blocks(matrix);
     const enum dtype own_dtype = stored ? stored->dtype : weight->matrix->dtype;
     const bool is_bf16 = (dtype == DTYPE_OTHER ? own_dtype : dtype) == DTYPE_BF16;
     matrix->format = (struct format){
         DTYPE_F32,
         .round = is_integer ? dtype != DTYPE_F32 : is_bf16,
         .coding = coding,
-        .group_blocks = stored ? stored->group / BLOCK : own_group,
+        .group_blocks =
+            stored ? stored->group / BLOCK : own_group_blocks(coding, matrix_blocks(matrix)),
         .compact = is_integer && !stored,
     };
     matrix->integers = is_integer ? select_integer_kernels(kernels) : NULL;
@@ -212,10 +223,12 @@ static void quantize_to_fp8(const struct coded_stripe *stripe, struct coded_scra
 static void quantize_to_integers(const struct coded_stripe *stripe, const float *floats)
 {
     const struct matrix *matrix = stripe->matrix;
+    const int run = run_blocks_of(matrix->format);
     for (int first = 0; first < stripe->columns.count; first += CELL) {
-        for (int block = 0; block < matrix_blocks(matrix); block++) {
-            _Alignas(LINE) float cells[2][CELL * CELL] = {0};
-            for (int i = 0; i < MIN_OF(matrix->chunks - 2 * block, 2); i++) {
+        for (int block = 0; block < matrix_blocks(matrix); block += run) {
+            _Alignas(LINE) float cells[2 * MAX_RUN_BLOCKS][CELL * CELL];
+            memset(cells[2 * run - 1], 0, sizeof cells[0]);
+            for (int i = 0; i < MIN_OF(matrix->chunks - 2 * block, 2 * run); i++) {
                 const int input = block * BLOCK + i * CELL;
                 const struct patch patch = {
                     floats + (size_t)first * matrix->inputs + input, matrix->inputs,
@@ -223,7 +236,7 @@ static void quantize_to_integers(const struct coded_stripe *stripe, const float 
                     .width = MIN_OF(matrix->inputs - input, CELL), .rows_are_columns = true};
                 stripe->kernels->fill_cell((char *)cells[i], DTYPE_F32, &patch);
             }
-            matrix->integers->quantize(place_of(stripe, first, block), matrix->format.coding,
+            matrix->integers->quantize(place_of(stripe, first, block), matrix->format,
                                        (float *)cells);
         }
     }
@@ -254,11 +267,12 @@ bool coded_load(const struct coded_stripe *stripe, struct coded_scratch *scratch
 
 void coded_read_column(const struct matrix *matrix, int column, float *to, size_t stride)
 {
-    for (int block = 0; block < matrix_blocks(matrix); block++) {
-        float weights[BLOCK];
-        block_read(matrix_block(matrix, column / CELL, block), matrix->format, column % CELL,
-                   weights);
-        for (int i = 0; i < MIN_OF(matrix->inputs - block * BLOCK, BLOCK); i++) {
+    const int run = run_blocks_of(matrix->format);
+    for (int block = 0; block < matrix_blocks(matrix); block += run) {
+        float weights[MAX_RUN_BLOCKS * BLOCK];
+        run_read(matrix_block(matrix, column / CELL, block), matrix->format, column % CELL,
+                 weights);
+        for (int i = 0; i < MIN_OF(matrix->inputs - block * BLOCK, run * BLOCK); i++) {
             const int input = block * BLOCK + i;
             to[(matrix->order ? matrix->order[input] : input) * stride] = weights[i];
         }

@@ -21,6 +21,19 @@ struct shape {
     enum coding coding;
     bool compact, round;
     int rows;
+    bool ends_run; /* at this block */
+};
+
+/* Whether a run may have several blocks. */
+INLINE bool has_long_runs(struct shape shape)
+{
+    return is_turned((struct format){.coding = shape.coding, .compact = shape.compact});
+}
+
+/* One row's results so far. */
+struct row_sums {
+    vector scaled[PANEL_VECTORS];
+    int_vector of_run[PANEL_VECTORS];
 };
 
 struct scaling {
@@ -73,13 +86,38 @@ INLINE void fetch_ahead(struct shape shape, struct position at, int part, int pa
         prefetch_stream(at.streams, at.start, lines, header_lines);
 }
 
+INLINE int_vector dot_so_far(const struct row_sums *sums, int v, struct shape shape)
+{
+    return has_long_runs(shape) ? sums->of_run[v] : (int_vector){0};
+}
+
 /* These are whole numbers below 2^24, so taking off the zero's share is exact. */
-INLINE void add_dot(vector *sum, int_vector dot, struct scaling scaling,
-                    const struct rounded_block *x)
+INLINE vector add_dot(vector sum, int_vector dot, struct scaling scaling,
+                      const struct rounded_block *x)
 {
     const vector exact =
         vector_fma(-scaling.zero, vector_splat(x->sum), __builtin_convertvector(dot, vector));
-    *sum = vector_fma(exact, scaling.scale * x->scale, *sum);
+    return vector_fma(exact, scaling.scale * x->scale, sum);
+}
+
+/* Of one row with the run so far, in some of the panel's vectors. */
+struct dots {
+    const int_vector *values;
+    const struct scaling *scalings;
+    int first, count;
+};
+
+INLINE void keep_dots(struct row_sums *sums, struct dots dots, const struct rounded_block *x,
+                      struct shape shape)
+{
+    UNROLL
+    for (int i = 0; i < dots.count; i++) {
+        const int v = dots.first + i;
+        if (shape.ends_run)
+            sums->scaled[v] = add_dot(sums->scaled[v], dots.values[i], dots.scalings[i], x);
+        if (has_long_runs(shape))
+            sums->of_run[v] = shape.ends_run ? (int_vector){0} : dots.values[i];
+    }
 }
 
 /* Some columns of a block, in registers. */
@@ -90,7 +128,7 @@ struct held {
 
 /* For a constant number of rows. Their chains of dot products advance side by side, since the
  * processor does not look far enough ahead to overlap them by itself. */
-INLINE void multiply_held(vector sums[][PANEL_VECTORS], int first, const struct held *held,
+INLINE void multiply_held(struct row_sums *sums, int first, const struct held *held,
                           const struct rounded_block *x, struct shape shape)
 {
     int_vector dots[ROWS_ABREAST][HELD_VECTORS];
@@ -101,25 +139,31 @@ INLINE void multiply_held(vector sums[][PANEL_VECTORS], int first, const struct 
         for (int row = 0; row < shape.rows; row++) {
             UNROLL
             for (int v = 0; v < HELD_VECTORS; v++)
-                dots[row][v] = dot_four(quad ? dots[row][v] : (int_vector){0},
-                                        held->weights[v][quad], broadcast_quad(x[row].codes[quad]));
+                dots[row][v] =
+                    dot_four(quad ? dots[row][v] : dot_so_far(&sums[row], first + v, shape),
+                             held->weights[v][quad], broadcast_quad(x[row].codes[quad]));
         }
     }
 #else
     UNROLL
     for (int i = 0; i < shape.rows * HELD_VECTORS; i++)
         dots[i / HELD_VECTORS][i % HELD_VECTORS] =
+            dot_so_far(&sums[i / HELD_VECTORS], first + i % HELD_VECTORS, shape) +
             dot_block(held->weights[i % HELD_VECTORS], &x[i / HELD_VECTORS], shape.coding);
 #endif
     UNROLL
-    for (int row = 0; row < shape.rows; row++) {
-        UNROLL
-        for (int v = 0; v < HELD_VECTORS; v++)
-            add_dot(&sums[row][first + v], dots[row][v], held->scalings[v], &x[row]);
-    }
+    for (int row = 0; row < shape.rows; row++)
+        keep_dots(&sums[row], (struct dots){dots[row], held->scalings, first, HELD_VECTORS},
+                  &x[row], shape);
 }
 
-INLINE void multiply_rounded(vector sums[][PANEL_VECTORS], struct shape shape, struct position at,
+INLINE struct shape with_rows(struct shape shape, int rows)
+{
+    shape.rows = rows;
+    return shape;
+}
+
+INLINE void multiply_rounded(struct row_sums *sums, struct shape shape, struct position at,
                              int first)
 {
     const uint32_t offset = BYTE_OFFSET * (shape.coding == CODING_INT8);
@@ -139,15 +183,14 @@ INLINE void multiply_rounded(vector sums[][PANEL_VECTORS], struct shape shape, s
     int row = 0;
 #pragma GCC unroll 1
     for (; row + ROWS_ABREAST <= shape.rows; row += ROWS_ABREAST)
-        multiply_held(sums + row, first, &held, x + row,
-                      (struct shape){shape.coding, .rows = ROWS_ABREAST});
+        multiply_held(sums + row, first, &held, x + row, with_rows(shape, ROWS_ABREAST));
 #pragma GCC unroll 1
     for (; row < shape.rows; row++)
-        multiply_held(sums + row, first, &held, x + row, (struct shape){shape.coding, .rows = 1});
+        multiply_held(sums + row, first, &held, x + row, with_rows(shape, 1));
 }
 
 #if defined(HAS_DOT_QUAD)
-INLINE void multiply_row_by_bytes(vector *sums, struct shape shape, struct position at,
+INLINE void multiply_row_by_bytes(struct row_sums *sums, struct shape shape, struct position at,
                                   const struct scaling *scalings)
 {
     /* The weights would not fit the registers, so they are to be read again for each row. */
@@ -156,37 +199,34 @@ INLINE void multiply_row_by_bytes(vector *sums, struct shape shape, struct posit
     int_vector dots[PANEL_VECTORS];
     UNROLL
     for (int v = 0; v < PANEL_VECTORS; v++)
-        dots[v] = (int_vector){0} + x->negatives;
+        dots[v] = dot_so_far(sums, v, shape) + x->negatives;
     UNROLL
     for (int quad = 0; quad < BLOCK_QUADS; quad++) {
         fetch_ahead(shape, at, quad, BLOCK_QUADS);
         dot_quad(dots, at.block, x, quad);
     }
-    UNROLL
-    for (int v = 0; v < PANEL_VECTORS; v++)
-        add_dot(&sums[v], dots[v], scalings[v], x);
+    keep_dots(sums, (struct dots){dots, scalings, 0, PANEL_VECTORS}, x, shape);
 }
 
-INLINE void multiply_bytes(vector sums[][PANEL_VECTORS], struct shape shape, struct position at)
+INLINE void multiply_bytes(struct row_sums *sums, struct shape shape, struct position at)
 {
     struct scaling scalings[PANEL_VECTORS];
     UNROLL
     for (int v = 0; v < PANEL_VECTORS; v++)
         scalings[v] = load_scaling(shape, at.header, v);
 
-    multiply_row_by_bytes(sums[0], shape, at, scalings);
+    multiply_row_by_bytes(&sums[0], shape, at, scalings);
     at.streams = STREAM_NOTHING;
 #pragma GCC unroll 1
     for (int row = 1; row < shape.rows; row++) {
         at.inputs = (const struct rounded_block *)at.inputs + 1;
-        multiply_row_by_bytes(sums[row], shape, at, scalings);
+        multiply_row_by_bytes(&sums[row], shape, at, scalings);
     }
 }
 #endif
 
 /* Takes the inputs by pairs of quads, and in those by their places. */
-INLINE void multiply_floats(vector sums[][PANEL_VECTORS], struct shape shape, struct position at,
-                            int v)
+INLINE void multiply_floats(struct row_sums *sums, struct shape shape, struct position at, int v)
 {
     const struct scaling scaling = load_scaling(shape, at.header, v);
 #pragma GCC unroll 1
@@ -200,16 +240,16 @@ INLINE void multiply_floats(vector sums[][PANEL_VECTORS], struct shape shape, st
         }
         const float *x = (const float *)at.inputs + quad;
         for (int row = 0; row < shape.rows; row++, x += BLOCK) {
-            vector sum = sums[row][v];
+            vector sum = sums[row].scaled[v];
             UNROLL
             for (int i = 0; i < 8; i++)
                 sum = vector_fma(weights[i], vector_splat(x[i / 2 * BLOCK_QUADS + i % 2]), sum);
-            sums[row][v] = sum;
+            sums[row].scaled[v] = sum;
         }
     }
 }
 
-INLINE void multiply_block(vector sums[][PANEL_VECTORS], struct shape shape, struct position at)
+INLINE void multiply_block(struct row_sums *sums, struct shape shape, struct position at)
 {
 #if defined(HAS_DOT_QUAD)
     if (shape.round && shape.coding == CODING_INT8) {
@@ -228,13 +268,13 @@ INLINE void multiply_block(vector sums[][PANEL_VECTORS], struct shape shape, str
     }
 }
 
-INLINE void store_sums(const struct product *p, vector sums[][PANEL_VECTORS])
+INLINE void store_sums(const struct product *p, struct row_sums *sums)
 {
     for (int row = 0; row < p->rows; row++) {
         UNROLL
         for (int v = 0; v < PANEL_VECTORS; v++) {
             const float *bias = p->biases[v / CELL_VECTORS];
-            vector sum = sums[row][v];
+            vector sum = sums[row].scaled[v];
             if (bias)
                 sum += vector_load(bias + v % CELL_VECTORS * LANES);
             vector_store(p->out + row * p->out_stride + v * LANES, sum);
@@ -244,11 +284,14 @@ INLINE void store_sums(const struct product *p, vector sums[][PANEL_VECTORS])
 
 INLINE void multiply_panel(const struct product *p, struct shape shape)
 {
-    vector sums[INTEGER_TILE_ROWS][PANEL_VECTORS];
+    struct row_sums sums[INTEGER_TILE_ROWS];
     for (int row = 0; row < shape.rows; row++) {
         UNROLL
-        for (int v = 0; v < PANEL_VECTORS; v++)
-            sums[row][v] = (vector){0};
+        for (int v = 0; v < PANEL_VECTORS; v++) {
+            sums[row].scaled[v] = (vector){0};
+            if (has_long_runs(shape))
+                sums[row].of_run[v] = (int_vector){0};
+        }
     }
 
     const size_t input_bytes = packed_block_bytes(shape.round);
@@ -258,7 +301,7 @@ INLINE void multiply_panel(const struct product *p, struct shape shape)
     uintptr_t ahead = (uintptr_t)p->prefetch;
     for (int block = 0, left = 0; block < p->chunks; block++, left--) {
         at.start = at.block;
-        if (shape.compact || left == 0) {
+        if (left == 0) {
             at.header = at.block;
             at.block += 2 * header_bytes_of(shape.compact);
             left = p->format.group_blocks;
@@ -267,7 +310,12 @@ INLINE void multiply_panel(const struct product *p, struct shape shape)
         for (int i = 0; !p->streams && i < p->prefetch_lines; i++, ahead += LINE)
             prefetch_to_l2(ahead);
 
-        multiply_block(sums, shape, at);
+        struct shape ending = shape;
+        ending.ends_run = true;
+        if (shape.round && has_long_runs(shape) && left > 1)
+            multiply_block(sums, shape, at);
+        else
+            multiply_block(sums, ending, at);
         at.block += block_bytes;
         at.inputs = (const char *)at.inputs + shape.rows * input_bytes;
     }

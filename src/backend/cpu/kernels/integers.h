@@ -1,6 +1,6 @@
 /* The table of kernels for weights that are integer codes. It has tiers of its own, since CPUs have
  * their dot products apart from their other features. All give the same bits: the products of a
- * block of 32 inputs are summed exactly, and the blocks' sums are scaled and added in order.
+ * run of 32 to 128 inputs are summed exactly, and the runs' sums are scaled and added in order.
  *
  * A panel is a list of groups, and a group is its header and then its blocks. Each of these has one
  * half for either column of cells. Quad j of a block is its inputs j, j + 8, j + 16 and j + 24.
@@ -19,6 +19,7 @@
 enum {
     BLOCK = 2 * CELL,
     BLOCK_QUADS = BLOCK / 4,
+    MAX_RUN_BLOCKS = 4,
     INTEGER_TILE_ROWS = 16,
     COMPACT_EXPONENT_BIAS = 80, /* so a compact scale lies between 2^-47 and 2^17 */
 };
@@ -38,7 +39,7 @@ static inline size_t header_bytes_of(bool compact)
 /* A block of one row of the left-hand side, rounded to 8 bits. */
 struct rounded_block {
     int8_t codes[BLOCK_QUADS][4]; /* never -128 */
-    float scale, sum;             /* the second of the codes */
+    float scale, sum;             /* of the run and its codes, in its last block */
     int32_t negatives; /* the sum of the magnitudes of those below zero, if it is needed */
 };
 
@@ -70,9 +71,9 @@ struct integer_kernels {
     void (*pack)(const struct packing *packing, struct format format);
     void (*multiply)(const struct product *product);
 
-    /* Chooses the codes and the compact header that best stand for weights[BLOCK][CELL], which
-     * it overwrites. */
-    void (*quantize)(struct block_place to, enum coding coding, float *weights);
+    /* Chooses the codes and the compact header that best stand for a run's
+     * weights[inputs][CELL], which it overwrites. `to` is the run's first block. */
+    void (*quantize)(struct block_place to, struct format format, float *weights);
 
     /* Stores one column of a block, from BLOCK unsigned codes. */
     void (*place)(char *codes, enum coding coding, int column, const uint8_t *from);
@@ -115,19 +116,33 @@ static inline float block_get(struct block_place place, struct format format, in
            float_from_bits(((word & ~15u) << 13) + (COMPACT_EXPONENT_BIAS << 23));
 }
 
-/* With H the Hadamard matrix of a block's size, turned codes stand for Hw / 32 and meet Hx. That
- * spreads one huge input over its block, whose other inputs would be lost in rounding. It cuts the
+/* With H the Hadamard matrix of a group's size n, turned codes stand for Hw / n and meet Hx. That
+ * spreads one huge input over its group, whose other inputs would be lost in rounding. It cuts the
  * divergence of 8 bits to a third; with 4, the weights' own error is all that counts. */
 static inline bool is_turned(struct format format)
 {
     return format.compact && format.coding == CODING_INT8;
 }
 
-/* Multiplies each column of values[BLOCK][columns] by H, in place. */
-static inline void block_turn(float *values, int columns)
+/* So many blocks of the left-hand side share a scale. Scaling a sum costs as much as three of a
+ * block's eight dot products, and turned inputs are so even that they lose little in a longer run.
+ */
+static inline int run_blocks_of(struct format format)
 {
-    for (int apart = columns; apart < BLOCK * columns; apart *= 2) {
-        for (float *first = values; first < values + BLOCK * columns; first += 2 * apart) {
+    return is_turned(format) ? format.group_blocks : 1;
+}
+
+/* The codes of a run's later block. */
+static inline struct block_place run_block(struct block_place first, enum coding coding, int block)
+{
+    return (struct block_place){first.header, first.codes + block * 2 * block_bytes_of(coding)};
+}
+
+/* Multiplies each column of values[inputs][columns] by H, in place. */
+static inline void run_turn(float *values, int inputs, int columns)
+{
+    for (int apart = columns; apart < inputs * columns; apart *= 2) {
+        for (float *first = values; first < values + inputs * columns; first += 2 * apart) {
             for (int i = 0; i < apart; i++) {
                 const float a = first[i], b = first[i + apart];
                 first[i] = a + b;
@@ -137,11 +152,12 @@ static inline void block_turn(float *values, int columns)
     }
 }
 
-/* A column's BLOCK weights. */
-static inline void block_read(struct block_place place, struct format format, int column, float *to)
+/* A column's weights in the run that starts at `place`. */
+static inline void run_read(struct block_place place, struct format format, int column, float *to)
 {
-    for (int i = 0; i < BLOCK; i++)
-        to[i] = block_get(place, format, i, column);
+    const int inputs = run_blocks_of(format) * BLOCK;
+    for (int i = 0; i < inputs; i++)
+        to[i] = block_get(run_block(place, format.coding, i / BLOCK), format, i % BLOCK, column);
     if (is_turned(format))
-        block_turn(to, 1);
+        run_turn(to, inputs, 1);
 }

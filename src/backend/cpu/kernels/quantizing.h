@@ -10,6 +10,7 @@ struct search {
     float lowest_zero, highest_zero, zero_step;
     int zeros, scales;
     float first_factor, factor_step; /* of the scale that just covers the weights */
+    int inputs;
 };
 
 /* A choice for each column. */
@@ -44,12 +45,15 @@ INLINE vector error_of(const float *weights, struct grid grid, struct search sea
 {
     const vector inverse = 1 / grid.scale;
     vector errors[2] = {0};
-#pragma GCC unroll 4
-    for (int i = 0; i < BLOCK; i++) {
-        const vector weight = vector_load(weights + i * CELL);
-        const vector miss =
-            vector_fma(steps_of(weight, inverse, grid, search), -grid.scale, weight);
-        errors[i % 2] = vector_fma(miss, miss, errors[i % 2]);
+#pragma GCC unroll 2
+    for (int i = 0; i < search.inputs; i += 2) {
+        UNROLL
+        for (int j = 0; j < 2; j++) {
+            const vector weight = vector_load(weights + (i + j) * CELL);
+            const vector miss =
+                vector_fma(steps_of(weight, inverse, grid, search), -grid.scale, weight);
+            errors[j] = vector_fma(miss, miss, errors[j]);
+        }
     }
     return errors[0] + errors[1];
 }
@@ -58,7 +62,7 @@ INLINE vector error_of(const float *weights, struct grid grid, struct search sea
 INLINE struct grid choose_grid(const float *weights, struct search search)
 {
     vector low = vector_splat(-0x1p-60f), high = vector_splat(0x1p-60f);
-    for (int i = 0; i < BLOCK; i++) {
+    for (int i = 0; i < search.inputs; i++) {
         low = vector_min(vector_load(weights + i * CELL), low);
         high = vector_max(vector_load(weights + i * CELL), high);
     }
@@ -85,16 +89,9 @@ INLINE struct grid choose_grid(const float *weights, struct search search)
     return best;
 }
 
-INLINE void quantize_columns(struct block_place to, enum coding coding, const float *weights,
-                             struct search search)
+INLINE void write_codes(char *codes, enum coding coding, const float *weights, struct grid grid,
+                        struct search search)
 {
-    const struct grid grid = choose_grid(weights, search);
-    const bit_vector zero =
-        (bit_vector) __builtin_convertvector(grid.zero / search.zero_step, int_vector);
-    const half_vector header = __builtin_convertvector(
-        ((bit_vector)grid.scale - (COMPACT_EXPONENT_BIAS << 23)) >> 13 | (zero & 15), half_vector);
-    memcpy(to.header, &header, sizeof header);
-
     const vector inverse = 1 / grid.scale;
     const int quads_a_byte = coding == CODING_INT4 ? 2 : 1;
     for (int quad = 0; quad < BLOCK_QUADS; quad += quads_a_byte) {
@@ -107,24 +104,55 @@ INLINE void quantize_columns(struct block_place to, enum coding coding, const fl
             word |= ((bit_vector) __builtin_convertvector(code, int_vector) & 0xff)
                     << (i % 4 * 8 + i / 4 * 4);
         }
-        memcpy(to.codes + quad / quads_a_byte * LINE, &word, sizeof word);
+        memcpy(codes + quad / quads_a_byte * LINE, &word, sizeof word);
     }
 }
 
-static void quantize(struct block_place to, enum coding coding, float *weights)
+INLINE void quantize_columns(struct block_place to, enum coding coding, const float *weights,
+                             struct search search)
 {
-    static const struct search for_int4 = {
-        0, 15, 0, 15, 1, .zeros = 2, .scales = 7, .first_factor = 0.92f, .factor_step = 0.03f};
-    static const struct search for_int8 = {
-        -128, 127, -64, 56, 8, .zeros = 1, .scales = 4, .first_factor = 1, .factor_step = 0.012f};
-    if (is_turned((struct format){.coding = coding, .compact = true})) {
-        for (int i = 0; i < BLOCK * CELL; i++)
-            weights[i] /= BLOCK;
-        block_turn(weights, CELL);
+    const struct grid grid = choose_grid(weights, search);
+    const bit_vector zero =
+        (bit_vector) __builtin_convertvector(grid.zero / search.zero_step, int_vector);
+    const half_vector header = __builtin_convertvector(
+        ((bit_vector)grid.scale - (COMPACT_EXPONENT_BIAS << 23)) >> 13 | (zero & 15), half_vector);
+    memcpy(to.header, &header, sizeof header);
+    for (int block = 0; block < search.inputs / BLOCK; block++)
+        write_codes(run_block(to, coding, block).codes, coding, weights + block * BLOCK * CELL,
+                    grid, search);
+}
+
+static void quantize(struct block_place to, struct format format, float *weights)
+{
+    const int inputs = run_blocks_of(format) * BLOCK;
+    const struct search for_int4 = {0,
+                                    15,
+                                    0,
+                                    15,
+                                    1,
+                                    .zeros = 2,
+                                    .scales = 7,
+                                    .first_factor = 0.92f,
+                                    .factor_step = 0.03f,
+                                    .inputs = BLOCK};
+    const struct search for_int8 = {-128,
+                                    127,
+                                    -64,
+                                    56,
+                                    8,
+                                    .zeros = 1,
+                                    .scales = 4,
+                                    .first_factor = 1,
+                                    .factor_step = 0.012f,
+                                    .inputs = inputs};
+    if (is_turned(format)) {
+        for (int i = 0; i < inputs * CELL; i++)
+            weights[i] *= 1 / (float)inputs;
+        run_turn(weights, inputs, CELL);
     }
     for (int column = 0; column < CELL; column += LANES) {
         const struct block_place own = {to.header + 2 * column, to.codes + 4 * column};
-        if (coding == CODING_INT4)
+        if (format.coding == CODING_INT4)
             quantize_columns(own, CODING_INT4, weights + column, for_int4);
         else
             quantize_columns(own, CODING_INT8, weights + column, for_int8);

@@ -2,7 +2,8 @@
 #include "trial.h"
 
 enum {
-    MAX_BLOCKS = 5,
+    MAX_BLOCKS = 12,
+    MAX_RUN = MAX_RUN_BLOCKS * BLOCK,
     MAX_INPUTS = MAX_BLOCKS * BLOCK,
     FP8_ROWS = 60, /* a multiple of every tier's tile */
     FP8_CHUNKS = 3,
@@ -137,51 +138,70 @@ static void make_stored_block(struct trial *trial, struct operands *o, int block
                o->weights[block * BLOCK + i][column], 0);
 }
 
-/* Some columns are all zero, have one sign, or are tiny. No weight may be more than a few steps
- * off, and all together about as near as on an even grid over their range. Turning makes that range
- * wider, since these weights have none of the usual outliers. */
-static void make_compact_block(struct trial *trial, struct operands *o, int block, int half)
+/* The step of an even grid over the weights that the codes are to stand for, and over zero, as it
+ * shows in the plain weights. */
+static double even_step(float (*weights)[CELL], struct format format, int column)
 {
-    float wanted[BLOCK][CELL], given[BLOCK * CELL];
-    fill(trial, (float *)wanted, BLOCK * CELL, 1);
+    const int run = run_blocks_of(format) * BLOCK;
+    float own[MAX_RUN], low = 0, high = 0;
+    for (int i = 0; i < run; i++)
+        own[i] = weights[i][column];
+    if (is_turned(format))
+        run_turn(own, run, 1);
+    for (int i = 0; i < run; i++) {
+        low = fminf(own[i], low);
+        high = fmaxf(own[i], high);
+    }
+    return is_turned(format) ? (high - low) / 255 / sqrt(run) : (high - low) / 15;
+}
+
+/* Some columns are all zero, have one sign, or are tiny. No weight may be more than a few steps
+ * off, and all together about as near as on an even grid; our zeros are coarser. */
+static void make_compact_run(struct trial *trial, struct operands *o, int block, int half)
+{
+    const int run = run_blocks_of(o->format) * BLOCK;
+    float wanted[MAX_RUN][CELL] = {0}, given[MAX_RUN * CELL];
+    fill(trial, (float *)wanted, run * CELL, 1);
     const float sizes[CELL] = {0, 3, 3, 1e-9f, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
-    for (int i = 0; i < BLOCK; i++) {
+    for (int i = 0; i < run; i++) {
         wanted[i][0] = 0;
         wanted[i][1] = fabsf(wanted[i][1]);
         wanted[i][2] = -fabsf(wanted[i][2]);
         wanted[i][3] *= sizes[3];
     }
     const struct block_place place = place_in(o, block, half);
-    trial->integers->quantize(place, o->format.coding, memcpy(given, wanted, sizeof given));
+    trial->integers->quantize(place, o->format, memcpy(given, wanted, sizeof given));
 
     const double step = o->format.coding == CODING_INT4 ? 2.0 / 15 : 3.0 / 255;
-    double squares = 0;
+    double squares = 0, even_squares = 0;
     for (int column = 0; column < CELL; column++) {
-        float weights[BLOCK];
-        block_read(place, o->format, column, weights);
-        for (int i = 0; i < BLOCK; i++) {
+        even_squares += run * pow(even_step(wanted, o->format, column), 2) / 12;
+        float weights[MAX_RUN];
+        run_read(place, o->format, column, weights);
+        for (int i = 0; i < run; i++) {
             expect(trial, "quantize", weights[i], wanted[i][column], 2 * step * sizes[column]);
             squares += pow(weights[i] - wanted[i][column], 2);
             o->weights[block * BLOCK + i][half * CELL + column] =
-                block_get(place, o->format, i, column);
+                block_get(place_in(o, block + i / BLOCK, half), o->format, i % BLOCK, column);
         }
     }
-    expect(trial, "quantize's error", (float)(squares / (BLOCK * CELL)), 0, step * step / 12);
+    expect(trial, "quantize's error", (float)(squares / even_squares), 0, 1.3);
 }
 
 /* Also gives the sum of the terms' magnitudes. */
 static double dot(const struct operands *o, int row, int column, double *size)
 {
+    const int run = run_blocks_of(o->format) * BLOCK;
     double sum = 0;
-    for (int first = 0; first < o->inputs; first += BLOCK) {
-        float inputs[BLOCK] = {0}, largest = 0x1p-100f;
-        for (int i = first; i < MIN_OF(first + BLOCK, o->inputs); i++)
+    for (int first = 0; first < o->inputs; first += run) {
+        float inputs[MAX_RUN] = {0}, largest = 0x1p-100f;
+        for (int i = first; i < MIN_OF(first + run, o->inputs); i++)
             inputs[i - first] = o->left[row][o->order[i]];
         if (is_turned(o->format))
-            block_turn(inputs, 1);
-        for (int i = 0; i < BLOCK; i++)
+            run_turn(inputs, run, 1);
+        for (int i = 0; i < run; i++)
             largest = fmaxf(largest, fabsf(inputs[i]));
-        for (int i = 0; i < BLOCK; i++) {
+        for (int i = 0; i < run; i++) {
             const double x = o->format.round
                                  ? rintf(inputs[i] * (127 / largest)) * (largest / 127.0)
                                  : inputs[i];
@@ -252,8 +272,9 @@ static void check_product(struct trial *trial, struct operands *o)
     }
     fill(trial, o->bias, PANEL, 1);
     for (int block = 0; block < DIVIDE_UP(o->inputs, BLOCK); block++) {
-        for (int half = 0; o->format.compact && half < 2; half++)
-            make_compact_block(trial, o, block, half);
+        for (int half = 0; o->format.compact && block % run_blocks_of(o->format) == 0 && half < 2;
+             half++)
+            make_compact_run(trial, o, block, half);
         for (int column = 0; !o->format.compact && column < PANEL; column++)
             make_stored_block(trial, o, block, column);
     }
@@ -262,15 +283,17 @@ static void check_product(struct trial *trial, struct operands *o)
 
 void check_integers(struct trial *trial)
 {
-    const int inputs[] = {1, 32, 47, 96, MAX_INPUTS};
+    const int inputs[] = {1, 32, 47, 96, 192, 125, MAX_INPUTS};
     for (int kind = 0; kind < 8; kind++) {
         for (int rows = 1; rows <= INTEGER_TILE_ROWS; rows++) {
-            const bool compact = kind & 1;
-            const struct format format = {.round = kind & 2,
-                                          .coding = kind & 4 ? CODING_INT4 : CODING_INT8,
-                                          .group_blocks = compact ? 1 : 1 + rows % 4,
-                                          .compact = compact};
-            check_product(trial, &(struct operands){format, inputs[rows % COUNT_OF(inputs)], rows});
+            const int count = inputs[rows % COUNT_OF(inputs)], blocks = DIVIDE_UP(count, BLOCK);
+            struct format format = {.round = kind & 2,
+                                    .coding = kind & 4 ? CODING_INT4 : CODING_INT8,
+                                    .group_blocks = kind & 1 ? 1 : 1 + rows % 4,
+                                    .compact = kind & 1};
+            if (is_turned(format))
+                format.group_blocks = MIN_OF(blocks & -blocks, MAX_RUN_BLOCKS);
+            check_product(trial, &(struct operands){format, count, rows});
         }
     }
 }
