@@ -15,6 +15,7 @@
 enum {
     CACHE_LINE = 128, /* two lines on x86, whose prefetcher pairs them */
     SPINS_PER_YIELD = 256,
+    MOST_CLAIMED = 8,
     FETCHED_LINE = 64,
     LINES_PER_SPIN = 8,
     MOST_FETCHED_BYTES = 256 << 10, /* half of a small second-level cache */
@@ -97,18 +98,23 @@ static void relax(struct pool *pool, int thread, unsigned spins)
 #endif
 }
 
-/* The owner claims from the front and thieves from the back. Returns -1 when none is left. */
-static int claim(struct worker *owner, bool from_front)
+struct tasks {
+    int first, count;
+};
+
+/* Thieves claim one task from the back. The owner claims from the front, and a few at once while it
+ * has many, since a claim waits for all of its core's stores. */
+static struct tasks claim(struct worker *owner, bool from_front)
 {
     uint64_t share = atomic_load(&owner->share);
     for (;;) {
-        uint32_t first = (uint32_t)share;
-        uint32_t end = (uint32_t)(share >> 32);
+        const int first = (int)(uint32_t)share, end = (int)(share >> 32);
         if (first >= end)
-            return -1;
-        uint64_t rest = from_front ? share + 1 : share - ((uint64_t)1 << 32);
+            return (struct tasks){0};
+        const int count = from_front ? MIN_OF(1 + (end - first) / 8, MOST_CLAIMED) : 1;
+        const uint64_t rest = from_front ? share + count : share - ((uint64_t)1 << 32);
         if (atomic_compare_exchange_weak(&owner->share, &share, rest))
-            return (int)(from_front ? first : end - 1);
+            return (struct tasks){from_front ? first : end - 1, count};
     }
 }
 
@@ -117,8 +123,10 @@ static void drain(struct pool *pool, int thread)
     int done = 0;
     for (int i = 0; i < pool->threads; i++) {
         struct worker *owner = &pool->workers[(thread + i) % pool->threads];
-        for (int task; (task = claim(owner, i == 0)) >= 0; done++)
-            pool->task(pool->context, task, thread);
+        for (struct tasks some; (some = claim(owner, i == 0)).count > 0; done += some.count) {
+            for (int task = some.first; task < some.first + some.count; task++)
+                pool->task(pool->context, task, thread);
+        }
     }
     if (done > 0)
         atomic_fetch_sub(&pool->unfinished, done);

@@ -18,6 +18,9 @@ enum {
     SPAN = 256, /* keys; changing it changes answers' last bits */
     TASK_TILES = 4,
     SCORES_STRIDE = SPAN + PANEL,
+
+    MOST_PIECES = SPAN / CELL * MAX_HEAD_SIZE / CELL,
+    MOST_PIECES_AHEAD = STREAM_DISTANCE / (2 * CELL * CELL),
 };
 
 struct attention_run {
@@ -188,29 +191,80 @@ static void find_tiles(const struct task *task, struct range rows, int span, str
         keys->offsets[i] = cached_tile(&task->cache, keys->first_key / CELL + i);
 }
 
-/* The keys that this thread is likely to need after a span's: those of the next span or, failing
- * that, of the next task. Returns where their offsets count from, or NULL. */
-static const char *find_next_tiles(const struct task *task, int span, struct key_tiles *keys)
+/* What a head's first tile reads from the cache in one span, and then in the next: the offset from
+ * its keys of a piece of two cells for each chunk of each product. That tile finds the cache cold,
+ * and fetches the pieces a little ahead of itself. */
+struct itinerary {
+    size_t pieces[MOST_PIECES + MOST_PIECES_AHEAD];
+    int count, next; /* to be fetched */
+};
+
+static void list_keys(struct itinerary *way, const struct attention_run *run,
+                      const struct key_tiles *keys, size_t origin, int most)
 {
-    const struct task *owner = task;
-    struct task next;
-    find_tiles(task, (struct range){0, task->rows}, span + 1, keys);
-    if (keys->count == 0 && task->index + 1 < task->run->tasks) {
-        next = find_rows(task->run, task->index + 1);
-        owner = &next;
-        const struct range rows = {0, next.rows};
-        find_tiles(&next, rows, visible_keys(&next, rows).first / SPAN, keys);
+    const size_t cell = format_cell_bytes(run->format);
+    for (int i = 0; i < keys->count && way->count < most; i += 2) {
+        for (int at = 0; at < 2 * run->head_chunks && way->count < most; at += 2) {
+            const int second = at >= run->head_chunks;
+            way->pieces[way->count++] = origin + keys->offsets[MIN_OF(i + second, keys->count - 1)] +
+                                        (at - second * run->head_chunks) * cell;
+        }
     }
-    if (keys->count == 0)
-        return NULL;
-    for (int i = keys->count; i < SPAN / CELL; i++)
-        keys->offsets[i] = keys->offsets[i - 1];
-    return owner->cache.keys;
 }
 
-/* A task's first tile is the one that finds the cache cold. It fetches the values while it reads
- * the keys, and the next keys while it reads the values, so that memory is never idle for long. */
-static void score(const struct task *task, struct range rows, const struct key_tiles *keys)
+/* Those of the task's next span or, failing that, of the next task, which this thread likely gets. */
+static void list_next_keys(struct itinerary *way, const struct task *task, int span, int most)
+{
+    struct key_tiles keys;
+    find_tiles(task, (struct range){0, task->rows}, span + 1, &keys);
+    list_keys(way, task->run, &keys, 0, most);
+    if (way->count == most || task->index + 1 == task->run->tasks)
+        return;
+    const struct task next = find_rows(task->run, task->index + 1);
+    const struct range rows = {0, next.rows};
+    find_tiles(&next, rows, visible_keys(&next, rows).first / SPAN, &keys);
+    list_keys(way, task->run, &keys, next.cache.keys - task->cache.keys, most);
+}
+
+/* Returns NULL if these rows need none. */
+static struct itinerary *start_itinerary(struct itinerary *way, const struct task *task, struct range rows,
+                           const struct key_tiles *keys)
+{
+    if (task->first_row + rows.first > 0 || keys->count == 0)
+        return NULL;
+    const struct attention_run *run = task->run;
+    const size_t cell = format_cell_bytes(run->format);
+    way->count = 0;
+    list_keys(way, run, keys, 0, MOST_PIECES);
+    for (int chunk = 0; !run->op->attention.latent && chunk < run->value_chunks; chunk += 2) {
+        for (int i = 0; i < keys->count; i++)
+            way->pieces[way->count++] =
+                task->cache.values - task->cache.keys + keys->offsets[i] + chunk * cell;
+    }
+
+    way->next = (int)(STREAM_DISTANCE / (2 * cell));
+    const int most = way->count + way->next;
+    list_next_keys(way, task, keys->first_key / SPAN, most);
+    for (; way->count < most; way->count++)
+        way->pieces[way->count] = keys->offsets[0];
+    return way;
+}
+
+/* Multiplies, and follows the itinerary unless that is NULL. */
+static void multiply(const struct task *task, struct product *product, struct itinerary *way)
+{
+    const struct cpu *cpu = task->run->cpu;
+    if (way) {
+        product->prefetch = task->cache.keys;
+        product->prefetch_offsets = way->pieces + way->next;
+        product->prefetch_lines = (int)(2 * format_cell_bytes(product->format) / LINE);
+        product->streams = cpu->streams == STREAM_TO_L1 ? STREAM_TO_L1 : STREAM_TO_L2;
+        way->next += product->chunks;
+    }
+    cpu->kernels->multiply(product);
+}
+
+static void score(const struct task *task, struct range rows, const struct key_tiles *keys, struct itinerary *way)
 {
     const struct attention_run *run = task->run;
     float scales[2][CELL];
@@ -224,21 +278,16 @@ static void score(const struct task *task, struct range rows, const struct key_t
         .scales = run->format.coding == CODING_FP8 ? (const float *)scales : NULL,
     };
 
-    if (rows.first == 0)
-        product.prefetch_lines = (int)(2 * product.chunk_stride / LINE);
     for (int i = 0; i < keys->count; i += 2) {
         product.columns[0] = task->cache.keys + keys->offsets[i];
         product.columns[1] = task->cache.keys + keys->offsets[MIN_OF(i + 1, keys->count - 1)];
         product.out = task->scores + i * CELL;
-        product.prefetch = run->op->attention.latent
-                               ? task->cache.keys + keys->offsets[MIN_OF(i + 2, keys->count - 1)]
-                               : task->cache.values + keys->offsets[i];
         for (int j = 0; product.scales && j < 2; j++) {
             const char *at = product.columns[j] + task->cache.scales_at;
             memcpy(scales[j], at, sizeof scales[j]);
             __builtin_prefetch(at + (task->cache.values - task->cache.keys));
         }
-        run->cpu->kernels->multiply(&product);
+        multiply(task, &product, way);
     }
 }
 
@@ -284,7 +333,7 @@ static struct partials partials_from(struct partials partials, int row)
     return (struct partials){partials.first + row * partials.stride, partials.stride};
 }
 
-/* Writes the softmax of a tile's rows as the tile `weights`, and starts their partial results. */
+/* Writes the softmax of a tile's scores as the tile `weights`, and starts their partial results. */
 static void weigh_rows(const struct task *task, struct range rows, const struct key_tiles *keys,
                        float *weights, struct partials partials)
 {
@@ -296,7 +345,6 @@ static void weigh_rows(const struct task *task, struct range rows, const struct 
         return;
     }
 
-    score(task, rows, keys);
     float maxima[MAX_TILE_ROWS], factors[SPAN];
     if (!scores_are_final(task, rows, keys)) {
         for (int i = 0; i < row_count; i++)
@@ -329,6 +377,8 @@ static void attend_span(const struct task *task, struct range rows, int span,
     const struct attention_run *run = task->run;
     struct key_tiles keys;
     find_tiles(task, rows, span, &keys);
+    struct itinerary itinerary, *way = start_itinerary(&itinerary, task, rows, &keys);
+    score(task, rows, &keys, way);
     weigh_rows(task, rows, &keys, task->weights, partials);
 
     const size_t cell = format_cell_bytes(run->format);
@@ -340,18 +390,11 @@ static void attend_span(const struct task *task, struct range rows, int span,
         .chunk_offsets = keys.offsets,
         .out_stride = partials.stride,
     };
-    struct key_tiles next;
-    const char *next_keys = rows.first == 0 ? find_next_tiles(task, span, &next) : NULL;
-    if (next_keys) {
-        product.prefetch_lines = (int)(2 * cell / LINE);
-        product.prefetch_offsets = next.offsets;
-    }
     for (int i = 0; keys.count > 0 && i < run->value_chunks; i += 2) {
-        product.prefetch = next_keys ? next_keys + i * cell : NULL;
         product.columns[0] = task->cache.values + i * cell;
         product.columns[1] = task->cache.values + MIN_OF(i + 1, run->value_chunks - 1) * cell;
         product.out = partials.first + i * CELL;
-        run->cpu->kernels->multiply(&product);
+        multiply(task, &product, way);
     }
 }
 
@@ -371,6 +414,8 @@ static void attend_latent_span(const struct task *task, int span, struct partial
         float *weights = task->weights + rows.first * SPAN;
         struct key_tiles keys;
         find_tiles(task, rows, span, &keys);
+        struct itinerary itinerary;
+        score(task, rows, &keys, start_itinerary(&itinerary, task, rows, &keys));
         weigh_rows(task, rows, &keys, weights, partials_from(partials, rows.first));
         if (keys.count == 0)
             continue;
@@ -416,6 +461,18 @@ static void merge_rows(const struct task *task, struct range rows)
                                  run->scale);
 }
 
+/* A task that is alone with its head stores the chunk's share of these keys itself. That saves
+ * decoding a barrier, and moving the keys from one core to another. */
+static void store_own_keys(const struct task *task, struct range keys)
+{
+    const struct step_chunk *chunk = task->chunk;
+    const int first = MAX_OF(keys.first - chunk->past, 0);
+    const int end = MIN_OF(keys.end - chunk->past, chunk->token_count);
+    if (task->rows == chunk->token_count * task->run->group && first < end)
+        cache_store_head(task->run->cpu, task->run->op, chunk, task->kv_head,
+                         (struct columns){first, end - first});
+}
+
 static void attend_whole(void *context, int index, int thread)
 {
     const struct attention_run *run = context;
@@ -426,6 +483,7 @@ static void attend_whole(void *context, int index, int thread)
 
     const struct partials partials = {task.partial, run->stride};
     const struct range all_rows = {0, task.rows}, keys = visible_keys(&task, all_rows);
+    store_own_keys(&task, keys);
     for (int span = keys.first / SPAN; span * SPAN < keys.end; span++) {
         if (run->op->attention.latent) {
             attend_latent_span(&task, span, partials);
@@ -462,6 +520,7 @@ static void attend_one_span(void *context, int index, int thread)
     const int token = task.kv_head * run->out.count + task.chunk->first_token;
     const struct partials partials =
         partials_from(stored_partials(run, span), token * run->group + task.first_row);
+    store_own_keys(&task, (struct range){span * SPAN, (span + 1) * SPAN});
     prepare_rows(&task);
     if (run->op->attention.latent) {
         attend_latent_span(&task, span, partials);
@@ -509,8 +568,9 @@ static void run_tasks(struct attention_run *run)
     const struct cpu *cpu = run->cpu;
     const int threads = pool_threads(cpu->pool), tile_rows = cpu->kernels->tile_rows;
     int tasks = deal_tasks(run);
+    const bool is_even = cpu->step->token_count == 1 && tasks == threads;
     const bool splits =
-        run->spans > 1 && tasks < 2 * threads &&
+        run->spans > 1 && tasks < 2 * threads && !is_even &&
         (size_t)all_row_count(run) * run->spans * run->stride <= cpu->partial_floats;
     while (tasks * (splits ? run->spans : 1) < threads && run->task_rows > tile_rows) {
         run->task_rows -= tile_rows;
@@ -518,6 +578,7 @@ static void run_tasks(struct attention_run *run)
     }
 
     run->tasks = tasks;
+    cache_store(cpu, run->op, run->task_rows / run->group);
     if (splits) {
         pool_run(cpu->pool, tasks * run->spans, attend_one_span, run);
         pool_run(cpu->pool, threads, merge_spans, run);
@@ -533,7 +594,6 @@ void attention_op(struct backend *backend, const struct op *op)
         bidirectional_op(cpu, op);
         return;
     }
-    cache_store(cpu, op);
 
     struct axis keys = backend->plan->values.items[op->inputs[1]].axis;
     const int value_size = op->attention.latent ? op->attention.latent : keys.size;

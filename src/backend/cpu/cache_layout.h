@@ -20,7 +20,13 @@ struct cache {
 };
 
 struct cache cache_layout(const struct backend *backend, int group, int block_size);
-void cache_store(struct cpu *cpu, const struct op *op);
+
+/* The first stores the step's chunks on all threads, but for those of at most `most_left` tokens.
+ * The second stores one head of some of a chunk's tokens. */
+void cache_store(const struct cpu *cpu, const struct op *op, int most_left);
+void cache_store_head(const struct cpu *cpu, const struct op *op, const struct step_chunk *chunk,
+                      int kv_head, struct columns tokens);
+
 size_t cache_tile_bytes(const struct backend *backend, int group);
 void cache_read_tiles(const struct backend *backend, const struct cache_tile *tiles, size_t count,
                       char *to);

@@ -15,6 +15,7 @@ struct store {
     const struct op *op;
     struct rows keys, values; /* a latent is both */
     int head_size;
+    int most_left;
 };
 
 /* One head of one token, and its place. */
@@ -177,52 +178,74 @@ static void store_codes(struct entry entry, struct cache_scales given, size_t sc
     }
 }
 
-static void store_token(const struct store *store, int row)
+static void store_entry(const struct store *store, const struct cached_head *head, int kv_head,
+                        const struct step_chunk *chunk, int token)
 {
     const struct backend *backend = &store->cpu->base;
     const struct attention *settings = &store->op->attention;
-    const struct step *step = store->cpu->step;
-    const struct step_chunk *chunk = &step_chunks(step)[step_tokens(step)[row].chunk];
-    const int index = chunk->past + row - chunk->first_token;
+    const int row = chunk->first_token + token, index = chunk->past + token;
     const int size = store->head_size;
+    const size_t tile = cached_tile(head, index / CELL);
+    const struct entry entry = {
+        .kernels = store->cpu->kernels,
+        .key = row_at(store->keys, row) + kv_head * size,
+        .value = settings->latent ? NULL : row_at(store->values, row) + kv_head * size,
+        .size = size,
+        .keys = head->keys + tile,
+        .values = head->values + tile,
+        .slot = index % CELL,
+    };
 
-    for (int kv_head = 0; kv_head * size < store->keys.width; kv_head++) {
-        const struct cached_head head = cached_head(store->cpu, store->op, chunk, kv_head);
-        const size_t tile = cached_tile(&head, index / CELL);
-        const struct entry entry = {
-            .kernels = store->cpu->kernels,
-            .key = row_at(store->keys, row) + kv_head * size,
-            .value = settings->latent ? NULL : row_at(store->values, row) + kv_head * size,
-            .size = size,
-            .keys = head.keys + tile,
-            .values = head.values + tile,
-            .slot = index % CELL,
-        };
+    /* Each branch is compiled for its own type. */
+    if (backend->cache_is_fp8)
+        store_codes(entry, settings->cache_scales, head->scales_at);
+    else if (backend->cache_dtype == DTYPE_BF16)
+        store_floats(entry, DTYPE_BF16);
+    else if (backend->cache_dtype == DTYPE_F16)
+        store_floats(entry, DTYPE_F16);
+    else
+        store_floats(entry, DTYPE_F32);
+}
 
-        /* Each branch is compiled for its own type. */
-        if (backend->cache_is_fp8)
-            store_codes(entry, settings->cache_scales, head.scales_at);
-        else if (backend->cache_dtype == DTYPE_BF16)
-            store_floats(entry, DTYPE_BF16);
-        else if (backend->cache_dtype == DTYPE_F16)
-            store_floats(entry, DTYPE_F16);
-        else
-            store_floats(entry, DTYPE_F32);
-    }
+static struct store store_of(const struct cpu *cpu, const struct op *op)
+{
+    return (struct store){cpu, op, cpu_rows(cpu, op->inputs[1]),
+                          cpu_rows(cpu, op->inputs[op->attention.latent ? 1 : 2]),
+                          cpu->base.plan->cache_groups[op->cache_group].head_size};
+}
+
+void cache_store_head(const struct cpu *cpu, const struct op *op, const struct step_chunk *chunk,
+                      int kv_head, struct columns tokens)
+{
+    const struct store store = store_of(cpu, op);
+    const struct cached_head head = cached_head(cpu, op, chunk, kv_head);
+    for (int token = tokens.first; token < tokens.first + tokens.count; token++)
+        store_entry(&store, &head, kv_head, chunk, token);
 }
 
 static void store_tokens(void *context, int task, int thread)
 {
     const struct store *store = context;
+    const struct step *step = store->cpu->step;
     const int end = MIN_OF((task + 1) * CELL, store->keys.count);
-    for (int row = task * CELL; row < end; row++)
-        store_token(store, row);
+    for (int row = task * CELL, count; row < end; row += count) {
+        const struct step_chunk *chunk = &step_chunks(step)[step_tokens(step)[row].chunk];
+        count = MIN_OF(chunk->first_token + chunk->token_count, end) - row;
+        if (chunk->token_count <= store->most_left)
+            continue;
+        for (int kv_head = 0; kv_head * store->head_size < store->keys.width; kv_head++)
+            cache_store_head(store->cpu, store->op, chunk, kv_head,
+                             (struct columns){row - chunk->first_token, count});
+    }
 }
 
-void cache_store(struct cpu *cpu, const struct op *op)
+void cache_store(const struct cpu *cpu, const struct op *op, int most_left)
 {
-    struct store store = {cpu, op, cpu_rows(cpu, op->inputs[1]),
-                          cpu_rows(cpu, op->inputs[op->attention.latent ? 1 : 2]),
-                          cpu->base.plan->cache_groups[op->cache_group].head_size};
-    pool_run(cpu->pool, DIVIDE_UP(store.keys.count, CELL), store_tokens, &store);
+    struct store store = store_of(cpu, op);
+    store.most_left = most_left;
+    int longest = 0;
+    for (int i = 0; i < cpu->step->chunk_count; i++)
+        longest = MAX_OF(longest, step_chunks(cpu->step)[i].token_count);
+    if (longest > most_left)
+        pool_run(cpu->pool, DIVIDE_UP(store.keys.count, CELL), store_tokens, &store);
 }

@@ -12,6 +12,8 @@ enum {
     /* Each block reads all the weights again, which takes this many rows to pay for. */
     BLOCK_ROWS = 96,
 
+    SLICE_UNIT = MAX_RUN_BLOCKS * BLOCK, /* inputs */
+    SLICE_VALUES = 4096, /* fewer are not worth another core */
     TASKS_PER_THREAD = 4, /* so that the last ones even out */
     FEW_TILES = 2,        /* each of so many restores a lean panel for itself */
 
@@ -28,7 +30,8 @@ struct linear {
     int tile_rows, tile_count, block_count;
     size_t panel_bytes;
     float *tiles;
-    size_t row_floats; /* in a tile */
+    size_t row_floats, block_floats; /* of a row in a tile: all, and BLOCK of its inputs */
+    int slices; /* of the inputs, which are packed apart */
     int held_rows;     /* of the tiles' memory, for each thread; 0 if all threads share all tiles */
     bool adapted;
     struct adapting_needs needs;
@@ -54,31 +57,41 @@ static float *tile_at(const struct linear *linear, int first_row)
     return linear->tiles + first_row * linear->row_floats;
 }
 
-/* `place` is the row of the tiles' memory at which it starts. */
-static void pack_tile(const struct linear *linear, int tile, int place)
+/* Packs one of a tile's slices. `place` is the row of the tiles' memory at which the tile starts. */
+static void pack_tile(const struct linear *linear, int tile, int place, int slice)
 {
-    int first = first_row_of(linear, tile);
-    int rows = first_row_of(linear, tile + 1) - first;
     const struct matrix *matrix = linear->matrix;
-    for (int row = 0; row < rows; row++) {
-        const struct packing p = {
-            tile_at(linear, place), row,           rows, row_at(linear->input, first + row),
-            matrix->order,          matrix->inputs};
+    const int units = DIVIDE_UP(matrix->inputs, SLICE_UNIT);
+    const int first_input = units * slice / linear->slices * SLICE_UNIT;
+    const int end = MIN_OF(units * (slice + 1) / linear->slices * SLICE_UNIT, matrix->inputs);
+    const int first_row = first_row_of(linear, tile), rows = first_row_of(linear, tile + 1) - first_row;
+
+    struct packing p = {
+        tile_at(linear, place) + (size_t)first_input / BLOCK * rows * linear->block_floats,
+        .rows = rows, .order = matrix->order ? matrix->order + first_input : NULL,
+        .count = end - first_input};
+    for (; p.row < rows; p.row++) {
+        p.values = row_at(linear->input, first_row + p.row) + (p.order ? 0 : first_input);
         if (matrix->integers)
             matrix->integers->pack(&p, matrix->format);
         else
-            linear->cpu->kernels->pack(p.tile, row, rows, p.values, p.count, linear->format);
+            linear->cpu->kernels->pack(p.tile, p.row, rows, p.values, p.count, linear->format);
     }
+}
+
+static int packing_tasks(const struct linear *linear)
+{
+    return linear->held_rows ? 0 : linear->slices * linear->tile_count;
 }
 
 static void prepare(void *context, int task, int thread)
 {
     const struct linear *linear = context;
-    const int tiles = linear->held_rows ? 0 : linear->tile_count;
-    if (task < tiles)
-        pack_tile(linear, task, first_row_of(linear, task));
+    const int tile = task % linear->tile_count;
+    if (task < packing_tasks(linear))
+        pack_tile(linear, tile, first_row_of(linear, tile), task / linear->tile_count);
     else
-        adapting_shrink(linear->cpu, task - tiles);
+        adapting_shrink(linear->cpu, task - packing_tasks(linear));
 }
 
 /* Which outputs a panel's two columns of cells are. */
@@ -101,7 +114,7 @@ static void plan_prefetch(const struct linear *linear, const struct panel *panel
                           : (int)DIVIDE_UP(product->chunk_stride, LINE);
     const int share = ROUND_UP(DIVIDE_UP(lines, count), 2);
     const int done = MIN_OF(index * share, lines);
-    const char *next = panel->start + (count == 1 ? 2 * PAGE : panel->bytes);
+    const char *next = panel->start + (count == 1 ? STREAM_DISTANCE : panel->bytes);
     product->prefetch = next + (size_t)done * product->chunks * LINE;
     product->prefetch_lines = MIN_OF(share, ROUND_UP(lines - done, 2));
     product->streams = count == 1 ? linear->cpu->streams : STREAM_NOTHING;
@@ -236,7 +249,7 @@ static const float *find_block(const struct linear *linear, int block, int threa
     int *held = &linear->cpu->held_blocks[thread];
     if (*held != block) {
         for (int tile = first_tile; tile < first_tile_of(linear, block + 1); tile++)
-            pack_tile(linear, tile, place + first_row_of(linear, tile) - first_row);
+            pack_tile(linear, tile, place + first_row_of(linear, tile) - first_row, 0);
         *held = block;
     }
     return tile_at(linear, place);
@@ -305,6 +318,11 @@ static void choose_blocks(struct linear *linear)
         (int)MIN_OF(DIVIDE_UP(bytes, BLOCK_BYTES), (size_t)DIVIDE_UP(rows, BLOCK_ROWS));
     if (rows < threads * BLOCK_ROWS) {
         linear->block_count = MAX_OF(linear->block_count, blocks_to_fill(linear, threads));
+
+        /* A thread then mostly packs the columns that it computed in the linear before. */
+        const int inputs = linear->matrix->inputs;
+        const int most = MIN_OF(inputs / SLICE_UNIT, (int)((int64_t)rows * inputs / SLICE_VALUES));
+        linear->slices = MAX_OF(MIN_OF(threads, most), 1);
         return;
     }
 
@@ -345,18 +363,16 @@ static struct linear start_linear(const struct cpu *cpu, const struct matrix *ma
                                   activation_kernel *activation)
 {
     struct linear linear = {cpu, matrix, input, outputs, activation, .tiles = cpu->tiles};
-    linear.tile_rows = cpu->kernels->tile_rows;
-    linear.row_floats = (size_t)matrix->chunks * CELL;
-    if (matrix->integers) {
-        linear.tile_rows = INTEGER_TILE_ROWS;
-        linear.row_floats =
-            matrix_blocks(matrix) * packed_block_bytes(matrix->format.round) / sizeof(float);
-    }
+    linear.tile_rows = matrix->integers ? INTEGER_TILE_ROWS : cpu->kernels->tile_rows;
     linear.tile_count = DIVIDE_UP(input.count, linear.tile_rows);
     linear.widens = matrix->format.coding == CODING_FP8 && linear.tile_count > 1;
     linear.format =
         linear.widens ? (struct format){DTYPE_BF16, matrix->format.round} : matrix->format;
-    linear.block_count = 1;
+    const bool has_pairs = cpu->kernels->packs_pairs && linear.format.dtype == DTYPE_BF16 && linear.format.round && !linear.format.coding;
+    linear.block_floats = matrix->integers ? packed_block_bytes(matrix->format.round) / sizeof(float)
+                          : has_pairs      ? BLOCK / 2 : BLOCK;
+    linear.row_floats = matrix_blocks(matrix) * linear.block_floats;
+    linear.block_count = linear.slices = 1;
     linear.panel_bytes = matrix_panel_bytes(matrix);
     linear.needs = (struct adapting_needs){.panels = matrix->panels, .base_panels = matrix->panels};
     return linear;
@@ -371,8 +387,7 @@ void linear_run(struct cpu *cpu, const struct matrix *matrix, struct rows input,
     linear.adapted = adapting_begin(cpu, matrix, input, &linear.needs);
     choose_blocks(&linear);
 
-    pool_run(cpu->pool, linear.needs.tasks + (linear.held_rows ? 0 : linear.tile_count), prepare,
-             &linear);
+    pool_run(cpu->pool, linear.needs.tasks + packing_tasks(&linear), prepare, &linear);
     const struct matrix *next = input.count <= BLOCK_ROWS ? matrix->next : NULL;
     pool_foretell(cpu->pool,
                   next ? (struct pool_reads){next->cells, matrix_bytes(next), next->panels}

@@ -339,7 +339,7 @@ static struct cpu store_on_cpu(const struct rig *rig, const struct sequence *tur
             memcpy(row_at(rows, row), sequence_row(turned, RIG_QUERIES + i, row),
                    rows.width * sizeof(float));
     }
-    cache_store(&cpu, op);
+    cache_store(&cpu, op, 0);
     pool_free(cpu.pool);
     free(cpu.values);
     return cpu;

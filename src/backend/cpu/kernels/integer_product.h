@@ -69,7 +69,7 @@ struct position {
     const char *header, *block;
     const void *inputs;
     enum streaming streams;
-    const char *start; /* of the block, with any header */
+    uintptr_t due; /* to be fetched */
 };
 
 /* The fetching is spread over a block's work, in `parts`. */
@@ -79,11 +79,11 @@ INLINE void fetch_ahead(struct shape shape, struct position at, int part, int pa
     const int header_lines = (int)(2 * header_bytes_of(shape.compact) / LINE);
     const int first = lines * part / parts, count = lines / parts;
     if (at.streams)
-        prefetch_stream(at.streams, at.start, first, count);
+        prefetch_stream(at.streams, at.due, first, count);
     if (at.streams == STREAM_ACROSS_PAGES && part + 1 == parts)
-        prefetch_across_pages(at.start, lines, STREAM_PAGES);
+        prefetch_across_pages(at.due, lines, STREAM_PAGES);
     else if (at.streams && part + 1 == parts)
-        prefetch_stream(at.streams, at.start, lines, header_lines);
+        prefetch_stream(at.streams, at.due, lines, header_lines);
 }
 
 INLINE int_vector dot_so_far(const struct row_sums *sums, int v, struct shape shape)
@@ -300,7 +300,7 @@ INLINE void multiply_panel(const struct product *p, struct shape shape)
     struct fetched fetched = {0};
     uintptr_t ahead = (uintptr_t)p->prefetch;
     for (int block = 0, left = 0; block < p->chunks; block++, left--) {
-        at.start = at.block;
+        at.due = (uintptr_t)at.block + STREAM_DISTANCE;
         if (left == 0) {
             at.header = at.block;
             at.block += 2 * header_bytes_of(shape.compact);

@@ -11,6 +11,9 @@ enum {
     MAX_TILE_ROWS = 12,
     MAX_SHRINK_ROWS = 16,
 
+    /* How far ahead a kernel that waits for memory fetches. Less leaves Zen 5 a tenth short. */
+    STREAM_DISTANCE = 2 * PAGE,
+
     /* After the outputs of a partial attention result come its largest score and its sum. */
     PARTIAL_MAXIMUM = 0,
     PARTIAL_SUM = 1,
@@ -36,7 +39,7 @@ static inline size_t format_cell_bytes(struct format format)
     return format.coding == CODING_FP8 ? CELL * CELL : cell_bytes(format.dtype);
 }
 
-/* How a product fetches cells that are contiguous, and that no other tile reads. */
+/* How a product fetches cells that come from memory as fast as it can use them. */
 enum streaming {
     STREAM_NOTHING,
     STREAM_TO_L1,
@@ -78,7 +81,8 @@ struct product {
     const struct extent *scattered;
     int scattered_count, scattered_lines;
 
-    /* If it streams, it fetches what lies ahead of its cells in place of the `prefetch`. */
+    /* If it streams, it fetches what lies ahead of its cells in place of the `prefetch`, unless
+     * that has offsets. */
     enum streaming streams;
 
     /* With FP8 or bfloat16, unless this is NULL, each sum is multiplied by its column's of these
@@ -163,9 +167,10 @@ typedef void activation_kernel(float *out, const float *x, const float *factor, 
 struct kernels {
     const char *name;
     int tile_rows;
+    bool packs_pairs; /* a tile for rounded products with bfloat16 takes two bytes a value */
 
     /* Stores `count` values, padded with zeros to whole chunks, as one of a tile's `rows` rows. The
-     * tile takes at most rows * chunks * CELL floats, in a layout that only `multiply` knows. */
+     * tile takes at most rows * chunks * CELL floats, chunk by chunk. */
     void (*pack)(float *tile, int row, int rows, const float *values, int count, struct format);
     void (*multiply)(const struct product *product);
 

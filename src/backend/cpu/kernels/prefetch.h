@@ -5,8 +5,7 @@
 #include "backend/cpu/kernels/vector.h"
 
 enum {
-    STREAM_PAGES = 4,
-    STREAM_DISTANCE = 2 * PAGE,
+    STREAM_PAGES = 4
 };
 
 INLINE void prefetch_to_l2(uintptr_t address)
@@ -14,33 +13,37 @@ INLINE void prefetch_to_l2(uintptr_t address)
     __builtin_prefetch((const void *)address, 0, 2); /* NOLINT(performance-no-int-to-ptr) */
 }
 
-/* As the next, but from a chunk's share of the window after the one that
- * `position` is in. Its pages are read side by side, since some cores get more from memory
- * with several pages open at once. Asking for a whole share at once would cost Zen 4 a fifth. */
-INLINE void prefetch_across_pages(const char *position, int first, int count)
+INLINE void prefetch_to_l1(uintptr_t address)
+{
+    __builtin_prefetch((const void *)address); /* NOLINT(performance-no-int-to-ptr) */
+}
+
+/* As the next, but from a chunk's share of a window whose pages are read side by side, since some
+ * cores get more from memory with several pages open at once. */
+INLINE void prefetch_across_pages(uintptr_t due, int first, int count)
 {
     const uintptr_t window = STREAM_PAGES * PAGE;
-    uintptr_t ahead = (uintptr_t)position + window + PAGE / 2;
+    uintptr_t ahead = due - STREAM_DISTANCE + window + PAGE / 2;
     ahead = ahead / window * window + ahead % window / STREAM_PAGES;
     UNROLL
     for (int i = first; i < first + count; i++)
         prefetch_to_l2(ahead + i % STREAM_PAGES * PAGE + i / STREAM_PAGES * LINE);
 }
 
-/* Fetches `count` lines, from the `first` on, of those that are due with the chunk at `position`.
- */
-INLINE void prefetch_stream(enum streaming way, const char *position, int first, int count)
+/* Fetches `count` lines, from the `first` on, of those that are due with a chunk. Asking for all of
+ * them at once would cost Zen 4 a fifth. */
+INLINE void prefetch_stream(enum streaming way, uintptr_t due, int first, int count)
 {
     if (way == STREAM_TO_L1) {
         UNROLL
         for (int i = first; i < first + count; i++)
-            __builtin_prefetch(position + STREAM_DISTANCE + i * LINE);
+            prefetch_to_l1(due + i * LINE);
     } else if (way == STREAM_TO_L2) {
         UNROLL
         for (int i = first; i < first + count; i++)
-            prefetch_to_l2((uintptr_t)position + STREAM_DISTANCE + i * LINE);
+            prefetch_to_l2(due + i * LINE);
     } else {
-        prefetch_across_pages(position, first, count);
+        prefetch_across_pages(due, first, count);
     }
 }
 

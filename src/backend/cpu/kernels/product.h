@@ -169,14 +169,14 @@ INLINE struct fetching start_fetching(const struct product *p, struct shape shap
 }
 
 /* A turn's share of that, for a chunk of so many lines. */
-INLINE void fetch_in_turn(struct fetching *fetching, const char *chunk, int chunk_lines, int turn,
+INLINE void fetch_in_turn(struct fetching *fetching, uintptr_t due, int chunk_lines, int turn,
                           int turns)
 {
     if (turn % (turns / BURSTS) != 0)
         return;
     const int burst = turn / (turns / BURSTS);
     if (fetching->streams) {
-        prefetch_stream(fetching->streams, chunk, burst * chunk_lines / BURSTS,
+        prefetch_stream(fetching->streams, due, burst * chunk_lines / BURSTS,
                         chunk_lines / BURSTS);
         return;
     }
@@ -207,13 +207,15 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
                                  : offset + p.chunk_stride;
         const char *next_cells[2] = {first_column + offset, p.columns[1] + offset};
 
-        if (p.prefetch_offsets)
-            fetching.ahead = (uintptr_t)p.prefetch + p.prefetch_offsets[chunk] +
-                             (size_t)shape.first_cell * fetching.lines * LINE;
+        uintptr_t due = (uintptr_t)cells[0] + STREAM_DISTANCE;
+        if (p.prefetch_offsets) {
+            due = (uintptr_t)p.prefetch + p.prefetch_offsets[chunk];
+            fetching.ahead = due + (size_t)shape.first_cell * fetching.lines * LINE;
+        }
         prefetch_scattered(product, &fetched);
         UNROLL
         for (int turn = 0; turn < turns; turn++) {
-            fetch_in_turn(&fetching, cells[0], weight_size * CELL * PANEL / LINE, turn, turns);
+            fetch_in_turn(&fetching, due, weight_size * CELL * PANEL / LINE, turn, turns);
             if (warms_l1 && turn % 2 < shape.cells)
                 __builtin_prefetch(next_cells[turn % 2] + turn / 2 * LINE);
             multiply_turn(sums, shape, inputs, cells, turn);
@@ -255,7 +257,7 @@ INLINE void multiply_lean_pass(const struct product *product, struct shape shape
         prefetch_scattered(product, &fetched);
         UNROLL
         for (int turn = 0; turn < turns; turn++) {
-            fetch_in_turn(&fetching, source, lines, turn, turns);
+            fetch_in_turn(&fetching, (uintptr_t)source + STREAM_DISTANCE, lines, turn, turns);
             for (int i = turn * lines / turns; shape.rows > 4 && i < (turn + 1) * lines / turns;
                  i++)
                 __builtin_prefetch(source + 2 * LEAN_CHUNK_BYTES + i * LINE);

@@ -11,6 +11,7 @@
 const struct kernels KERNELS = {
     .name = KERNELS_NAME,
     .tile_rows = TILE_ROWS,
+    .packs_pairs = HAS_PAIR_PRODUCTS,
     .pack = pack,
     .multiply = multiply,
     .fill_cell = fill_cell,
