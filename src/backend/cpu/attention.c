@@ -206,13 +206,15 @@ static void list_keys(struct itinerary *way, const struct attention_run *run,
     for (int i = 0; i < keys->count && way->count < most; i += 2) {
         for (int at = 0; at < 2 * run->head_chunks && way->count < most; at += 2) {
             const int second = at >= run->head_chunks;
-            way->pieces[way->count++] = origin + keys->offsets[MIN_OF(i + second, keys->count - 1)] +
+            way->pieces[way->count++] = origin +
+                                        keys->offsets[MIN_OF(i + second, keys->count - 1)] +
                                         (at - second * run->head_chunks) * cell;
         }
     }
 }
 
-/* Those of the task's next span or, failing that, of the next task, which this thread likely gets. */
+/* Those of the task's next span or, failing that, of the next task, which this thread likely gets.
+ */
 static void list_next_keys(struct itinerary *way, const struct task *task, int span, int most)
 {
     struct key_tiles keys;
@@ -227,8 +229,8 @@ static void list_next_keys(struct itinerary *way, const struct task *task, int s
 }
 
 /* Returns NULL if these rows need none. */
-static struct itinerary *start_itinerary(struct itinerary *way, const struct task *task, struct range rows,
-                           const struct key_tiles *keys)
+static struct itinerary *start_itinerary(struct itinerary *way, const struct task *task,
+                                         struct range rows, const struct key_tiles *keys)
 {
     if (task->first_row + rows.first > 0 || keys->count == 0)
         return NULL;
@@ -264,7 +266,8 @@ static void multiply(const struct task *task, struct product *product, struct it
     cpu->kernels->multiply(product);
 }
 
-static void score(const struct task *task, struct range rows, const struct key_tiles *keys, struct itinerary *way)
+static void score(const struct task *task, struct range rows, const struct key_tiles *keys,
+                  struct itinerary *way)
 {
     const struct attention_run *run = task->run;
     float scales[2][CELL];

@@ -13,9 +13,9 @@ enum {
     BLOCK_ROWS = 96,
 
     SLICE_UNIT = MAX_RUN_BLOCKS * BLOCK, /* inputs */
-    SLICE_VALUES = 4096, /* fewer are not worth another core */
-    TASKS_PER_THREAD = 4, /* so that the last ones even out */
-    FEW_TILES = 2,        /* each of so many restores a lean panel for itself */
+    SLICE_VALUES = 4096,                 /* fewer are not worth another core */
+    TASKS_PER_THREAD = 4,                /* so that the last ones even out */
+    FEW_TILES = 2,                       /* each of so many restores a lean panel for itself */
 
     FP8_HEADER_BYTES = PANEL * sizeof(float),
     MOST_TILE_ROWS = MAX_OF((int)MAX_TILE_ROWS, (int)INTEGER_TILE_ROWS),
@@ -28,17 +28,25 @@ struct linear {
     const struct rows *outputs;
     activation_kernel *activation;
     int tile_rows, tile_count, block_count;
-    size_t panel_bytes;
+    size_t panel_bytes, cell_bytes;
+    struct product blank; /* what all its products share */
     float *tiles;
     size_t row_floats, block_floats; /* of a row in a tile: all, and BLOCK of its inputs */
-    int slices; /* of the inputs, which are packed apart */
-    int held_rows;     /* of the tiles' memory, for each thread; 0 if all threads share all tiles */
+    int slices;                      /* of the inputs, which are packed apart */
+    int held_rows; /* of the tiles' memory, for each thread; 0 if all threads share all tiles */
     bool adapted;
     struct adapting_needs needs;
 
     /* FP8 that serves several tiles is widened to bfloat16 once, a panel at a time. */
     bool widens;
     struct format format; /* of the products */
+};
+
+/* What a thread remembers from task to task. */
+struct linear_thread {
+    _Alignas(LINE) int held_block; /* of the input */
+    bool went_back;
+    const char *last_start, *last_end; /* of its panel */
 };
 
 /* Rows are spread evenly, since a tile of few rows cannot keep the multipliers busy. */
@@ -57,19 +65,21 @@ static float *tile_at(const struct linear *linear, int first_row)
     return linear->tiles + first_row * linear->row_floats;
 }
 
-/* Packs one of a tile's slices. `place` is the row of the tiles' memory at which the tile starts. */
+/* Packs one of a tile's slices. `place` is the row of the tiles' memory at which the tile starts.
+ */
 static void pack_tile(const struct linear *linear, int tile, int place, int slice)
 {
     const struct matrix *matrix = linear->matrix;
     const int units = DIVIDE_UP(matrix->inputs, SLICE_UNIT);
     const int first_input = units * slice / linear->slices * SLICE_UNIT;
     const int end = MIN_OF(units * (slice + 1) / linear->slices * SLICE_UNIT, matrix->inputs);
-    const int first_row = first_row_of(linear, tile), rows = first_row_of(linear, tile + 1) - first_row;
+    const int first_row = first_row_of(linear, tile),
+              rows = first_row_of(linear, tile + 1) - first_row;
 
-    struct packing p = {
-        tile_at(linear, place) + (size_t)first_input / BLOCK * rows * linear->block_floats,
-        .rows = rows, .order = matrix->order ? matrix->order + first_input : NULL,
-        .count = end - first_input};
+    struct packing p = {tile_at(linear, place) +
+                            (size_t)first_input / BLOCK * rows * linear->block_floats,
+                        .rows = rows, .order = matrix->order ? matrix->order + first_input : NULL,
+                        .count = end - first_input};
     for (; p.row < rows; p.row++) {
         p.values = row_at(linear->input, first_row + p.row) + (p.order ? 0 : first_input);
         if (matrix->integers)
@@ -98,26 +108,49 @@ static void prepare(void *context, int task, int thread)
 struct panel {
     int index;
     int parts[2], cells[2];
-    int stored; /* its index, or the last one if only adapters have it */
     const char *start;
     size_t bytes;
-    const char *widened; /* its cells, if the linear `widens` */
+    int chunk_lines;
+    const struct lean_panel *lean; /* or NULL */
+    const char *widened;           /* its cells, if the linear `widens` */
 };
 
-/* Gives tile `index` of `count` its share of the next panel to fetch. A tile that is alone reads
- * the weights as fast as they come, and fetches just ahead of itself. */
-static void plan_prefetch(const struct linear *linear, const struct panel *panel,
-                          struct product *product, int index, int count)
+/* How the tiles of a task fetch weights. */
+struct fetch_plan {
+    const char *next; /* panel */
+    int lines, share; /* of it for each chunk: those that are left, and each tile's */
+    bool is_cold;     /* nobody has fetched the task's own panel */
+};
+
+/* The tiles share the fetching of the panel that the thread will take next: the one before, if it
+ * is stealing. A tile that finds its weights cold reads them as fast as they come instead. */
+static struct fetch_plan plan_fetching(const struct linear *linear, const struct panel *panel,
+                                       struct linear_thread *own, int tiles)
 {
-    const int lines = matrix_lean_panel(linear->matrix, panel->stored)
-                          ? LEAN_CHUNK_BYTES / LINE
-                          : (int)DIVIDE_UP(product->chunk_stride, LINE);
-    const int share = ROUND_UP(DIVIDE_UP(lines, count), 2);
-    const int done = MIN_OF(index * share, lines);
-    const char *next = panel->start + (count == 1 ? STREAM_DISTANCE : panel->bytes);
-    product->prefetch = next + (size_t)done * product->chunks * LINE;
-    product->prefetch_lines = MIN_OF(share, ROUND_UP(lines - done, 2));
-    product->streams = count == 1 ? linear->cpu->streams : STREAM_NOTHING;
+    const bool goes_back = own->last_start == panel->start + panel->bytes;
+    struct fetch_plan plan = {
+        goes_back ? panel->start - panel->bytes : panel->start + panel->bytes, panel->chunk_lines,
+        .is_cold = tiles == 1 || !(goes_back ? own->went_back : own->last_end == panel->start)};
+    plan.share = ROUND_UP(DIVIDE_UP(plan.lines, MAX_OF(tiles - plan.is_cold, 1)), 2);
+    *own = (struct linear_thread){own->held_block, goes_back, panel->start,
+                                  panel->start + panel->bytes};
+    return plan;
+}
+
+static void fetch_with_tile(const struct linear *linear, const struct panel *panel,
+                            struct fetch_plan *plan, struct product *product)
+{
+    product->streams = plan->is_cold ? linear->cpu->streams : STREAM_NOTHING;
+    if (plan->is_cold) {
+        product->prefetch = panel->start + STREAM_DISTANCE;
+        product->prefetch_lines = ROUND_UP(plan->lines, 2);
+        plan->is_cold = false;
+        return;
+    }
+    product->prefetch = plan->next;
+    product->prefetch_lines = MIN_OF(plan->share, ROUND_UP(MAX_OF(plan->lines, 0), 2));
+    plan->next += (size_t)product->prefetch_lines * product->chunks * LINE;
+    plan->lines -= product->prefetch_lines;
 }
 
 static const char *widen_panel(const struct linear *linear, const char *group, int thread)
@@ -170,15 +203,27 @@ static void multiply(const struct linear *linear, const struct panel *panel,
         linear->cpu->kernels->multiply(product);
 }
 
-static struct panel panel_at(const struct matrix *matrix, int index)
+/* One that only adapters have gets the weights of the last. */
+static struct panel panel_at(const struct linear *linear, int index)
 {
-    if (matrix->gated)
-        return (struct panel){index, {0, 1}, {index, index}};
-    int part = 0;
-    while (part + 1 < matrix->parts && index >= matrix->first_panels[part + 1])
-        part++;
-    int cell = 2 * (index - matrix->first_panels[part]);
-    return (struct panel){index, {part, part}, {cell, cell + 1}};
+    const struct matrix *matrix = linear->matrix;
+    struct panel panel = {index, {0, 1}, {index, index}};
+    if (!matrix->gated) {
+        int part = 0;
+        while (part + 1 < matrix->parts && index >= matrix->first_panels[part + 1])
+            part++;
+        const int cell = 2 * (index - matrix->first_panels[part]);
+        panel = (struct panel){index, {part, part}, {cell, cell + 1}};
+    }
+
+    const int stored = MIN_OF(index, matrix->panels - 1);
+    const size_t *starts = matrix->starts;
+    panel.start = matrix->cells + (starts ? starts[stored] : stored * linear->panel_bytes);
+    panel.bytes = starts ? starts[stored + 1] - starts[stored] : linear->panel_bytes;
+    panel.lean = panel.bytes < linear->panel_bytes ? (const void *)panel.start : NULL;
+    panel.chunk_lines =
+        (int)DIVIDE_UP(panel.lean ? LEAN_CHUNK_BYTES : linear->blank.chunk_stride, LINE);
+    return panel;
 }
 
 static void multiply_adapted(const struct linear *linear, const struct panel *panel,
@@ -246,7 +291,7 @@ static const float *find_block(const struct linear *linear, int block, int threa
         return tile_at(linear, first_row);
 
     const int place = thread * linear->held_rows;
-    int *held = &linear->cpu->held_blocks[thread];
+    int *held = &linear->cpu->linear_threads[thread].held_block;
     if (*held != block) {
         for (int tile = first_tile; tile < first_tile_of(linear, block + 1); tile++)
             pack_tile(linear, tile, place + first_row_of(linear, tile) - first_row, 0);
@@ -259,26 +304,20 @@ static void multiply_panel(void *context, int task, int thread)
 {
     const struct linear *linear = context;
     const struct matrix *matrix = linear->matrix;
-    int block = task / linear->needs.panels;
-    struct panel panel = panel_at(matrix, task % linear->needs.panels);
+    const int block = task / linear->needs.panels;
+    struct panel panel = panel_at(linear, task % linear->needs.panels);
+    const int first_tile = first_tile_of(linear, block);
+    const int tiles = first_tile_of(linear, block + 1) - first_tile;
 
-    const size_t panel_bytes = linear->panel_bytes;
-    panel.stored = MIN_OF(panel.index, matrix->panels - 1);
-    panel.start = matrix->cells + matrix_panel_start(matrix, panel.stored);
-    panel.bytes = matrix->cells + matrix_panel_start(matrix, panel.stored + 1) - panel.start;
-    const struct lean_panel *lean = matrix_lean_panel(matrix, panel.stored);
     char *restored = linear->cpu->widened + thread * linear->cpu->widened_bytes;
-    const char *cells = lean ? restored : panel.start;
-    const size_t cell_size = format_cell_bytes(matrix->format);
-    struct product product = {
-        .format = linear->format,
-        .chunks = matrix->integers ? matrix_blocks(matrix) : matrix->chunks,
-        .chunk_stride = matrix->integers ? panel_bytes / matrix_blocks(matrix) : 2 * cell_size,
-        .columns = {cells, cells + cell_size},
-        .tile = find_block(linear, block, thread),
-        .lean = lean,
-        .restored = restored,
-    };
+    const char *cells = panel.lean ? restored : panel.start;
+    struct product product = linear->blank;
+    product.columns[0] = cells;
+    product.columns[1] = cells + linear->cell_bytes;
+    product.tile = find_block(linear, block, thread);
+    product.lean = panel.lean;
+    product.restored = restored;
+    product.keeps = tiles > FEW_TILES;
     if (linear->widens)
         panel.widened = widen_panel(linear, cells, thread);
     for (int i = 0; i < 2; i++) {
@@ -286,14 +325,13 @@ static void multiply_panel(void *context, int task, int thread)
         product.biases[i] = bias ? bias + panel.cells[i] * CELL : NULL;
     }
 
-    int first_tile = first_tile_of(linear, block);
-    int tiles = first_tile_of(linear, block + 1) - first_tile;
+    struct fetch_plan plan =
+        plan_fetching(linear, &panel, &linear->cpu->linear_threads[thread], tiles);
     for (int i = 0, row = first_row_of(linear, first_tile); i < tiles; i++, row += product.rows) {
         product.rows = first_row_of(linear, first_tile + i + 1) - row;
-        plan_prefetch(linear, &panel, &product, i, tiles);
-        product.keeps = tiles > FEW_TILES;
+        fetch_with_tile(linear, &panel, &plan, &product);
         multiply_tile(linear, &panel, &product, row);
-        product.lean = product.keeps ? NULL : lean;
+        product.lean = product.keeps ? NULL : panel.lean;
         product.tile += product.rows * linear->row_floats;
     }
 }
@@ -329,7 +367,7 @@ static void choose_blocks(struct linear *linear)
     linear->block_count = ROUND_UP(linear->block_count, threads);
     linear->held_rows = DIVIDE_UP(linear->tile_count, linear->block_count) * linear->tile_rows;
     for (int thread = 0; thread < threads; thread++)
-        linear->cpu->held_blocks[thread] = -1;
+        linear->cpu->linear_threads[thread].held_block = -1;
 }
 
 static size_t widened_bytes_of(const struct plan *plan, const struct matrix *matrix)
@@ -348,7 +386,7 @@ void linear_lay_out(struct cpu *cpu, struct region *region)
     /* Each thread's block is rounded up to whole tiles. */
     const int threads = pool_threads(cpu->pool);
     const int sharing = MIN_OF(threads, cpu_linear_rows(cpu) / BLOCK_ROWS);
-    cpu->held_blocks = region_take(region, threads, sizeof(int));
+    cpu->linear_threads = region_take(region, threads, sizeof *cpu->linear_threads);
     cpu->widened_bytes = widened_bytes_of(plan, &cpu->head);
     for (size_t i = 0; i < plan->ops.count; i++)
         cpu->widened_bytes =
@@ -368,12 +406,21 @@ static struct linear start_linear(const struct cpu *cpu, const struct matrix *ma
     linear.widens = matrix->format.coding == CODING_FP8 && linear.tile_count > 1;
     linear.format =
         linear.widens ? (struct format){DTYPE_BF16, matrix->format.round} : matrix->format;
-    const bool has_pairs = cpu->kernels->packs_pairs && linear.format.dtype == DTYPE_BF16 && linear.format.round && !linear.format.coding;
-    linear.block_floats = matrix->integers ? packed_block_bytes(matrix->format.round) / sizeof(float)
-                          : has_pairs      ? BLOCK / 2 : BLOCK;
+    const bool has_pairs = cpu->kernels->packs_pairs && linear.format.dtype == DTYPE_BF16 &&
+                           linear.format.round && !linear.format.coding;
+    linear.block_floats = matrix->integers
+                              ? packed_block_bytes(matrix->format.round) / sizeof(float)
+                          : has_pairs ? BLOCK / 2
+                                      : BLOCK;
     linear.row_floats = matrix_blocks(matrix) * linear.block_floats;
     linear.block_count = linear.slices = 1;
     linear.panel_bytes = matrix_panel_bytes(matrix);
+    linear.cell_bytes = format_cell_bytes(matrix->format);
+    linear.blank = (struct product){
+        .format = linear.format,
+        .chunks = matrix->integers ? matrix_blocks(matrix) : matrix->chunks,
+        .chunk_stride =
+            matrix->integers ? linear.panel_bytes / matrix_blocks(matrix) : 2 * linear.cell_bytes};
     linear.needs = (struct adapting_needs){.panels = matrix->panels, .base_panels = matrix->panels};
     return linear;
 }

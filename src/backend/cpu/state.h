@@ -47,10 +47,10 @@ struct cpu {
     struct cache caches[MAX_CACHE_GROUPS];
 
     struct region buffer_memory;
-    float *values;    /* all the plan's values */
-    float *tiles;     /* the packed input of the running linear */
-    int *held_blocks; /* of that input, for each thread */
-    char *widened;    /* a panel of its FP8 or lean weights in bfloat16, for each thread */
+    float *values; /* all the plan's values */
+    float *tiles;  /* the packed input of the running linear */
+    struct linear_thread *linear_threads;
+    char *widened; /* a panel of its FP8 or lean weights in bfloat16, for each thread */
     size_t widened_bytes;
     float *logits;                              /* [HEAD_ROWS][logits_stride] */
     size_t logits_stride;                       /* has room for the tokens that adapters may add */

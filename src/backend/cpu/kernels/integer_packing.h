@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/cpu/kernels/dots.h"
+#include "backend/cpu/kernels/prefetch.h"
 #include "base/memory.h"
 
 enum {
@@ -120,6 +121,8 @@ INLINE void round_run(struct rounded_block *to, int rows, const struct input_blo
 INLINE struct input_block read_block(const struct packing *p, int first, bool turns)
 {
     const float *values = p->values + first;
+    prefetch_to_l1((uintptr_t)values + PACKING_DISTANCE);
+    prefetch_to_l1((uintptr_t)values + PACKING_DISTANCE + LINE);
     float gathered[BLOCK];
     if (p->order || p->count - first < BLOCK) {
         memset(gathered, 0, sizeof gathered);

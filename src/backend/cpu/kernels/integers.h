@@ -20,7 +20,7 @@ enum {
     BLOCK = 2 * CELL,
     BLOCK_QUADS = BLOCK / 4,
     MAX_RUN_BLOCKS = 4,
-    INTEGER_TILE_ROWS = 16,
+    INTEGER_TILE_ROWS = 32,
     COMPACT_EXPONENT_BIAS = 80, /* so a compact scale lies between 2^-47 and 2^17 */
 };
 

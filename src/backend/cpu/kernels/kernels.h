@@ -11,8 +11,9 @@ enum {
     MAX_TILE_ROWS = 12,
     MAX_SHRINK_ROWS = 16,
 
-    /* How far ahead a kernel that waits for memory fetches. Less leaves Zen 5 a tenth short. */
-    STREAM_DISTANCE = 2 * PAGE,
+    /* How far ahead a kernel that waits for memory fetches. Zen 5 loses a tenth with half or twice
+     * as much. */
+    STREAM_DISTANCE = 7 << 10,
 
     /* After the outputs of a partial attention result come its largest score and its sum. */
     PARTIAL_MAXIMUM = 0,

@@ -5,7 +5,8 @@
 #include "backend/cpu/kernels/vector.h"
 
 enum {
-    STREAM_PAGES = 4
+    STREAM_PAGES = 4,
+    PACKING_DISTANCE = 2048, /* bytes; the rows of a long step have left the near caches */
 };
 
 INLINE void prefetch_to_l2(uintptr_t address)

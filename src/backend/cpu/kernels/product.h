@@ -53,8 +53,10 @@ static void pack(float *tile, int row, int rows, const float *values, int count,
 {
     size_t index = (size_t)row * CELL;
     int done = 0;
-    for (; done + CELL <= count; done += CELL, index += (size_t)rows * CELL)
+    for (; done + CELL <= count; done += CELL, index += (size_t)rows * CELL) {
+        prefetch_to_l1((uintptr_t)(values + done) + PACKING_DISTANCE);
         pack_chunk(tile, index, values + done, format);
+    }
     if (done < count) {
         float padded[CELL] = {0};
         memcpy(padded, values + done, (count - done) * sizeof *values);
@@ -176,8 +178,7 @@ INLINE void fetch_in_turn(struct fetching *fetching, uintptr_t due, int chunk_li
         return;
     const int burst = turn / (turns / BURSTS);
     if (fetching->streams) {
-        prefetch_stream(fetching->streams, due, burst * chunk_lines / BURSTS,
-                        chunk_lines / BURSTS);
+        prefetch_stream(fetching->streams, due, burst * chunk_lines / BURSTS, chunk_lines / BURSTS);
         return;
     }
     for (int i = burst; i < fetching->lines; i += BURSTS, fetching->ahead += LINE)

@@ -279,7 +279,9 @@ INLINE vector vector_load_fp8(const char *codes, int column)
 INLINE vector vector_fma_pairs(vector a, vector b, vector sum)
 {
 #if HAS_PAIR_PRODUCTS && !defined(EMULATED)
-    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+    /* Given the intrinsic, compilers copy the sums around. */
+    __asm__("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
 #else
     sum = vector_fma(vector_odd(a), vector_odd(b), sum);
     return vector_fma(vector_even(a), vector_even(b), sum);
