@@ -14,7 +14,7 @@
 
 enum {
     CACHE_LINE = 128, /* two lines on x86, whose prefetcher pairs them */
-    SPINS_PER_YIELD = 256,
+    SPINS_PER_LOOK = 64,
     MOST_CLAIMED = 8,
     FETCHED_LINE = 64,
     LINES_PER_SPIN = 8,
@@ -23,6 +23,7 @@ enum {
 
 /* Longer than the gap between two steps, so that threads sleep only when the engine is idle. */
 static const double spin_seconds = 2e-3;
+static const double patience_seconds = 100e-6;
 
 struct worker {
     _Atomic uint64_t share; /* tasks [low half, high half) are unclaimed */
@@ -84,18 +85,29 @@ static bool fetch_foretold(struct pool *pool, int thread)
     return true;
 }
 
-/* Yields now and then: on a full machine the thread that we wait for may need this core. */
-static void relax(struct pool *pool, int thread, unsigned spins)
+/* Starts as `{0}`. */
+struct wait {
+    unsigned spins;
+    double start, seconds; /* both only now and then */
+};
+
+/* Returns true now and then, once the wait is so long that another thread may need this core. To
+ * yield sooner would give any busy process a whole time slice at each barrier. */
+static bool spin(struct pool *pool, int thread, struct wait *wait)
 {
-    if (spins % SPINS_PER_YIELD == 0)
-        sched_yield();
     if (fetch_foretold(pool, thread))
-        return;
+        return false;
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #else
     __asm__ volatile("yield");
 #endif
+    if (++wait->spins % SPINS_PER_LOOK != 0)
+        return false;
+    const double now = clock_seconds();
+    wait->start = wait->start > 0 ? wait->start : now;
+    wait->seconds = now - wait->start;
+    return wait->seconds > patience_seconds;
 }
 
 struct tasks {
@@ -134,15 +146,15 @@ static void drain(struct pool *pool, int thread)
 
 static void await_job(struct pool *pool, int thread, unsigned last_job)
 {
-    double deadline = clock_seconds() + spin_seconds;
-    for (unsigned spins = 1; spins % SPINS_PER_YIELD != 0 || clock_seconds() < deadline; spins++) {
+    for (struct wait wait = {0}; wait.seconds < spin_seconds;) {
         if (pool->job != last_job)
             return;
+        if (!spin(pool, thread, &wait))
+            continue;
 
         /* Nothing goes on without the caller, so it keeps the better core. */
-        if (spins % SPINS_PER_YIELD == 0)
-            rescue_go_to(rescue_pull(&pool->workers[0].duty));
-        relax(pool, thread, spins);
+        rescue_go_to(rescue_pull(&pool->workers[0].duty));
+        sched_yield();
     }
 
     pthread_mutex_lock(&pool->mutex);
@@ -241,10 +253,12 @@ static void run_in_parallel(struct pool *pool, int count, pool_task *task, void 
 
     rescue_begin_duty(&pool->workers[0].duty);
     drain(pool, 0);
-    for (unsigned spins = 1; pool->unfinished > 0; spins++) {
-        for (int i = 1; spins % SPINS_PER_YIELD == 0 && i < pool->threads; i++)
+    for (struct wait wait = {0}; pool->unfinished > 0;) {
+        if (!spin(pool, 0, &wait))
+            continue;
+        for (int i = 1; i < pool->threads; i++)
             rescue_pull(&pool->workers[i].duty);
-        relax(pool, 0, spins);
+        sched_yield();
     }
     rescue_end_duty(&pool->workers[0].duty);
 }

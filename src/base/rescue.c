@@ -12,8 +12,8 @@ enum state {
     PULLED,
 };
 
-/* A move costs about as much, and most interruptions are over by then. */
-static const double patience_seconds = 50e-6;
+/* Between two looks at a thread's clock. */
+static const double look_seconds = 20e-6;
 
 void rescue_begin_duty(struct duty *duty)
 {
@@ -52,8 +52,8 @@ static bool stands_still(struct duty *duty)
     const double now = clock_seconds();
     clockid_t clock;
     struct timespec time;
-    if (now - duty->checked_at < patience_seconds ||
-        pthread_getcpuclockid(duty->thread, &clock) != 0 || clock_gettime(clock, &time) != 0)
+    if (now - duty->checked_at < look_seconds || pthread_getcpuclockid(duty->thread, &clock) != 0 ||
+        clock_gettime(clock, &time) != 0)
         return false;
     const double used = (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
     const bool is_same = used == duty->used_then;

@@ -33,7 +33,8 @@ struct linear {
     float *tiles;
     size_t row_floats, block_floats; /* of a row in a tile: all, and BLOCK of its inputs */
     int slices;                      /* of the inputs, which are packed apart */
-    int held_rows; /* of the tiles' memory, for each thread; 0 if all threads share all tiles */
+    int held_rows;    /* of the tiles' memory, for each thread; 0 if all threads share all tiles */
+    bool passes_once; /* each tile, over a panel */
     bool adapted;
     struct adapting_needs needs;
 
@@ -130,7 +131,8 @@ static struct fetch_plan plan_fetching(const struct linear *linear, const struct
     const bool goes_back = own->last_start == panel->start + panel->bytes;
     struct fetch_plan plan = {
         goes_back ? panel->start - panel->bytes : panel->start + panel->bytes, panel->chunk_lines,
-        .is_cold = tiles == 1 || !(goes_back ? own->went_back : own->last_end == panel->start)};
+        .is_cold = (tiles == 1 && linear->passes_once) ||
+                   !(goes_back ? own->went_back : own->last_end == panel->start)};
     plan.share = ROUND_UP(DIVIDE_UP(plan.lines, MAX_OF(tiles - plan.is_cold, 1)), 2);
     *own = (struct linear_thread){own->held_block, goes_back, panel->start,
                                   panel->start + panel->bytes};
@@ -317,7 +319,7 @@ static void multiply_panel(void *context, int task, int thread)
     product.tile = find_block(linear, block, thread);
     product.lean = panel.lean;
     product.restored = restored;
-    product.keeps = tiles > FEW_TILES;
+    product.keeps = tiles > FEW_TILES || !linear->passes_once;
     if (linear->widens)
         panel.widened = widen_panel(linear, cells, thread);
     for (int i = 0; i < 2; i++) {
@@ -403,6 +405,8 @@ static struct linear start_linear(const struct cpu *cpu, const struct matrix *ma
     struct linear linear = {cpu, matrix, input, outputs, activation, .tiles = cpu->tiles};
     linear.tile_rows = matrix->integers ? INTEGER_TILE_ROWS : cpu->kernels->tile_rows;
     linear.tile_count = DIVIDE_UP(input.count, linear.tile_rows);
+    linear.passes_once = matrix->integers ||
+                         DIVIDE_UP(input.count, linear.tile_count) <= cpu->kernels->one_pass_rows;
     linear.widens = matrix->format.coding == CODING_FP8 && linear.tile_count > 1;
     linear.format =
         linear.widens ? (struct format){DTYPE_BF16, matrix->format.round} : matrix->format;

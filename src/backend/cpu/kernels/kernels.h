@@ -168,7 +168,8 @@ typedef void activation_kernel(float *out, const float *x, const float *factor, 
 struct kernels {
     const char *name;
     int tile_rows;
-    bool packs_pairs; /* a tile for rounded products with bfloat16 takes two bytes a value */
+    int one_pass_rows; /* a tile with more passes twice over a panel, for each column of cells */
+    bool packs_pairs;  /* a tile for rounded products with bfloat16 takes two bytes a value */
 
     /* Stores `count` values, padded with zeros to whole chunks, as one of a tile's `rows` rows. The
      * tile takes at most rows * chunks * CELL floats, chunk by chunk. */

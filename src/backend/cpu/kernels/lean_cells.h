@@ -25,8 +25,9 @@ INLINE void restore_vector(char *cells, const char *chunk, byte_vector table, in
     vector_store(to + PLAIN_CELL_BYTES / sizeof(float), (vector)bytes_zip_high(low, high));
 }
 
-INLINE void restore_pair(char *cells, const char *chunk, byte_vector table, int pair)
+INLINE void restore_pair(char *cells, const char *chunk, const struct lean_panel *panel, int pair)
 {
+    const byte_vector table = bytes_table(panel->high_bytes);
     UNROLL
     for (int at = 0; at < LINE; at += sizeof(vector))
         restore_vector(cells, chunk, table, pair, at);
@@ -34,10 +35,9 @@ INLINE void restore_pair(char *cells, const char *chunk, byte_vector table, int 
 
 static void restore(char *cells, const struct lean_panel *panel, int chunk)
 {
-    const byte_vector table = bytes_table(panel->high_bytes);
     UNROLL
     for (int pair = 0; pair < CELL / 2; pair++)
-        restore_pair(cells, lean_chunk(panel, chunk), table, pair);
+        restore_pair(cells, lean_chunk(panel, chunk), panel, pair);
 
     const uint32_t *patch = panel->patches;
     while (lean_chunk_of_patch(*patch) < chunk)

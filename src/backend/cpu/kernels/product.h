@@ -232,10 +232,10 @@ INLINE void multiply_pass(const struct product *product, struct shape shape)
 INLINE void multiply_lean_pass(const struct product *product, struct shape shape)
 {
     const struct product p = *product;
-    const int turns = turns_of(shape), turns_a_pair = 2 * turns / CELL;
-    const int lines = LEAN_CHUNK_BYTES / LINE;
+    const int turns = turns_of(shape);
+    const int pairs_at_once = shape.cells == 2 ? 1 : CELL / 2; /* the second if registers are few */
+    const int turns_apart = pairs_at_once * turns / (CELL / 2);
     const int room = p.keeps || shape.cells == 1 ? ~0 : 1;
-    const byte_vector table = bytes_table(p.lean->high_bytes);
     const char *source = lean_chunk(p.lean, 0);
     const uint32_t *patch = p.lean->patches;
     const float *inputs = p.tile;
@@ -244,7 +244,7 @@ INLINE void multiply_lean_pass(const struct product *product, struct shape shape
     char *next = p.restored;
 #pragma GCC unroll 1
     for (int pair = 0; pair < CELL / 2; pair++)
-        restore_pair(next, source, table, pair);
+        restore_pair(next, source, p.lean, pair);
 
     vector sums[TILE_ROWS][2 * CELL_VECTORS];
     clear_sums(sums, shape);
@@ -258,12 +258,13 @@ INLINE void multiply_lean_pass(const struct product *product, struct shape shape
         prefetch_scattered(product, &fetched);
         UNROLL
         for (int turn = 0; turn < turns; turn++) {
-            fetch_in_turn(&fetching, (uintptr_t)source + STREAM_DISTANCE, lines, turn, turns);
-            for (int i = turn * lines / turns; shape.rows > 4 && i < (turn + 1) * lines / turns;
-                 i++)
-                __builtin_prefetch(source + 2 * LEAN_CHUNK_BYTES + i * LINE);
-            if (turn % turns_a_pair == 0)
-                restore_pair(next, source, table, turn / turns_a_pair);
+            fetch_in_turn(&fetching, (uintptr_t)source + STREAM_DISTANCE, LEAN_CHUNK_BYTES / LINE,
+                          turn, turns);
+            if (turn % turns_apart == 0) {
+                UNROLL
+                for (int i = 0; i < pairs_at_once; i++)
+                    restore_pair(next, source, p.lean, turn / turns_apart * pairs_at_once + i);
+            }
             multiply_turn(sums, shape, inputs, cells, turn);
         }
     }

@@ -11,6 +11,7 @@
 const struct kernels KERNELS = {
     .name = KERNELS_NAME,
     .tile_rows = TILE_ROWS,
+    .one_pass_rows = WHOLE_PANEL_ROWS,
     .packs_pairs = HAS_PAIR_PRODUCTS,
     .pack = pack,
     .multiply = multiply,
