@@ -21,7 +21,9 @@ METHODS = ["none", "int8", "int4", "fp8"]
 # A sixth of the layers and the head of Qwen3-30B-A3B, with a quarter of its experts.
 LAYERS, WIDTH, INNER, HEADS, KV_HEADS, HEAD_SIZE = 8, 2048, 768, 32, 4, 128
 EXPERTS, CHOSEN, MIXTURE_VOCAB = 32, 8, 25_000
-BITS = {"none": (16, 16), "int8": (8.5, 8.5), "int4": (4.5, 8.5)}  # in the layers, and the head
+
+# That a weight takes in memory: in the layers, and in the head.
+BITS = {"none": (12, 12), "int8": (8.125, 8.125), "int4": (4.5, 8.125)}
 
 
 def show_loading(samewise: str, folder: Path) -> None:

@@ -119,7 +119,8 @@ def gap_beside_a_long_prompt(server: Server) -> float:
 def memory_overhead(server: Server) -> float:
     """Peak resident bytes, less the weights and the keys and values of the tokens served."""
     tokens = sum(server.metric(f"vllm:{kind}_tokens_total") for kind in ("prompt", "generation"))
-    return server.peak_resident_bytes() - model.WEIGHT_BYTES - tokens * model.KV_BYTES_PER_TOKEN
+    needed = server.weight_bytes() + tokens * model.KV_BYTES_PER_TOKEN
+    return server.peak_resident_bytes() - needed
 
 
 def seconds_to_first_token(command: list[str]) -> float:

@@ -15,6 +15,7 @@
 enum {
     CACHE_LINE = 128, /* two lines on x86, whose prefetcher pairs them */
     SPINS_PER_LOOK = 64,
+    CALLER_WATCHERS = 2,
     MOST_CLAIMED = 8,
     FETCHED_LINE = 64,
     LINES_PER_SPIN = 8,
@@ -152,8 +153,9 @@ static void await_job(struct pool *pool, int thread, unsigned last_job)
         if (!spin(pool, thread, &wait))
             continue;
 
-        /* Nothing goes on without the caller, so it keeps the better core. */
-        rescue_go_to(rescue_pull(&pool->workers[0].duty));
+        /* Nothing goes on without the caller, so it keeps the better core. A look holds it up. */
+        if (thread <= CALLER_WATCHERS)
+            rescue_go_to(rescue_pull(&pool->workers[0].duty));
         sched_yield();
     }
 

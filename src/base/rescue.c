@@ -43,8 +43,12 @@ static bool move(pthread_t thread, int core)
         !CPU_ISSET(core, &allowed))
         return false;
     CPU_SET(core, &one);
-    return pthread_setaffinity_np(thread, sizeof one, &one) == 0 &&
-           pthread_setaffinity_np(thread, sizeof allowed, &allowed) == 0;
+    if (pthread_setaffinity_np(thread, sizeof one, &one) != 0)
+        return false;
+
+    /* That fails only if a cpuset has just lost all those cores, and Linux then resets the mask. */
+    pthread_setaffinity_np(thread, sizeof allowed, &allowed);
+    return true;
 }
 
 static bool stands_still(struct duty *duty)

@@ -20,7 +20,7 @@ bool rescue_end_duty(struct duty *duty);
 
 /* To be called again and again by threads that wait. If the duty's thread has not run since an
  * earlier call, it moves to the caller's core, and this returns the core that it left; otherwise
- * -1. The caller should then yield, or leave. No thread's affinity stays changed. */
+ * -1. The caller should then yield, or leave. The thread gets back the affinity that it had. */
 int rescue_pull(struct duty *duty);
 
 /* Moves the calling thread, if it is allowed there. */

@@ -37,6 +37,8 @@ TEST(every_task_runs_once_with_denormals_flushed)
     for (int round = 0; round < 20000; round++) {
         struct tally tally = {0};
         int count = round % MAX_TASKS;
+        /* Foretold memory need not be mapped, as after a model was freed. */
+        pool_foretell(pool, (struct pool_reads){round % 3 ? "" : NULL, (size_t)round << 8, count});
         pool_run(pool, count, count_task, &tally);
         for (int task = 0; task < MAX_TASKS; task++)
             assert_int_equal(tally.runs[task], task < count);

@@ -12,55 +12,11 @@
 #include <assert.h>
 #include <math.h>
 
-#include "backend/cpu/cache.h"
+#include "backend/cpu/itinerary.h"
 
 enum {
-    SPAN = 256, /* keys; changing it changes answers' last bits */
     TASK_TILES = 4,
     SCORES_STRIDE = SPAN + PANEL,
-
-    MOST_PIECES = SPAN / CELL * MAX_HEAD_SIZE / CELL,
-    MOST_PIECES_AHEAD = STREAM_DISTANCE / (2 * CELL * CELL),
-};
-
-struct attention_run {
-    const struct cpu *cpu;
-    const struct op *op;
-    struct rows queries, out;
-    struct format format;
-    int head_size, head_chunks, kv_heads;
-    int value_size, value_chunks;
-    int group;     /* query heads for each KV head */
-    int width;     /* of a partial result's outputs */
-    int stride;    /* of a partial result */
-    int task_rows; /* at most */
-    int tasks;
-    int spans;   /* of the longest sequence */
-    float scale; /* for powers of two */
-    float cap;   /* of the scores before they are scaled, or 0 */
-};
-
-/* Some query rows of one chunk and one KV head. */
-struct task {
-    const struct attention_run *run;
-    const struct step_chunk *chunk;
-    int kv_head;
-    struct cached_head cache;
-    int first_row, rows, tiles;
-    int index;
-
-    /* The thread's scratch memory. */
-    float *scores;  /* [tile rows][SCORES_STRIDE] */
-    float *weights; /* the scores' softmax, as tiles */
-    float *queries; /* as tiles */
-    float *partial; /* [rows][stride] */
-    float *totals;  /* [rows][stride] */
-    float *slopes;  /* [rows]: of ALiBi, for scores that are not scaled yet */
-    char *turned;   /* [SPAN / CELL][2] cells: one panel of a span's latents, as values */
-};
-
-struct range {
-    int first, end;
 };
 
 static size_t lay_out_scratch(struct task *task, float *memory, int head_size)
@@ -97,22 +53,6 @@ void attention_lay_out(struct cpu *cpu, struct region *region)
     cpu->partials = region_take(region, cpu->partial_floats, sizeof(float));
 }
 
-/* Without its scratch memory. */
-static struct task find_rows(const struct attention_run *run, int index)
-{
-    const struct cpu *cpu = run->cpu;
-    struct task task = {run, .index = index};
-    task.chunk = &step_chunks(cpu->step)[cpu_owner_of_task(cpu, cpu->step->chunk_count, &index)];
-    int rows = task.chunk->token_count * run->group;
-    int tasks_per_head = DIVIDE_UP(rows, run->task_rows);
-    task.kv_head = index / tasks_per_head;
-    task.cache = cached_head(cpu, run->op, task.chunk, task.kv_head);
-    task.first_row = index % tasks_per_head * run->task_rows;
-    task.rows = MIN_OF(rows - task.first_row, run->task_rows);
-    task.tiles = DIVIDE_UP(task.rows, cpu->kernels->tile_rows);
-    return task;
-}
-
 static struct task find_task(const struct attention_run *run, int index, int thread)
 {
     const struct cpu *cpu = run->cpu;
@@ -140,20 +80,6 @@ static float *head_of_row(const struct task *task, struct rows value, int size, 
            head_index(task, row) * size;
 }
 
-/* The keys that any of `rows` sees. */
-static struct range visible_keys(const struct task *task, struct range rows)
-{
-    int window = task->run->op->attention.window;
-    int first = task->chunk->past + (task->first_row + rows.first) / task->run->group;
-    int last = task->chunk->past + (task->first_row + rows.end - 1) / task->run->group;
-    return (struct range){window ? MAX_OF(first + 1 - window, 0) : 0, last + 1};
-}
-
-static struct range within_span(struct range keys, int span)
-{
-    return (struct range){MAX_OF(keys.first, span * SPAN), MIN_OF(keys.end, (span + 1) * SPAN)};
-}
-
 static float *query_tile(const struct task *task, struct range rows)
 {
     return task->queries + rows.first * task->run->head_chunks * CELL;
@@ -174,96 +100,6 @@ static void prepare_rows(const struct task *task)
     for (int row = 0; settings->slopes && row < task->rows; row++)
         task->slopes[row] =
             settings->slopes[settings->first_head + head_index(task, row)] / settings->scale;
-}
-
-/* The tiles of the cache that hold some keys of one span. */
-struct key_tiles {
-    int first_key, count;
-    size_t offsets[SPAN / CELL];
-};
-
-static void find_tiles(const struct task *task, struct range rows, int span, struct key_tiles *keys)
-{
-    const struct range all = within_span(visible_keys(task, rows), span);
-    keys->first_key = all.first / CELL * CELL;
-    keys->count = all.first < all.end ? DIVIDE_UP(all.end - keys->first_key, CELL) : 0;
-    for (int i = 0; i < keys->count; i++)
-        keys->offsets[i] = cached_tile(&task->cache, keys->first_key / CELL + i);
-}
-
-/* What a head's first tile reads from the cache in one span, and then in the next: the offset from
- * its keys of a piece of two cells for each chunk of each product. That tile finds the cache cold,
- * and fetches the pieces a little ahead of itself. */
-struct itinerary {
-    size_t pieces[MOST_PIECES + MOST_PIECES_AHEAD];
-    int count, next; /* to be fetched */
-};
-
-static void list_keys(struct itinerary *way, const struct attention_run *run,
-                      const struct key_tiles *keys, size_t origin, int most)
-{
-    const size_t cell = format_cell_bytes(run->format);
-    for (int i = 0; i < keys->count && way->count < most; i += 2) {
-        for (int at = 0; at < 2 * run->head_chunks && way->count < most; at += 2) {
-            const int second = at >= run->head_chunks;
-            way->pieces[way->count++] = origin +
-                                        keys->offsets[MIN_OF(i + second, keys->count - 1)] +
-                                        (at - second * run->head_chunks) * cell;
-        }
-    }
-}
-
-/* Those of the task's next span or, failing that, of the next task, which this thread likely gets.
- */
-static void list_next_keys(struct itinerary *way, const struct task *task, int span, int most)
-{
-    struct key_tiles keys;
-    find_tiles(task, (struct range){0, task->rows}, span + 1, &keys);
-    list_keys(way, task->run, &keys, 0, most);
-    if (way->count == most || task->index + 1 == task->run->tasks)
-        return;
-    const struct task next = find_rows(task->run, task->index + 1);
-    const struct range rows = {0, next.rows};
-    find_tiles(&next, rows, visible_keys(&next, rows).first / SPAN, &keys);
-    list_keys(way, task->run, &keys, next.cache.keys - task->cache.keys, most);
-}
-
-/* Returns NULL if these rows need none. */
-static struct itinerary *start_itinerary(struct itinerary *way, const struct task *task,
-                                         struct range rows, const struct key_tiles *keys)
-{
-    if (task->first_row + rows.first > 0 || keys->count == 0)
-        return NULL;
-    const struct attention_run *run = task->run;
-    const size_t cell = format_cell_bytes(run->format);
-    way->count = 0;
-    list_keys(way, run, keys, 0, MOST_PIECES);
-    for (int chunk = 0; !run->op->attention.latent && chunk < run->value_chunks; chunk += 2) {
-        for (int i = 0; i < keys->count; i++)
-            way->pieces[way->count++] =
-                task->cache.values - task->cache.keys + keys->offsets[i] + chunk * cell;
-    }
-
-    way->next = (int)(STREAM_DISTANCE / (2 * cell));
-    const int most = way->count + way->next;
-    list_next_keys(way, task, keys->first_key / SPAN, most);
-    for (; way->count < most; way->count++)
-        way->pieces[way->count] = keys->offsets[0];
-    return way;
-}
-
-/* Multiplies, and follows the itinerary unless that is NULL. */
-static void multiply(const struct task *task, struct product *product, struct itinerary *way)
-{
-    const struct cpu *cpu = task->run->cpu;
-    if (way) {
-        product->prefetch = task->cache.keys;
-        product->prefetch_offsets = way->pieces + way->next;
-        product->prefetch_lines = (int)(2 * format_cell_bytes(product->format) / LINE);
-        product->streams = cpu->streams == STREAM_TO_L1 ? STREAM_TO_L1 : STREAM_TO_L2;
-        way->next += product->chunks;
-    }
-    cpu->kernels->multiply(product);
 }
 
 static void score(const struct task *task, struct range rows, const struct key_tiles *keys,
@@ -290,7 +126,7 @@ static void score(const struct task *task, struct range rows, const struct key_t
             memcpy(scales[j], at, sizeof scales[j]);
             __builtin_prefetch(at + (task->cache.values - task->cache.keys));
         }
-        multiply(task, &product, way);
+        itinerary_multiply(task, &product, way);
     }
 }
 
@@ -380,7 +216,7 @@ static void attend_span(const struct task *task, struct range rows, int span,
     const struct attention_run *run = task->run;
     struct key_tiles keys;
     find_tiles(task, rows, span, &keys);
-    struct itinerary itinerary, *way = start_itinerary(&itinerary, task, rows, &keys);
+    struct itinerary itinerary, *way = itinerary_start(&itinerary, task, rows, &keys);
     score(task, rows, &keys, way);
     weigh_rows(task, rows, &keys, task->weights, partials);
 
@@ -397,7 +233,7 @@ static void attend_span(const struct task *task, struct range rows, int span,
         product.columns[0] = task->cache.values + i * cell;
         product.columns[1] = task->cache.values + MIN_OF(i + 1, run->value_chunks - 1) * cell;
         product.out = partials.first + i * CELL;
-        multiply(task, &product, way);
+        itinerary_multiply(task, &product, way);
     }
 }
 
@@ -418,7 +254,7 @@ static void attend_latent_span(const struct task *task, int span, struct partial
         struct key_tiles keys;
         find_tiles(task, rows, span, &keys);
         struct itinerary itinerary;
-        score(task, rows, &keys, start_itinerary(&itinerary, task, rows, &keys));
+        score(task, rows, &keys, itinerary_start(&itinerary, task, rows, &keys));
         weigh_rows(task, rows, &keys, weights, partials_from(partials, rows.first));
         if (keys.count == 0)
             continue;

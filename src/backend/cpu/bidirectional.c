@@ -160,14 +160,15 @@ static void attend_tile(const struct whole_run *run, const struct held_head *hel
 
     const int padded = ROUND_UP(held->span->token_count, CELL);
     for (int i = 0; i < rows; i++)
-        finish_scores(run, held, held->scores + i * scores_stride(padded), first + i);
+        finish_scores(run, held, held->scores + i * scores_stride(held->span->token_count),
+                      first + i);
     float extras[MAX_TILE_ROWS][PARTIAL_SUM + 1];
     kernels->weigh(&(struct weighing){
         .format = run->format,
         .rows = rows,
         .count = padded,
         .scores = held->scores,
-        .stride = scores_stride(padded),
+        .stride = scores_stride(held->span->token_count),
         .scale = run->scale * (float)M_LOG2E,
         .tile = held->weights,
         .extras = extras[0],

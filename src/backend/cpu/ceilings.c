@@ -12,7 +12,7 @@ enum {
     MEMORY_BYTES = 1 << 30, /* far more than the caches hold */
     TASK_BYTES = 2 << 20,
     TASK_ROUNDS = 100000,
-    TASKS_PER_THREAD = 64,
+    TASKS_PER_CORE = 64,
 };
 
 struct probe {
@@ -66,7 +66,7 @@ static double best_seconds(struct probe *probe, int count, pool_task *task)
 static double peak_of(struct probe *probe, struct format format)
 {
     probe->format = format;
-    const int tasks = TASKS_PER_THREAD * pool_threads(probe->pool);
+    const int tasks = TASKS_PER_CORE * MIN_OF(pool_threads(probe->pool), machine_cores());
     return compute(probe) * tasks / best_seconds(probe, tasks, multiply);
 }
 

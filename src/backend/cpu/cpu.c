@@ -113,14 +113,14 @@ static void read_rows(struct backend *backend, int value, struct columns wanted,
 static void cpu_free(struct backend *backend)
 {
     struct cpu *cpu = cpu_of(backend);
-    if (cpu->profile)
-        profile_finish(cpu);
-    if (cpu->owns_pool)
-        pool_free(cpu->pool);
     for (int i = 0; i < MAX_CACHE_GROUPS; i++)
         memory_unmap(cpu->caches[i].memory.start, cpu->caches[i].memory.size);
     memory_unmap(cpu->buffer_memory.start, cpu->buffer_memory.size);
     memory_unmap(cpu->weight_memory.start, cpu->weight_memory.size);
+    if (cpu->profile)
+        profile_finish(cpu);
+    if (cpu->owns_pool)
+        pool_free(cpu->pool);
     free(cpu->weights);
     free(cpu);
 }

@@ -66,27 +66,24 @@ static float *tile_at(const struct linear *linear, int first_row)
     return linear->tiles + first_row * linear->row_floats;
 }
 
-/* Packs one of a tile's slices. `place` is the row of the tiles' memory at which the tile starts.
- */
+/* Packs one slice of a tile, which starts at row `place` of the tiles' memory. */
 static void pack_tile(const struct linear *linear, int tile, int place, int slice)
 {
     const struct matrix *matrix = linear->matrix;
     const int units = DIVIDE_UP(matrix->inputs, SLICE_UNIT);
-    const int first_input = units * slice / linear->slices * SLICE_UNIT;
+    const int first = units * slice / linear->slices * SLICE_UNIT;
     const int end = MIN_OF(units * (slice + 1) / linear->slices * SLICE_UNIT, matrix->inputs);
-    const int first_row = first_row_of(linear, tile),
-              rows = first_row_of(linear, tile + 1) - first_row;
+    const int first_row = first_row_of(linear, tile);
 
-    struct packing p = {tile_at(linear, place) +
-                            (size_t)first_input / BLOCK * rows * linear->block_floats,
-                        .rows = rows, .order = matrix->order ? matrix->order + first_input : NULL,
-                        .count = end - first_input};
-    for (; p.row < rows; p.row++) {
-        p.values = row_at(linear->input, first_row + p.row) + (p.order ? 0 : first_input);
+    struct packing p = {.rows = first_row_of(linear, tile + 1) - first_row, .count = end - first};
+    p.tile = tile_at(linear, place) + (size_t)first / BLOCK * p.rows * linear->block_floats;
+    p.order = matrix->order ? matrix->order + first : NULL;
+    for (; p.row < p.rows; p.row++) {
+        p.values = row_at(linear->input, first_row + p.row) + (p.order ? 0 : first);
         if (matrix->integers)
             matrix->integers->pack(&p, matrix->format);
         else
-            linear->cpu->kernels->pack(p.tile, p.row, rows, p.values, p.count, linear->format);
+            linear->cpu->kernels->pack(p.tile, p.row, p.rows, p.values, p.count, linear->format);
     }
 }
 

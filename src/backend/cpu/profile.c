@@ -2,6 +2,7 @@
 #include "backend/cpu/profile.h"
 
 #include <ctype.h>
+#include <math.h>
 
 #include "backend/cpu/cache.h"
 #include "backend/cpu/ceilings.h"
@@ -101,12 +102,21 @@ static bool continues_last_step(const struct profile *profile, const struct step
     return false;
 }
 
+/* A prompt's tokens have no outputs, or ones that only score them. */
+static bool only_decodes(const struct step *step)
+{
+    for (int i = 0; i < step->output_count; i++) {
+        if (step_outputs(step)[i].target != TOKEN_TO_DRAW)
+            return false;
+    }
+    return step->token_count == step->output_count;
+}
+
 void profile_step(const struct cpu *cpu)
 {
     struct profile *profile = cpu->profile;
     const struct step *step = cpu->step;
-    profile->current =
-        step->token_count == step->output_count ? &profile->decoding : &profile->reading;
+    profile->current = only_decodes(step) ? &profile->decoding : &profile->reading;
     profile->current->steps++;
     profile->current->tokens += step->token_count;
     if (continues_last_step(profile, step))
@@ -234,14 +244,13 @@ static void log_tables(const struct cpu *cpu)
 {
     const double probe_seconds = 0.25;
     struct error error = {0};
-    struct ceilings ceilings;
-    if (!ceilings_measure(&ceilings, cpu->kernels, cpu->pool, probe_seconds, &error)) {
-        log_warning("no profile is shown: %s", error.message);
-        return;
-    }
-    log_info("limits: %.1f GB/s; %.0f GOP/s in float32, %.0f in bfloat16 and %.0f in int8",
-             ceilings.bytes / 1e9, ceilings.float32 / 1e9, ceilings.bfloat16 / 1e9,
-             ceilings.int8 / 1e9);
+    struct ceilings ceilings = {INFINITY, INFINITY, INFINITY, INFINITY};
+    if (!ceilings_measure(&ceilings, cpu->kernels, cpu->pool, probe_seconds, &error))
+        log_warning("the profile has no limits: %s", error.message);
+    else
+        log_info("limits: %.1f GB/s; %.0f GOP/s in float32, %.0f in bfloat16 and %.0f in int8",
+                 ceilings.bytes / 1e9, ceilings.float32 / 1e9, ceilings.bfloat16 / 1e9,
+                 ceilings.int8 / 1e9);
     log_table(&cpu->profile->reading, "read prompts", &ceilings);
     log_table(&cpu->profile->decoding, "only decode", &ceilings);
 }

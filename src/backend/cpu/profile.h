@@ -6,7 +6,8 @@
 
 struct profile *profile_create(const struct plan *plan);
 
-/* Measures the machine, which takes a second, logs the tables, and frees the profile. */
+/* Measures the machine, logs the tables, and frees the profile. That takes two seconds and 1 GiB,
+ * and needs no more of the back end's memory. */
 void profile_finish(struct cpu *cpu);
 
 /* Each charges the time since the last call of any of them. The first is for the step's start,

@@ -4,6 +4,7 @@
 
 #include "attention_reference.h"
 #include "backend/cpu/cache.h"
+#include "backend/cpu/select.h"
 #include "unit.h"
 
 enum {
@@ -324,6 +325,7 @@ static struct cpu store_on_cpu(const struct rig *rig, const struct sequence *tur
         {.plan = plan,
          .cache_dtype = rig->cuda.base.cache_dtype,
          .cache_is_fp8 = rig->cuda.base.cache_is_fp8},
+        .kernels = select_kernels(&(struct error){0}),
         .pool = pool_create(1, &(struct error){0}),
         .limits = rig->cuda.limits,
         .values = memory_alloc(turned->tokens * plan->floats_per_token, sizeof(float)),

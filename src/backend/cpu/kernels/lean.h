@@ -23,8 +23,8 @@ struct lean_panel {
     uint8_t high_bytes[16];
     uint32_t header_bytes; /* whole lines */
 
-    /* Each has a weight's index in the plain panel above its high byte. They rise, and end with
-     * one that is past the panel. */
+    /* Each has a weight's index in the plain panel above its high byte. They rise, and at least
+     * one that is past the panel fills the header. */
     uint32_t patches[];
 };
 

@@ -33,16 +33,26 @@ INLINE void restore_pair(char *cells, const char *chunk, const struct lean_panel
         restore_vector(cells, chunk, table, pair, at);
 }
 
+INLINE const uint32_t *first_patch_from(const struct lean_panel *panel, int chunk)
+{
+    size_t low = 0;
+    for (size_t high = (panel->header_bytes - sizeof *panel) / sizeof(uint32_t) - 1; low < high;) {
+        const size_t middle = (low + high) / 2;
+        if (lean_chunk_of_patch(panel->patches[middle]) < chunk)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return panel->patches + low;
+}
+
 static void restore(char *cells, const struct lean_panel *panel, int chunk)
 {
     UNROLL
     for (int pair = 0; pair < CELL / 2; pair++)
         restore_pair(cells, lean_chunk(panel, chunk), panel, pair);
 
-    const uint32_t *patch = panel->patches;
-    while (lean_chunk_of_patch(*patch) < chunk)
-        patch++;
-    lean_patch(cells, chunk, patch);
+    lean_patch(cells, chunk, first_patch_from(panel, chunk));
 }
 
 /* Its place in the window from `base` on, if that is below LEAN_WINDOW. */
@@ -124,6 +134,6 @@ static size_t make_lean(struct lean_panel *panel, const char *cells, int chunks)
             }
         }
     }
-    *patch = UINT32_MAX;
+    memset(patch, 0xff, lean_chunk(panel, 0) - (const char *)patch);
     return lean_chunk(panel, chunks) - (const char *)panel;
 }

@@ -1,5 +1,5 @@
 /* The matrix product, for one tier. A tile is laid out as [chunks][rows][CELL], so that the inner
- * loop finds every input at a constant offset. */
+ * loop finds every input at a constant offset. For products of pairs, the inputs are bfloat16. */
 #pragma once
 
 #include "backend/cpu/kernels/lean_cells.h"
