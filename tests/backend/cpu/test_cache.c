@@ -95,15 +95,15 @@ TEST(a_latent_is_kept_once)
     assert_int_equal(cache_tile_bytes(&backend, 0), CELL * (576 + sizeof(float)));
 }
 
-TEST(a_model_that_is_quantized_while_loading_gets_float16)
+TEST(a_model_that_is_quantized_while_loading_keeps_its_cache_type)
 {
     const struct {
         enum coding coding;
         enum dtype requested, chosen;
     } cases[] = {
         {CODING_NONE, DTYPE_OTHER, DTYPE_BF16},
-        {CODING_INT8, DTYPE_OTHER, DTYPE_F16},
-        {CODING_INT8, DTYPE_BF16, DTYPE_BF16},
+        {CODING_INT8, DTYPE_OTHER, DTYPE_BF16},
+        {CODING_INT8, DTYPE_F16, DTYPE_F16},
         {CODING_INT8, DTYPE_F32, DTYPE_F32},
     };
     const struct tensor matrix = {.dtype = DTYPE_BF16};
@@ -123,7 +123,7 @@ int main(void)
         cmocka_unit_test(slots_past_the_last_token_give_away_no_earlier_request),
         cmocka_unit_test(the_tiles_of_a_block_fill_it_and_come_back_whole),
         cmocka_unit_test(a_latent_is_kept_once),
-        cmocka_unit_test(a_model_that_is_quantized_while_loading_gets_float16),
+        cmocka_unit_test(a_model_that_is_quantized_while_loading_keeps_its_cache_type),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
