@@ -83,13 +83,14 @@ sanitize: test-tools
 	ctest --test-dir build/sanitize --output-on-failure -j 2
 	$(PYTEST) --build=build/sanitize -m 'not slow and not unsanitized'
 
+# Given several files, clang-tidy 14 mistakes calls in a later one for those in an earlier.
 lint: test-build
 	@scripts/install-packages $(LINT_PACKAGES)
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy bench scripts
-	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 8 clang-tidy -p build --quiet
+	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 1 clang-tidy -p build --quiet
 
 format: test-tools
 	@scripts/install-packages $(LINT_PACKAGES)

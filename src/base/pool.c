@@ -80,9 +80,10 @@ static bool fetch_foretold(struct pool *pool, int thread)
     }
     if (worker->fetched >= worker->fetch_end)
         return false;
-    for (int i = 0; i < LINES_PER_SPIN; i++, worker->fetched += FETCHED_LINE)
-        __builtin_prefetch((const void *)worker->fetched, 0,
-                           2); /* NOLINT(performance-no-int-to-ptr) */
+    for (int i = 0; i < LINES_PER_SPIN; i++, worker->fetched += FETCHED_LINE) {
+        /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+        __builtin_prefetch((const void *)worker->fetched, 0, 2);
+    }
     return true;
 }
 

@@ -58,6 +58,7 @@ def server(build, omni_model, files):
     flags = [
         *("--allowed-local-media-path", files, "--allowed-media-domains=127.0.0.1"),
         *("--max-media-size=2M", "--limit-mm-per-prompt.video=2", "--served-model-name=omni"),
+        *("--override-generation-config", json.dumps({"temperature": 0})),
         *("--mm-processor-kwargs", json.dumps({"videos_kwargs": SMALL})),
     ]
     env = {"VLLM_IMAGE_FETCH_TIMEOUT": "0.5", "VLLM_AUDIO_FETCH_TIMEOUT": "600", **NO_PROXY}

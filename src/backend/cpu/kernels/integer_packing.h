@@ -6,7 +6,12 @@
 #include "base/memory.h"
 
 enum {
-    BLOCK_VECTORS = BLOCK / LANES
+    BLOCK_VECTORS = BLOCK / LANES,
+#if defined(HAS_DOT_QUAD)
+    NEEDS_NEGATIVES = true,
+#else
+    NEEDS_NEGATIVES = false,
+#endif
 };
 
 struct input_block {
@@ -101,9 +106,8 @@ INLINE bit_vector round_block(struct rounded_block *to, const struct input_block
     if (LANES > BLOCK_QUADS)
         words[0] |= (bit_vector)vector_swap((vector)words[0], LANES / 2);
     memcpy(to->codes, words, sizeof to->codes);
-#if defined(HAS_DOT_QUAD)
-    to->negatives = total_of(negatives);
-#endif
+    if (NEEDS_NEGATIVES)
+        to->negatives = total_of(negatives);
     return sums;
 }
 
