@@ -40,7 +40,6 @@ struct linear {
 
     /* FP8 that serves several tiles is widened to bfloat16 once, a panel at a time. */
     bool widens;
-    struct format format; /* of the products */
 };
 
 /* What a thread remembers from task to task. */
@@ -83,7 +82,8 @@ static void pack_tile(const struct linear *linear, int tile, int place, int slic
         if (matrix->integers)
             matrix->integers->pack(&p, matrix->format);
         else
-            linear->cpu->kernels->pack(p.tile, p.row, p.rows, p.values, p.count, linear->format);
+            linear->cpu->kernels->pack(p.tile, p.row, p.rows, p.values, p.count,
+                                       linear->blank.format);
     }
 }
 
@@ -170,7 +170,7 @@ static void multiply_fp8(const struct linear *linear, const struct panel *panel,
                          const struct product *whole)
 {
     const int group_chunks = 2 * linear->matrix->format.group_blocks;
-    const size_t cell_size = format_cell_bytes(linear->format);
+    const size_t cell_size = format_cell_bytes(linear->blank.format);
     const char *group = whole->columns[0];
     struct product product = *whole;
     product.chunk_stride = 2 * cell_size;
@@ -405,10 +405,10 @@ static struct linear start_linear(const struct cpu *cpu, const struct matrix *ma
     linear.passes_once = matrix->integers ||
                          DIVIDE_UP(input.count, linear.tile_count) <= cpu->kernels->one_pass_rows;
     linear.widens = matrix->format.coding == CODING_FP8 && linear.tile_count > 1;
-    linear.format =
+    const struct format format =
         linear.widens ? (struct format){DTYPE_BF16, matrix->format.round} : matrix->format;
-    const bool has_pairs = cpu->kernels->packs_pairs && linear.format.dtype == DTYPE_BF16 &&
-                           linear.format.round && !linear.format.coding;
+    const bool has_pairs =
+        cpu->kernels->packs_pairs && format.dtype == DTYPE_BF16 && format.round && !format.coding;
     linear.block_floats = matrix->integers
                               ? packed_block_bytes(matrix->format.round) / sizeof(float)
                           : has_pairs ? BLOCK / 2
@@ -418,7 +418,7 @@ static struct linear start_linear(const struct cpu *cpu, const struct matrix *ma
     linear.panel_bytes = matrix_panel_bytes(matrix);
     linear.cell_bytes = format_cell_bytes(matrix->format);
     linear.blank = (struct product){
-        .format = linear.format,
+        .format = format,
         .chunks = matrix->integers ? matrix_blocks(matrix) : matrix->chunks,
         .chunk_stride =
             matrix->integers ? linear.panel_bytes / matrix_blocks(matrix) : 2 * linear.cell_bytes};
