@@ -12,6 +12,10 @@ set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_C_FLAGS_RELEASE "-O2 -g") # Assertions stay on.
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+# The program and libsamewise are linked from the same objects, so they give the same bits.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-fno-semantic-interposition)
+
 # Same bits: the compiler must never fuse a multiply and an add of its own accord.
 add_compile_options(-ffp-contract=off -fno-math-errno)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Werror -Wno-missing-field-initializers
@@ -68,7 +72,8 @@ add_module(engine text_grammar media models backend_cpu backend_cuda transfer Pk
 add_module(api engine text_reply text_tokenizer text_template checkpoint_hub)
 add_module(server api PkgConfig::libevent PkgConfig::libevent_pthreads PkgConfig::libevent_openssl
            PkgConfig::libssl)
-add_module(cli server PkgConfig::libedit PkgConfig::yaml-0.1)
+add_module(flags api PkgConfig::yaml-0.1)
+add_module(cli server flags PkgConfig::libedit)
 
 add_executable(samewise src/cli/main.c)
 target_link_libraries(samewise cli)

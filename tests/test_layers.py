@@ -17,6 +17,8 @@ LAYERS = [
     "engine",
     "api",
     "server",
+    "flags",
+    "library",
     "cli",
 ]
 

@@ -12,10 +12,10 @@
 #include "cli/batch_output.h"
 #include "cli/call_pool.h"
 #include "cli/commands.h"
-#include "cli/engine_flags.h"
-#include "cli/environment.h"
 #include "cli/lines.h"
-#include "cli/lora_flags.h"
+#include "flags/engine_flags.h"
+#include "flags/environment.h"
+#include "flags/lora_flags.h"
 #include "server/options.h"
 
 enum {

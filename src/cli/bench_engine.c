@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "cli/bench_samples.h"
 #include "cli/commands.h"
-#include "cli/environment.h"
+#include "flags/environment.h"
 
 #define OPTION(member) FLAG_FIELD(struct bench_options, member)
 

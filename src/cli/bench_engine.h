@@ -5,7 +5,7 @@
 #include "base/meter.h"
 #include "base/random.h"
 #include "cli/call_pool.h"
-#include "cli/flags.h"
+#include "flags/flags.h"
 
 struct bench_options {
     int input_length, output_length;

@@ -3,7 +3,7 @@
 #include "cli/bench_engine.h"
 #include "cli/bench_samples.h"
 #include "cli/commands.h"
-#include "cli/engine_flags.h"
+#include "flags/engine_flags.h"
 
 struct latency_options {
     int batch_size, warmups, iterations;

@@ -7,7 +7,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "cli/commands.h"
-#include "cli/flags.h"
+#include "flags/flags.h"
 
 struct limits_options {
     int threads;

@@ -7,7 +7,7 @@
 #include <time.h>
 
 #include "cli/commands.h"
-#include "cli/flags.h"
+#include "flags/flags.h"
 
 enum {
     SMALLEST_VOCABULARY = 256,

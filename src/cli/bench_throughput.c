@@ -2,7 +2,7 @@
  * flags, labels and keys are those of `vllm bench throughput`. */
 #include "cli/bench_engine.h"
 #include "cli/commands.h"
-#include "cli/engine_flags.h"
+#include "flags/engine_flags.h"
 
 struct throughput_options {
     const char *dataset, *backend;

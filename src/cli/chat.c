@@ -6,9 +6,9 @@
 #include "base/log.h"
 #include "cli/attachments.h"
 #include "cli/commands.h"
-#include "cli/engine_flags.h"
-#include "cli/environment.h"
 #include "cli/terminal.h"
+#include "flags/engine_flags.h"
+#include "flags/environment.h"
 
 struct chat_options {
     const char *system_prompt;

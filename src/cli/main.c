@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "base/str.h"
 #include "cli/commands.h"
-#include "cli/flags.h"
+#include "flags/flags.h"
 
 enum {
     SUMMARY_COLUMN = 21

@@ -7,10 +7,10 @@
 
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/engine_flags.h"
-#include "cli/environment.h"
-#include "cli/lora_flags.h"
-#include "cli/transfer_flags.h"
+#include "flags/engine_flags.h"
+#include "flags/environment.h"
+#include "flags/lora_flags.h"
+#include "flags/transfer_flags.h"
 #include "server/server.h"
 
 struct serve_options {

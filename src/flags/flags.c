@@ -1,9 +1,9 @@
 /* Reads a command line as mentions of flags, and stores those of --config and then its own. */
-#include "cli/flags.h"
+#include "flags/flags.h"
 
 #include <ctype.h>
 
-#include "cli/flags_parts.h"
+#include "flags/flags_parts.h"
 
 const struct flag general_flags[] = {
     {"model", FLAG_FIELD(struct general, model), .value_name = "MODEL",

@@ -1,5 +1,5 @@
 /* The flags that say which model is loaded and how it answers, named as in vLLM. */
-#include "cli/engine_flags.h"
+#include "flags/engine_flags.h"
 
 #define SOURCE(member) FLAG_FIELD(struct api_options, member)
 #define OPTION(member) FLAG_FIELD(struct engine_options, member)

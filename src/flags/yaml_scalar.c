@@ -2,7 +2,7 @@
 #include <regex.h>
 
 #include "base/memory.h"
-#include "cli/yaml_file.h"
+#include "flags/yaml_file.h"
 
 static bool is_among(const char *text, const char *const *words)
 {

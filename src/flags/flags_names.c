@@ -1,5 +1,5 @@
 /* Finds the flag that a name stands for, or the one that was probably meant. */
-#include "cli/flags_parts.h"
+#include "flags/flags_parts.h"
 
 enum {
     MAX_NAME_SIZE = 96,

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/api.h"
-#include "cli/flags.h"
+#include "flags/flags.h"
 
 extern const struct flag model_flags[], engine_flags[], rank_flags[], speculation_flags[],
     answer_flags[], media_flags[], request_limit_flags[];

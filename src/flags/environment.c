@@ -1,5 +1,5 @@
 /* Reads vLLM's environment variables. */
-#include "cli/environment.h"
+#include "flags/environment.h"
 
 #include <stdlib.h>
 

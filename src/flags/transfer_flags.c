@@ -1,5 +1,5 @@
 /* Reads vLLM's --kv-transfer-config, as its NixlConnector does, and our own flags beside it. */
-#include "cli/transfer_flags.h"
+#include "flags/transfer_flags.h"
 
 #include <curl/curl.h>
 #include <sys/random.h>

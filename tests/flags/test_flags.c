@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 #include "base/str.h"
-#include "cli/flags.h"
+#include "flags/flags.h"
 
 struct options {
     const char *model, *dtype, *token;

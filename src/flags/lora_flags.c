@@ -1,5 +1,5 @@
 /* The flags for LoRA adapters, named as in vLLM but for --lora-dir and --lora-memory-bytes. */
-#include "cli/lora_flags.h"
+#include "flags/lora_flags.h"
 
 #define OPTION(member) FLAG_FIELD(struct lora_flags, member)
 

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "base/log.h"
-#include "cli/flags_parts.h"
+#include "flags/flags_parts.h"
 
 enum {
     MAX_DOTTED_KEYS = 32

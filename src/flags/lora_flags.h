@@ -2,7 +2,7 @@
 #pragma once
 
 #include "api/api.h"
-#include "cli/flags.h"
+#include "flags/flags.h"
 
 /* Starts as `{0}`. */
 struct lora_flags {

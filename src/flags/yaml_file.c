@@ -1,5 +1,5 @@
 /* Builds JSON from libyaml's events, within bounds on size, depth and the expansion of aliases. */
-#include "cli/yaml_file.h"
+#include "flags/yaml_file.h"
 
 #include <errno.h>
 #include <yaml.h>

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/array.h"
-#include "cli/flags.h"
+#include "flags/flags.h"
 
 /* The flags of every command that has a MODEL. */
 struct general {

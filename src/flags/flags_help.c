@@ -1,6 +1,6 @@
 /* Prints a command's --help from its tables of flags. */
 #include "base/str.h"
-#include "cli/flags_parts.h"
+#include "flags/flags_parts.h"
 
 enum {
     HELP_COLUMN = 34,

@@ -1,6 +1,6 @@
 /* --config: turns the keys of a YAML file into mentions of flags. */
-#include "cli/flags_parts.h"
-#include "cli/yaml_file.h"
+#include "flags/flags_parts.h"
+#include "flags/yaml_file.h"
 
 static bool add_values(json_t *value, struct mention *mention, struct arena *arena,
                        struct error *error)

@@ -2,7 +2,7 @@
  * ignored, with a line in the log. One that would change the answer or the deployment is refused,
  * unless its value changes nothing. A command's own flag of the same name hides the one here. */
 #include "base/log.h"
-#include "cli/flags_parts.h"
+#include "flags/flags_parts.h"
 
 enum verdict {
     IGNORED,

@@ -1,5 +1,5 @@
 /* Prints a YAML file as JSON, or why it cannot be read. */
-#include "cli/yaml_file.h"
+#include "flags/yaml_file.h"
 
 int main(int argc, char **argv)
 {
