@@ -80,6 +80,7 @@ static bool find_folders(struct folders *folders, const struct api_options *opti
         .revision = options->revision,
         .cache_folder = options->download_folder,
         .token = options->hub_token,
+        .cancelled = options->cancelled,
         .load_format = format,
         .skip_weights = format && strcmp(format, "dummy") == 0,
         .skip_tokenizer =
@@ -109,6 +110,7 @@ static bool find_draft(struct folders *folders, struct api_options *options, str
     struct hub_request wanted = {
         .cache_folder = options->download_folder,
         .token = options->hub_token,
+        .cancelled = options->cancelled,
         .load_format = format,
         .skip_weights = format && strcmp(format, "dummy") == 0,
         .skip_tokenizer = true,

@@ -46,6 +46,7 @@ struct api_options {
     struct prefill_options prefill;
     const char *engine_id;                 /* for answers that lend */
     struct speculative_config speculative; /* fills in the engine's `speculation` */
+    const _Atomic bool *cancelled;         /* once true, a model's download fails soon; or NULL */
 };
 
 /* What requests change. */

@@ -1,15 +1,15 @@
-/* Starts a thread, with an error of ours. */
+/* Starts our threads, which may live in another program. */
 #pragma once
 
+#include <locale.h>
 #include <pthread.h>
 #include <string.h>
 
 #include "base/error.h"
 
-static inline bool thread_start(pthread_t *thread, void *(*run)(void *), void *context,
-                                struct error *error)
-{
-    const int failure = pthread_create(thread, NULL, run, context);
-    return !failure ||
-           error_fail(error, ERROR_SYSTEM, "cannot start a thread: %s", strerror(failure));
-}
+/* The thread has the C locale, and a broken pipe gives it an error and no signal. */
+bool thread_start(pthread_t *thread, void *(*run)(void *), void *context, struct error *error);
+
+/* Gives the calling thread the C locale, in which numbers have the syntax of JSON. Returns the one
+ * that it had, for uselocale. */
+locale_t thread_use_c_locale(void);

@@ -5,12 +5,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "api/call_pool.h"
 #include "api/errors.h"
 #include "base/log.h"
 #include "base/meter.h"
 #include "cli/batch_format.h"
 #include "cli/batch_output.h"
-#include "cli/call_pool.h"
 #include "cli/commands.h"
 #include "cli/lines.h"
 #include "flags/engine_flags.h"

@@ -2,9 +2,9 @@
  * that go to it as /v1/completions. */
 #pragma once
 
+#include "api/call_pool.h"
 #include "base/meter.h"
 #include "base/random.h"
-#include "cli/call_pool.h"
 #include "flags/flags.h"
 
 struct bench_options {

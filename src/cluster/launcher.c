@@ -93,11 +93,13 @@ static int spawn(pid_t *child, const char **arguments, const char *const *enviro
     return failure;
 }
 
-pid_t launcher_start(int count, const char *variable, struct error *error)
+pid_t launcher_start(const char *program, int count, const char *variable, struct error *error)
 {
-    char program[PATH_MAX] = {0};
-    if (readlink("/proc/self/exe", program, sizeof program - 1) < 0) {
-        error_set(error, ERROR_SYSTEM, "cannot find our own program: %s", strerror(errno));
+    char path[PATH_MAX];
+    program = program ? program : "/proc/self/exe";
+    if (!realpath(program, path)) {
+        error_set(error, ERROR_SYSTEM, "ranks need the samewise program, at %s: %s", program,
+                  strerror(errno));
         return 0;
     }
 
@@ -109,7 +111,7 @@ pid_t launcher_start(int count, const char *variable, struct error *error)
                                "none",
                                "-n",
                                arena_format(&arena, "%d", count),
-                               program,
+                               path,
                                "rank",
                                NULL};
     word_array environment = make_environment(variable);

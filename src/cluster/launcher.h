@@ -14,9 +14,9 @@ bool launcher_spans_hosts(void);
 /* Whether the user ran mpirun, and not our server. */
 bool launcher_is_the_users(void);
 
-/* Runs `count` copies of this program as `samewise rank`, with one more variable ("NAME=VALUE").
- * They have a session of their own, so that Ctrl-C reaches only us. Returns 0 on failure. */
-pid_t launcher_start(int count, const char *variable, struct error *error);
+/* Runs `count` copies of `program rank`, with one more variable ("NAME=VALUE"). NULL is this
+ * program. They have a session of their own, so that Ctrl-C reaches only us. 0 on failure. */
+pid_t launcher_start(const char *program, int count, const char *variable, struct error *error);
 
 /* Whether it has ended. It must not be asked again once it has. */
 bool launcher_has_ended(pid_t launcher);

@@ -220,7 +220,7 @@ static bool start_ranks(struct team *team, struct error *error)
     char variable[128];
     snprintf(variable, sizeof variable, INVITATION_VARIABLE "=%s %d", team->invitation.secret,
              team->invitation.port);
-    team->launcher = launcher_start(team->options.size, variable, error);
+    team->launcher = launcher_start(team->options.program, team->options.size, variable, error);
     return team->launcher != 0;
 }
 

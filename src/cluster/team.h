@@ -20,6 +20,8 @@ struct team_options {
 
     /* If mpirun started this process, it is the first rank too: this runs on a thread then. */
     void (*run_first_rank)(const struct invitation *invitation);
+
+    const char *program; /* that is started for the ranks otherwise; NULL for this one */
 };
 
 /* Starts the ranks unless mpirun has, and waits for them. */

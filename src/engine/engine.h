@@ -66,6 +66,7 @@ struct engine_options {
     const char *master_addr; /* where ranks on other machines find the server */
     int master_port;
     double rank_timeout_seconds;
+    const char *rank_program; /* the samewise program, unless that is this one */
 
     struct transfer_options transfer;
 

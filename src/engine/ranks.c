@@ -130,9 +130,12 @@ bool ranks_load(struct runner *runner, const struct engine_options *options, str
         return false;
 
     const double timeout = options->rank_timeout_seconds;
-    const struct team_options wanted = {count, options->master_addr, options->master_port,
+    const struct team_options wanted = {count,
+                                        options->master_addr,
+                                        options->master_port,
                                         timeout > 0 ? timeout : default_timeout_seconds,
-                                        follower_run_first};
+                                        follower_run_first,
+                                        options->rank_program};
     struct team *team = team_create(&wanted, error);
     if (!team)
         return false;

@@ -1,8 +1,8 @@
 /* The table of pages. A new one is a row, and is guarded unless that says otherwise. */
 #include "server/pages.h"
 
+#include "api/metrics.h"
 #include "api/tokenize.h"
-#include "server/metrics.h"
 #include "server/reply.h"
 
 #define GET "GET, HEAD"

@@ -1,7 +1,6 @@
 /* The desk's thread, and its links to the ports. */
 #include <event2/thread.h>
 #include <fcntl.h>
-#include <signal.h>
 
 #include "base/thread.h"
 #include "cluster/link.h"
@@ -117,10 +116,6 @@ static void on_woken(evutil_socket_t unused, short what, void *context)
 static void *run(void *context)
 {
     const struct desk *desk = context;
-    sigset_t broken_pipe;
-    sigemptyset(&broken_pipe);
-    sigaddset(&broken_pipe, SIGPIPE);
-    pthread_sigmask(SIG_BLOCK, &broken_pipe, NULL);
     event_base_loop(desk->loop, EVLOOP_NO_EXIT_ON_EMPTY);
     return NULL;
 }

@@ -1,5 +1,5 @@
 /* Writes /metrics. */
-#include "server/metrics.h"
+#include "api/metrics.h"
 
 #include <inttypes.h>
 #include <time.h>
