@@ -1,5 +1,7 @@
 cmake_minimum_required(VERSION 3.22)
-project(samewise VERSION 0.1.0 LANGUAGES C)
+
+# Ranks and KV transfers refuse another version, so raise it with any change of the arithmetic.
+project(samewise VERSION 0.2.0 LANGUAGES C)
 
 option(SAMEWISE_TESTS "Build the C tests, which need cmocka" OFF)
 option(SAMEWISE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
@@ -34,8 +36,16 @@ find_package(PkgConfig REQUIRED)
 foreach(package jansson libutf8proc libpcre2-8 libcrypto libssl libcurl libevent libevent_openssl
         libevent_pthreads libedit libxxhash hwloc minizip yaml-0.1 libjpeg libpng libwebp
         libwebpdemux sndfile soxr)
-    pkg_check_modules(${package} REQUIRED QUIET IMPORTED_TARGET ${package})
+    pkg_check_modules(${package} QUIET IMPORTED_TARGET ${package})
+    if(NOT ${package}_FOUND)
+        list(APPEND missing ${package})
+    endif()
 endforeach()
+if(missing)
+    list(JOIN missing ", " missing)
+    message(FATAL_ERROR "pkg-config does not find ${missing}. On Debian and Ubuntu, "
+                        "`make dependencies` in samewise's source installs them.")
+endif()
 if(SAMEWISE_TESTS)
     pkg_check_modules(cmocka REQUIRED QUIET IMPORTED_TARGET cmocka)
     enable_language(CXX) # for the emulated GPU
@@ -77,6 +87,9 @@ add_module(cli server flags PkgConfig::libedit)
 
 add_executable(samewise src/cli/main.c)
 target_link_libraries(samewise cli)
+
+include(cmake/library.cmake)
+include(cmake/install.cmake)
 
 if(SAMEWISE_TESTS)
     include(tests/backend/cpu/kernels/harness.cmake)

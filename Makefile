@@ -1,7 +1,8 @@
 # Thin wrappers over CMake.
 #
-#   make            build build/samewise
+#   make            build the program and the library; `make dependencies` installs what they need
 #   make serve      install what is missing, build, and serve MODEL with FLAGS
+#   make package    make a .deb in build/
 #   make test       install what the tests need, and run them all
 #   make check      the quick tests
 #   make sanitize   the tests of the C code again, under AddressSanitizer and UBSan
@@ -20,7 +21,8 @@ BUILD_PACKAGES = ca-certificates cmake g++ gcc libc6-dev ninja-build pkg-config 
     openmpi-bin libucx-dev libjpeg-dev libpng-dev libwebp-dev libsndfile1-dev libsoxr-dev ffmpeg
 # transformers needs Python 3.11, which Ubuntu 22.04 has only under its own name.
 PYTHON = $(if $(shell grep -s jammy /etc/os-release),python3.11,python3)
-TEST_PACKAGES = curl iproute2 libcmocka-dev openssl $(PYTHON)-venv
+PACKAGING_PACKAGES = dpkg-dev file
+TEST_PACKAGES = $(PACKAGING_PACKAGES) git locales curl iproute2 libcmocka-dev openssl $(PYTHON)-venv
 BENCH_PACKAGES = ucx-utils
 GPU_CHECK_PACKAGES = patchelf xz-utils
 LINT_PACKAGES = clang-format clang-tidy
@@ -38,20 +40,24 @@ export CUDA_HOME = $(CUDA_WHEELS)/nvidia/cu13
 endif
 # Two files run at once, so torch's idle threads must not spin.
 PYTEST = OMP_WAIT_POLICY=passive $(VENV)/bin/pytest -q -n 2 --dist loadfile $(PYTEST_FLAGS)
-C_FILES = $(shell find src tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
+C_FILES = $(shell find src include examples tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 
 .NOTPARALLEL:
-.PHONY: all packages serve test-tools test-build test check sanitize lint format gpu-check bench clean
+.PHONY: all dependencies serve package test-tools test-build test check sanitize lint format gpu-check bench clean
 
 all:
 	cmake -S . -B build -G Ninja --log-level=WARNING
-	cmake --build build --target samewise
+	cmake --build build --target samewise library
 
-packages:
+dependencies:
 	@scripts/install-packages $(BUILD_PACKAGES)
 
-serve: packages all
+serve: dependencies all
 	build/samewise serve $(MODEL) $(FLAGS)
+
+package: dependencies all
+	@scripts/install-packages $(PACKAGING_PACKAGES)
+	cd build && cpack
 
 test-tools:
 	@scripts/install-packages $(BUILD_PACKAGES) $(TEST_PACKAGES)
@@ -89,7 +95,7 @@ lint: test-build
 	@clang-format --dry-run --Werror $(C_FILES)
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
-	$(VENV)/bin/mypy bench scripts
+	$(VENV)/bin/mypy bench scripts python examples
 	@printf '%s\n' $(filter %.c,$(C_FILES)) | xargs -P "$$(nproc)" -n 1 clang-tidy -p build --quiet
 
 format: test-tools

@@ -1,12 +1,17 @@
 # add_module(FOLDER DEPENDENCY...) makes a library of the C files in src/FOLDER, named as the folder
-# with "_" for "/". In tests/FOLDER, each test_*.c becomes a cmocka test of it, and each probe_*.c
-# a program that the Python tests drive; other C files there are linked into all of those.
+# with "_" for "/", and its tests.
 function(add_module folder)
     string(REPLACE "/" "_" name ${folder})
     file(GLOB sources CONFIGURE_DEPENDS src/${folder}/*.c)
     list(FILTER sources EXCLUDE REGEX "/main\\.c$")
     add_library(${name} STATIC ${sources})
     target_link_libraries(${name} PUBLIC ${ARGN})
+    add_module_tests(${folder} ${name})
+endfunction()
+
+# In tests/FOLDER, each test_*.c becomes a cmocka test of the library NAME, and each probe_*.c a
+# program that the Python tests drive; other C files there are linked into all of those.
+function(add_module_tests folder name)
     if(NOT SAMEWISE_TESTS)
         return()
     endif()

@@ -186,9 +186,11 @@ static bool dispatch(struct call *call, const struct call_request *request, stru
 {
     if (request->endpoint & ENDPOINTS_OF_ADAPTERS)
         return update_adapters(call, fields, request->waker, error);
+    fields->is_offline = request->is_offline;
     const struct str name = fields_text(fields->model);
     const bool wants_adapter = name.size > 0 && !api_find_name(call->model, name);
-    const bool reads_media = request->endpoint & (ENDPOINT_CHAT | ENDPOINT_TOKENIZE);
+    const bool reads_media =
+        request->endpoint & (ENDPOINT_CHAT | ENDPOINT_TOKENIZE | ENDPOINT_OFFLINE);
     if (reads_media && !call->media && (!wants_adapter || call->model->lora) &&
         !media_job_start(&call->media, call->model, fields, request->waker, error))
         return false;
@@ -324,7 +326,7 @@ bool call_read(struct call *call, struct buffer *out, struct error *error)
 
     if (error->kind == ERROR_NONE)
         response_finish(&call->response, out);
-    else if (call_streams(call))
+    else if (call_streams(call) && !generation_task(call->generation)->is_offline)
         errors_write_events(error, out);
     return true;
 }

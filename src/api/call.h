@@ -19,6 +19,7 @@ struct call_request {
     uint64_t seed_key; /* with --seed, decides the seed if the body has none; 0 goes by arrival */
     double arrived;    /* clock_seconds, or 0 for now */
     struct waker waker;
+    bool is_offline; /* it is the Python package's; see offline.h */
 };
 
 /* Parses, renders and tokenizes, in time linear in the body, and starts the work. The waker may be

@@ -11,7 +11,8 @@ enum {
     COMPLETIONS = ENDPOINT_COMPLETIONS,
     TOKENIZE = ENDPOINT_TOKENIZE,
     DETOKENIZE = ENDPOINT_DETOKENIZE,
-    GENERATE = CHAT | COMPLETIONS,
+    OFFLINE = ENDPOINT_OFFLINE,
+    GENERATE = ENDPOINTS_OF_TEXT,
     SCORE = ENDPOINT_SCORE,
     RERANK = ENDPOINT_RERANK,
     PAIRS = ENDPOINTS_OF_PAIRS,
@@ -19,7 +20,8 @@ enum {
     EMBED = ENDPOINT_EMBEDDINGS | ENDPOINT_POOLING,
     INPUTS = EMBED | ENDPOINT_CLASSIFY,
     RUN = GENERATE | VECTORS,
-    RENDER = CHAT | TOKENIZE | INPUTS,
+    CONVERSE = CHAT | TOKENIZE | OFFLINE,
+    RENDER = CONVERSE | INPUTS,
     ALL = RUN | TOKENIZE | DETOKENIZE,
 };
 
@@ -57,7 +59,7 @@ static const struct field {
 } supported[] = {
     {"model", ALL, INTO(model), .type = JSON_STRING},
     {"request_id", RUN, INTO(request_id), .type = JSON_STRING},
-    {"prompt", COMPLETIONS | TOKENIZE, INTO(prompt), .type = ANY_TYPE},
+    {"prompt", COMPLETIONS | TOKENIZE | OFFLINE, INTO(prompt), .type = ANY_TYPE},
     {"messages", RENDER, INTO(messages), .type = JSON_ARRAY},
     {"tokens", DETOKENIZE, INTO(tokens), .type = JSON_ARRAY},
     {"add_special_tokens", RUN | TOKENIZE, INTO(add_special_tokens)},
@@ -67,13 +69,15 @@ static const struct field {
     {"chat_template_kwargs", RENDER | PAIRS, INTO(chat_template_kwargs), .type = JSON_OBJECT},
     {"documents", RENDER, INTO(documents), .type = JSON_ARRAY},
     {"reasoning_effort", RENDER, INTO(reasoning_effort), .type = JSON_STRING},
-    {"tools", CHAT | TOKENIZE, INTO(tools), .type = JSON_ARRAY},
-    {"tool_choice", CHAT | TOKENIZE, INTO(tool_choice), .type = ANY_TYPE},
+    {"tools", CONVERSE, INTO(tools), .type = JSON_ARRAY},
+    {"tool_choice", CONVERSE, INTO(tool_choice), .type = ANY_TYPE},
     {"parallel_tool_calls", CHAT, INTO(parallel_tool_calls)},
     {"truncate_prompt_tokens", RUN, INTO(truncate_prompt_tokens), -1, INFINITY},
     {"truncation_side", RUN, INTO(truncation_side), .type = JSON_STRING},
-    {"mm_processor_kwargs", CHAT | TOKENIZE, INTO(mm_processor_kwargs), .type = JSON_OBJECT},
-    {"media_io_kwargs", CHAT | TOKENIZE, INTO(media_io_kwargs), .type = JSON_OBJECT},
+    {"mm_processor_kwargs", CONVERSE, INTO(mm_processor_kwargs), .type = JSON_OBJECT},
+    {"media_io_kwargs", CONVERSE, INTO(media_io_kwargs), .type = JSON_OBJECT},
+    {"multi_modal_data", OFFLINE, INTO(multi_modal_data), .type = JSON_OBJECT},
+    {"chat_template_content_format", OFFLINE, INTO(content_format), .type = JSON_STRING},
 
     {"n", GENERATE, INTO(n), 1, INT32_MAX},
     {"best_of", GENERATE, INTO(best_of), 1, INT32_MAX},
@@ -113,7 +117,7 @@ static const struct field {
     {"include_stop_str_in_output", GENERATE, INTO(include_stop)},
     {"logprobs", CHAT, INTO(chat_logprobs)},
     {"top_logprobs", CHAT, INTO(top_logprobs), -1, INFINITY},
-    {"logprobs", COMPLETIONS, INTO(top_logprobs), -1, INFINITY, JSON_TRUE},
+    {"logprobs", COMPLETIONS | OFFLINE, INTO(top_logprobs), -1, INFINITY, JSON_TRUE},
     {"prompt_logprobs", GENERATE, INTO(prompt_logprobs), -1, INFINITY},
     {"return_token_ids", GENERATE, INTO(return_token_ids)},
     {"return_tokens_as_token_ids", GENERATE, INTO(return_tokens_as_token_ids)},
@@ -289,9 +293,9 @@ static bool refuse(const struct unsupported_field *field, struct error *error)
                       values.size > 0 ? ", except as " : "", STR_ARGS(values));
 }
 
-static bool is_side(const json_t *side)
+static bool is_among(const json_t *word, const char *choices)
 {
-    return str_equal(fields_text(side), STR("left")) || str_equal(fields_text(side), STR("right"));
+    return str_is_among(fields_text(word), str_from(choices));
 }
 
 static bool is_label(const json_t *label)
@@ -314,7 +318,7 @@ static bool check_together(const struct fields *f, struct error *error)
         {f->n > 1 && f->temperature == 0, "n", "must be 1 when `temperature` is 0"},
         {f->best_of > f->n, "best_of", "is not supported, except as the value of `n`"},
         {f->truncate_prompt_tokens == 0, "truncate_prompt_tokens", "must be -1 or at least 1"},
-        {f->truncation_side && !is_side(f->truncation_side), "truncation_side",
+        {f->truncation_side && !is_among(f->truncation_side, "left|right"), "truncation_side",
          "must be left or right"},
         {f->continue_final_message && f->add_generation_prompt, "continue_final_message",
          "needs `add_generation_prompt` to be false"},
@@ -323,7 +327,11 @@ static bool check_together(const struct fields *f, struct error *error)
         {json_object_size(f->stream_options) > 0 && !f->stream, "stream_options",
          "needs `stream` to be true"},
         {is_chat && wants_top && !f->chat_logprobs, "top_logprobs", "needs `logprobs` to be true"},
-        {wants_prompt && f->stream, "prompt_logprobs", "needs `stream` to be false"},
+        {wants_prompt && f->stream && f->endpoint != ENDPOINT_OFFLINE, "prompt_logprobs",
+         "needs `stream` to be false"},
+        {f->content_format && !is_among(f->content_format, "auto|string|openai"),
+         "chat_template_content_format", "must be auto, string or openai"},
+        {f->multi_modal_data && f->messages, "multi_modal_data", "cannot go with `messages`"},
     };
     for (size_t i = 0; i < COUNT_OF(rules); i++) {
         if (rules[i].broken)

@@ -19,7 +19,9 @@ enum endpoint {
     ENDPOINT_CLASSIFY = 1 << 8,
     ENDPOINT_SCORE = 1 << 9,
     ENDPOINT_RERANK = 1 << 10,
+    ENDPOINT_OFFLINE = 1 << 11, /* generation for the Python package; see offline.h */
 
+    ENDPOINTS_OF_TEXT = ENDPOINT_CHAT | ENDPOINT_COMPLETIONS | ENDPOINT_OFFLINE,
     ENDPOINTS_OF_PAIRS = ENDPOINT_SCORE | ENDPOINT_RERANK,
     ENDPOINTS_OF_VECTORS =
         ENDPOINT_EMBEDDINGS | ENDPOINT_POOLING | ENDPOINT_CLASSIFY | ENDPOINTS_OF_PAIRS,
@@ -41,15 +43,16 @@ struct fields {
     enum endpoint endpoint;
     const json_t *body;
     json_t *model, *request_id;
+    bool is_offline; /* not from the body: see call.h */
 
     json_t *prompt, *messages, *tokens;
     bool add_special_tokens, add_generation_prompt, continue_final_message;
-    json_t *chat_template, *chat_template_kwargs, *documents, *reasoning_effort;
+    json_t *chat_template, *chat_template_kwargs, *content_format, *documents, *reasoning_effort;
     json_t *tools, *tool_choice;
     bool parallel_tool_calls;
     int64_t truncate_prompt_tokens; /* or FIELD_UNSET */
     json_t *truncation_side;
-    json_t *mm_processor_kwargs, *media_io_kwargs;
+    json_t *mm_processor_kwargs, *media_io_kwargs, *multi_modal_data;
     struct media_job *media; /* not from the body: the ended job for its media, if it has any */
 
     int64_t n, best_of;

@@ -213,6 +213,49 @@ static void write_completion(struct logprobs_writer *writer, const struct comple
     }
 }
 
+static void write_ranked(struct logprobs_writer *writer, struct token_value entry, int rank,
+                         struct buffer *out)
+{
+    char id[16];
+    snprintf(id, sizeof id, "%d", entry.token);
+    emit_object(out, id);
+    if (!writer->task->is_offline)
+        write_logprob(out, "logprob", entry.value);
+    else if (isfinite(entry.value))
+        emit_float(out, "logprob", entry.value);
+    emit_int(out, "rank", rank);
+    if (writer->tokenizer)
+        emit_text(out, "decoded_token", token_text(writer, entry.token));
+    else
+        emit_null(out, "decoded_token");
+    emit_object_end(out);
+}
+
+/* One token and the `wanted` likeliest, by their ids. */
+static void write_ranking(struct logprobs_writer *writer, const struct scored_token *score,
+                          int wanted, struct buffer *out)
+{
+    emit_object(out, NULL);
+    write_ranked(writer, chosen_of(score), score->rank, out);
+    for (int i = 0; i < MIN_OF(score->top_count, wanted); i++) {
+        if (score->top[i].token != score->token)
+            write_ranked(writer, score->top[i], i + 1, out);
+    }
+    emit_object_end(out);
+}
+
+static void write_rankings(struct logprobs_writer *writer, const struct scores *scores,
+                           struct buffer *out)
+{
+    emit_array(out, "content");
+    for (size_t i = 0; i < scores->tokens.count; i++) {
+        const struct scored_token score = scores_at(scores, i);
+        write_ranking(writer, &score, writer->task->logprobs, out);
+        pass_token(writer, score.token);
+    }
+    emit_array_end(out);
+}
+
 void logprobs_write(struct logprobs_writer *writer, struct logprobs_cursor *cursor,
                     const struct progress *progress, struct buffer *out)
 {
@@ -224,7 +267,9 @@ void logprobs_write(struct logprobs_writer *writer, struct logprobs_cursor *curs
 
     writer->at = *cursor;
     emit_object(out, "logprobs");
-    if (task->is_chat) {
+    if (task->is_offline) {
+        write_rankings(writer, &progress->scores, out);
+    } else if (task->is_chat) {
         write_chat(writer, &progress->scores, out);
     } else {
         const size_t echoed =
@@ -237,21 +282,6 @@ void logprobs_write(struct logprobs_writer *writer, struct logprobs_cursor *curs
     emit_object_end(out);
     *cursor = writer->at;
     cursor->started = true;
-}
-
-static void write_ranked(struct logprobs_writer *writer, struct token_value entry, int rank,
-                         struct buffer *out)
-{
-    char id[16];
-    snprintf(id, sizeof id, "%d", entry.token);
-    emit_object(out, id);
-    write_logprob(out, "logprob", entry.value);
-    emit_int(out, "rank", rank);
-    if (writer->tokenizer)
-        emit_text(out, "decoded_token", token_text(writer, entry.token));
-    else
-        emit_null(out, "decoded_token");
-    emit_object_end(out);
 }
 
 void logprobs_write_prompt(struct logprobs_writer *writer, const struct prompt *prompt,
@@ -269,13 +299,7 @@ void logprobs_write_prompt(struct logprobs_writer *writer, const struct prompt *
     for (size_t i = 0; i < prompt_scores->tokens.count; i++) {
         const struct scored_token score = scores_at(prompt_scores, i);
         pass_token(writer, prompt->ids.items[i]);
-        emit_object(out, NULL);
-        write_ranked(writer, chosen_of(&score), score.rank, out);
-        for (int j = 0; j < MIN_OF(score.top_count, wanted); j++) {
-            if (score.top[j].token != score.token)
-                write_ranked(writer, score.top[j], j + 1, out);
-        }
-        emit_object_end(out);
+        write_ranking(writer, &score, wanted, out);
     }
     emit_array_end(out);
 }

@@ -1,4 +1,5 @@
-/* Writes logprobs: in the shape of chat, in that of completions, and as `prompt_logprobs`. */
+/* Writes logprobs: in the shape of chat, in that of completions, and as `prompt_logprobs`,
+ * which is also that of offline answers. */
 #pragma once
 
 #include "api/progress.h"

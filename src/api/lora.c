@@ -209,7 +209,8 @@ static struct lora *allocate(const struct api *model, const struct api_options *
     struct lora *lora = memory_alloc(1, sizeof *lora);
     *lora = (struct lora){
         .model = model,
-        .hub = {.cache_folder = options->download_folder,
+        .hub = {.cancelled = options->cancelled,
+                .cache_folder = options->download_folder,
                 .token = options->hub_token,
                 .skip_tokenizer = options->skip_tokenizer,
                 .adapter = true},

@@ -319,14 +319,23 @@ static bool read_request_options(struct item_options *options, const struct medi
     return !error->kind;
 }
 
+/* The options count only for a request that has media. */
+static bool list_parts(const struct media *media, const struct fields *fields,
+                       media_part_array *parts, struct item_options *options, struct error *error)
+{
+    media_part_list(fields->messages, parts);
+    const bool has_media = parts->count > 0 || json_object_size(fields->multi_modal_data) > 0;
+    return (!media || !has_media || read_request_options(options, media, fields, error)) &&
+           media_part_list_beside(fields->multi_modal_data, options->with_sound, parts, error) &&
+           check_parts(media, parts, error);
+}
+
 bool media_job_start(struct media_job **job, const struct api *api, const struct fields *fields,
                      struct waker waker, struct error *error)
 {
     media_part_array parts = {0};
-    media_part_list(fields->messages, &parts);
-    struct item_options options;
-    if (parts.count == 0 || !check_parts(api->media, &parts, error) ||
-        !read_request_options(&options, api->media, fields, error)) {
+    struct item_options options = {0};
+    if (!list_parts(api->media, fields, &parts, &options, error) || parts.count == 0) {
         array_free(&parts);
         return !error->kind;
     }

@@ -3,7 +3,10 @@
 
 #include <strings.h>
 
+#include "api/errors.h"
 #include "media/video.h"
+
+#define FRAME_LIST STR("data:video/jpeg;base64,")
 
 static const struct spelling {
     const char *type, *key;
@@ -58,8 +61,51 @@ void media_part_list(json_t *messages, media_part_array *parts)
     }
 }
 
+static bool is_frame_list(const struct media_part *part)
+{
+    return part->kind == MEDIA_VIDEO && part->source &&
+           strncasecmp(text_of(part->source).data, FRAME_LIST.data, FRAME_LIST.size) == 0;
+}
+
+static struct media_part part_beside(const json_t *data, enum media_kind kind, size_t index)
+{
+    json_t *url = json_array_get(json_object_get(data, media_kind_name(kind)), index);
+    return (struct media_part){kind, media_kind_name(kind), json_is_string(url) ? url : NULL,
+                               .index = index, .is_beside = true};
+}
+
+bool media_part_list_beside(json_t *data, bool with_sound, media_part_array *parts,
+                            struct error *error)
+{
+    size_t counts[MEDIA_KINDS], frame_lists = 0;
+    for (enum media_kind kind = 0; kind < MEDIA_KINDS; kind++)
+        counts[kind] = json_array_size(json_object_get(data, media_kind_name(kind)));
+    for (size_t i = 0; i < counts[MEDIA_IMAGE]; i++)
+        array_push(parts, part_beside(data, MEDIA_IMAGE, i));
+
+    for (size_t i = 0; i < counts[MEDIA_VIDEO]; i++) {
+        array_push(parts, part_beside(data, MEDIA_VIDEO, i));
+        if (with_sound && is_frame_list(&array_last(parts))) {
+            array_push(parts, part_beside(data, MEDIA_AUDIO, frame_lists++));
+            array_last(parts).is_track = true;
+        }
+    }
+    for (size_t i = 0; frame_lists == 0 && i < counts[MEDIA_AUDIO]; i++)
+        array_push(parts, part_beside(data, MEDIA_AUDIO, i));
+    return frame_lists == 0 || frame_lists == counts[MEDIA_AUDIO] ||
+           field_fail(error, ERROR_INVALID, "multi_modal_data",
+                      "needs one audio for each array of frames with use_audio_in_video, and has "
+                      "%zu for %zu",
+                      counts[MEDIA_AUDIO], frame_lists);
+}
+
 void media_part_blame(const struct media_part *part, struct error *error)
 {
+    if (part->is_beside) {
+        error_prefix(error, "`multi_modal_data['%s'][%zu]`", part->type, part->index);
+        error_name_field(error, "multi_modal_data");
+        return;
+    }
     error_prefix(error, "`messages[%zu].content[%zu]` (%s)", part->message, part->index,
                  part->type);
     error_name_field(error, "messages");
@@ -100,14 +146,17 @@ static bool decode_frames(struct str list, struct part_order *order, struct medi
     return ok;
 }
 
-static bool decode_file(enum media_kind kind, struct str file, struct part_order *order,
+static bool decode_file(const struct media_part *part, struct str file, struct part_order *order,
                         struct media_layout *layout, struct error *error)
 {
     struct media_item *item = next_item(layout, order);
-    if (kind == MEDIA_IMAGE)
+    if (part->kind == MEDIA_IMAGE)
         return item_read_image(item, file, &order->item, error);
-    if (kind == MEDIA_AUDIO)
-        return item_read_sound(item, file, &order->item, error);
+    if (part->kind == MEDIA_AUDIO) {
+        const bool is_read = item_read_sound(item, file, &order->item, error);
+        item->is_track = part->is_track;
+        return is_read;
+    }
 
     struct media_item track = {0};
     const bool ok = item_read_video(item, &track, file, &order->item, error);
@@ -120,16 +169,16 @@ bool media_part_decode(const struct media_part *part, struct part_order *order,
                        struct media_layout *layout, struct error *error)
 {
     if (order->download)
-        return decode_file(part->kind, buffer_str(order->download), order, layout, error);
+        return decode_file(part, buffer_str(order->download), order, layout, error);
 
-    const struct str source = text_of(part->source), frames = STR("data:video/jpeg;base64,");
-    if (part->kind == MEDIA_VIDEO && strncasecmp(source.data, frames.data, frames.size) == 0)
-        return decode_frames(str_slice(source, frames.size, source.size), order, layout, error);
+    const struct str source = text_of(part->source);
+    if (is_frame_list(part))
+        return decode_frames(str_slice(source, FRAME_LIST.size, source.size), order, layout, error);
 
     struct buffer file = {0};
     const bool ok = (part->is_base64 ? fetch_base64(source, order->fetch.max_bytes, &file, error)
                                      : fetch_bytes(order->fetch, &file, error)) &&
-                    decode_file(part->kind, buffer_str(&file), order, layout, error);
+                    decode_file(part, buffer_str(&file), order, layout, error);
     buffer_free(&file);
     return ok;
 }

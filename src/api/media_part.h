@@ -13,6 +13,8 @@ struct media_part {
     json_t *source;   /* a string, which the part owns; NULL if it has none */
     bool is_base64;   /* and not a URL */
     size_t message, index;
+    bool is_beside; /* a prompt, and so in no message */
+    bool is_track;  /* of the video before it */
 };
 
 typedef ARRAY(struct media_part) media_part_array;
@@ -22,6 +24,11 @@ bool media_part_read(json_t *json, struct media_part *part);
 
 /* Appends those of all messages, in order. */
 void media_part_list(json_t *messages, media_part_array *parts);
+
+/* Appends those of `multi_modal_data`, which has a list of URLs for each kind. `with_sound` makes
+ * the sounds the tracks of those videos that come as frames. */
+bool media_part_list_beside(json_t *data, bool with_sound, media_part_array *parts,
+                            struct error *error);
 
 /* Puts the part's place before an error's message. */
 void media_part_blame(const struct media_part *part, struct error *error);

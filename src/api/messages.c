@@ -268,7 +268,8 @@ static bool render_messages(const struct rendering *rendering, struct error *err
     const struct api *api = rendering->api;
     const struct fields *fields = rendering->fields;
     const struct chat_template *template = rendering->template;
-    const char *format = api->settings.content_format;
+    const char *format = fields->content_format ? json_string_value(fields->content_format)
+                                                : api->settings.content_format;
     const bool takes_parts = strcmp(format, "auto") == 0 ? chat_template_takes_parts(template)
                                                          : strcmp(format, "openai") == 0;
     json_t *conversation = json_array();

@@ -20,15 +20,15 @@ const char *prompt_field(const struct fields *fields)
     return fields->endpoint == ENDPOINT_CHAT || fields->messages ? "messages" : "prompt";
 }
 
-static bool is_prompt_list(const json_t *prompt)
+static bool has_prompt_list(const struct fields *fields)
 {
-    const json_t *first = json_array_get(prompt, 0);
-    return json_is_string(first) || json_is_array(first);
+    const json_t *first = json_array_get(fields->prompt, 0);
+    return !fields->is_offline && (json_is_string(first) || json_is_array(first));
 }
 
 size_t prompt_count(const struct fields *fields)
 {
-    return is_prompt_list(fields->prompt) ? json_array_size(fields->prompt) : 1;
+    return has_prompt_list(fields) ? json_array_size(fields->prompt) : 1;
 }
 
 bool prompt_read_ids(const json_t *list, const char *field, int limit, int_array *ids,
@@ -87,6 +87,11 @@ static bool encode_messages(struct prompt *prompt, const struct api *api,
               messages_render(api, fields, &text, &prompt->style, error);
     settled.add_special_tokens |= ok && lacks_bos(api, fields, buffer_str(&text));
     ok = ok && encode_text(api, &settled, buffer_str(&text), &prompt->ids, error);
+    if (ok && fields->is_offline) {
+        buffer_append(&prompt->echo, buffer_str(&text));
+        json_decref(prompt->style.tools);
+        prompt->style = (struct reply_style){0};
+    }
     buffer_free(&text);
     return ok;
 }
@@ -110,7 +115,7 @@ static size_t tokens_to_keep(const struct api *api, const struct fields *fields)
         return fields->truncate_prompt_tokens == FIELD_UNSET
                    ? SIZE_MAX
                    : (size_t)fields->truncate_prompt_tokens;
-    const int64_t usual = fields->endpoint == ENDPOINT_CHAT ? 1 : COMPLETION_DEFAULT_TOKENS;
+    const int64_t usual = fields->endpoint == ENDPOINT_COMPLETIONS ? COMPLETION_DEFAULT_TOKENS : 1;
     const int64_t answer = fields->max_tokens == FIELD_UNSET ? usual : fields->max_tokens;
     return (size_t)MAX_OF(engine_max_model_len(api->engine) - answer, 1);
 }
@@ -162,7 +167,7 @@ static bool add_media(struct prompt *prompt, const struct api *api, const struct
 {
     struct media_layout *layout = media_job_layout(fields->media, error);
     if (!layout_make(layout, engine_senses(api->engine), &prompt->ids, error)) {
-        errors_blame(error, "messages");
+        errors_blame(error, prompt_field(fields));
         return false;
     }
     prompt->media = media_job_hold(fields->media);
@@ -178,7 +183,7 @@ bool prompt_read(struct prompt *prompt, const struct api *api, const struct fiel
 {
     const bool is_chat = fields->endpoint == ENDPOINT_CHAT || fields->messages;
     const json_t *given =
-        is_prompt_list(fields->prompt) ? json_array_get(fields->prompt, index) : fields->prompt;
+        has_prompt_list(fields) ? json_array_get(fields->prompt, index) : fields->prompt;
     if (is_chat ? !encode_messages(prompt, api, fields, error)
                 : !encode(api, fields, given, &prompt->ids, error))
         return false;
@@ -186,7 +191,7 @@ bool prompt_read(struct prompt *prompt, const struct api *api, const struct fiel
         return false;
     const bool cut = truncate_ids(api, fields, !json_is_array(given), &prompt->ids);
 
-    if (!fields->echo)
+    if (!fields->echo || fields->is_offline)
         return true;
     if (is_chat)
         messages_echo(api, fields, &prompt->echo);

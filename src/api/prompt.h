@@ -7,7 +7,7 @@
 /* Starts as `{0}`. */
 struct prompt {
     int_array ids;
-    struct buffer echo;       /* what `echo` puts before the answer */
+    struct buffer echo;       /* what `echo` puts before the answer; offline, a rendered chat */
     struct reply_style style; /* of the answer; plain, but for a chat's */
 
     /* All NULL for text alone. */

@@ -203,9 +203,36 @@ static void write_role_chunk(struct response *response, int choice, struct buffe
     end_chunk(response, choice, out);
 }
 
+/* The first line has the prompt too. */
+static void write_offline(struct response *response, const struct progress *progress,
+                          struct buffer *out)
+{
+    struct logprobs_writer *logprobs = &response->logprobs;
+    emit_object(out, NULL);
+    emit_int(out, "index", progress->choice);
+    emit_text(out, "text", buffer_str(&progress->text));
+    emit_ints(out, "token_ids", &progress->tokens);
+    logprobs_write(logprobs, &response->choices[progress->choice].logprobs, progress, out);
+    write_finish(progress, finish_names[progress->finish], out);
+    if (!response->has_begun) {
+        const struct prompt *prompt = task_prompt(response->task, 0);
+        emit_text(out, "prompt", buffer_str(&prompt->echo));
+        emit_ints(out, "prompt_token_ids", &prompt->ids);
+        emit_int(out, "cached_tokens", progress->cached_tokens);
+        logprobs_write_prompt(logprobs, prompt, progress->prompt_scores, out);
+    }
+    response->has_begun = true;
+    buffer_append(out, STR("}\n"));
+}
+
 void response_write(struct response *response, const struct progress *progress, struct buffer *out)
 {
     const struct task *task = response->task;
+    if (task->is_offline) {
+        write_offline(response, progress, out);
+        return;
+    }
+
     struct written_choice *choice = &response->choices[progress->choice];
     choice->usage.prompt_tokens = (int64_t)task_prompt(task, progress->choice)->ids.count;
     choice->usage.cached_tokens = progress->cached_tokens;
@@ -225,6 +252,8 @@ void response_write(struct response *response, const struct progress *progress, 
 void response_finish(struct response *response, struct buffer *out)
 {
     const struct task *task = response->task;
+    if (task->is_offline)
+        return;
     if (!task->stream) {
         emit_array_end(out);
         if (task->is_chat)

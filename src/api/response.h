@@ -13,6 +13,7 @@ struct response {
     struct reply_writer *replies; /* NULL for plain text */
     struct written_choice *choices;
     const struct scores *prompt_scores; /* of the last choice written */
+    bool has_begun;                     /* offline */
 };
 
 /* The task must outlive the response. `id` ends the response's own; an empty one is random. */

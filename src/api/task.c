@@ -65,8 +65,9 @@ static bool settle_reports(struct task *task, const struct api *api, const struc
     if (task->is_chat)
         asked = !fields->chat_logprobs ? FIELD_UNSET : asked == FIELD_UNSET ? 0 : asked;
 
-    /* A stream has no place for them. */
-    const int64_t of_prompt = task->stream ? FIELD_UNSET : fields->prompt_logprobs;
+    /* A stream of events has no place for them. */
+    const int64_t of_prompt =
+        task->stream && !task->is_offline ? FIELD_UNSET : fields->prompt_logprobs;
     return settle_logprobs(&task->logprobs, api, task->is_chat ? "top_logprobs" : "logprobs", asked,
                            error) &&
            settle_logprobs(&task->prompt_logprobs, api, "prompt_logprobs", of_prompt, error);
@@ -87,21 +88,23 @@ static bool settle_length(struct prompt *prompt, const struct api *api, const st
         return field_fail(error, ERROR_INVALID, prompt_field(fields), "%s",
                           is_chat ? "gives an empty prompt with this model's chat template"
                                   : "must not be empty");
-    if (asked == 0 && (is_chat || !fields->echo))
+    if (asked == 0 && (fields->endpoint != ENDPOINT_COMPLETIONS || !fields->echo))
         return field_fail(error, ERROR_INVALID, field, "must be at least 1, not 0");
     if (room < (asked != 0))
         return field_fail(error, ERROR_INVALID, prompt_field(fields),
                           "is too long. This model's maximum context length is %d tokens, and the "
                           "prompt has %zu tokens, which leaves no room for an answer.",
                           context, prompt->ids.count);
-    if (asked > room)
+    if (asked > room && !fields->is_offline)
         return field_fail(error, ERROR_INVALID, field,
                           "is too large. This model's maximum context length is %d tokens, and the "
                           "prompt has %zu tokens, which leaves room for %lld, not %lld.",
                           context, prompt->ids.count, room, asked);
 
     const struct defaults *defaults = &api->defaults;
-    const double usual = is_chat ? defaults->max_new_tokens : COMPLETION_DEFAULT_TOKENS;
+    const double usual = fields->is_offline ? INFINITY
+                         : is_chat          ? defaults->max_new_tokens
+                                            : COMPLETION_DEFAULT_TOKENS;
     const double most =
         fmin((double)room, defaults->caps_tokens ? defaults->max_new_tokens : INFINITY);
     prompt->max_tokens = (int)fmin(asked != FIELD_UNSET ? (double)asked : usual, most);
@@ -159,7 +162,7 @@ static bool check_copies(const struct task *task, const struct api *api, struct 
         size += task->is_chat ? prompt->echo.size : task_prompt_size(task, prompt);
     }
     const size_t limit = api->settings.limits.max_repeated_size;
-    return size * (task->samples - 1) <= limit ||
+    return task->is_offline || size * (task->samples - 1) <= limit ||
            field_fail(error, ERROR_INVALID, "n",
                       "would repeat the prompt's text, ids or logprobs in over %zu bytes of the "
                       "answer (--max-repeated-size)",
@@ -185,6 +188,7 @@ bool task_prepare(struct task *task, const struct api *api, const struct fields 
         .priority = fields->priority,
         .arrived = clock_seconds(),
         .is_chat = fields->endpoint == ENDPOINT_CHAT,
+        .is_offline = fields->is_offline,
         .stream = fields->stream,
         .echo = fields->echo,
         .include_usage = fields->include_usage || force_usage,

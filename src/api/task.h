@@ -27,7 +27,7 @@ struct task {
     /* How many top logprobs each token reports, or NO_LOGPROBS. */
     int logprobs, prompt_logprobs;
 
-    bool is_chat, stream, echo;
+    bool is_chat, is_offline, stream, echo;
     struct buffer role; /* of a chat's answer */
     bool include_usage, continuous_usage;
     bool skip_special_tokens, include_stop;

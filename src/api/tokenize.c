@@ -5,13 +5,16 @@
 #include "api/errors.h"
 #include "api/prompt.h"
 
-static void write_tokens(const struct api *api, const struct fields *fields, const int_array *ids,
-                         struct buffer *out)
+static void write_tokens(const struct api *api, const struct fields *fields,
+                         const struct prompt *prompt, struct buffer *out)
 {
+    const int_array *ids = &prompt->ids;
     emit_object(out, NULL);
     emit_int(out, "count", (int64_t)ids->count);
     emit_int(out, "max_model_len", engine_max_model_len(api->engine));
     emit_ints(out, "tokens", ids);
+    if (fields->is_offline)
+        emit_text(out, "prompt", buffer_str(&prompt->echo));
     if (fields->return_token_strs) {
         emit_array(out, "token_strs");
         for (size_t i = 0; i < ids->count; i++)
@@ -33,7 +36,7 @@ bool tokenize_answer(const struct api *api, const struct fields *fields, struct 
     struct prompt prompt = {0};
     const bool ok = prompt_read(&prompt, api, fields, 0, error);
     if (ok)
-        write_tokens(api, fields, &prompt.ids, out);
+        write_tokens(api, fields, &prompt, out);
     prompt_free(&prompt);
     return ok;
 }

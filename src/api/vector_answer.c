@@ -203,6 +203,16 @@ static void write_scores(const struct vector_task *task, const float *rows, stru
     free(items);
 }
 
+static void write_ids(const struct inputs *inputs, struct buffer *out)
+{
+    emit_array(out, "token_ids");
+    for (size_t i = 0; i < inputs->items.count; i++) {
+        const struct engine_input *input = &inputs->items.items[i];
+        emit_ints(out, NULL, &(int_array){(int32_t *)input->ids, input->length});
+    }
+    emit_array_end(out);
+}
+
 void vector_answer_end(const struct vector_task *task, float *values, struct buffer *out)
 {
     for (size_t at = 0; at < task->values; at += task->model.width)
@@ -212,6 +222,8 @@ void vector_answer_end(const struct vector_task *task, float *values, struct buf
     else
         write_items(task, values, out);
     emit_array_end(out);
+    if (task->reports_ids)
+        write_ids(&task->inputs, out);
 
     int64_t tokens = 0;
     for (size_t i = 0; i < task->inputs.items.count; i++)

@@ -4,16 +4,13 @@
 #include "api/errors.h"
 #include "base/clock.h"
 
-enum {
-    GENERATING = ENDPOINT_CHAT | ENDPOINT_COMPLETIONS
-};
-
 static const struct {
     int endpoints;
     const char *advice;
 } served[MODEL_TASKS] = {
-    [TASK_GENERATE] = {GENERATING, "/v1/chat/completions and /v1/completions; --runner pooling "
-                                   "would make it an embedder"},
+    [TASK_GENERATE] = {ENDPOINTS_OF_TEXT,
+                       "/v1/chat/completions and /v1/completions; --runner pooling "
+                       "would make it an embedder"},
     [TASK_EMBED] = {ENDPOINT_EMBEDDINGS | ENDPOINT_POOLING | ENDPOINTS_OF_PAIRS,
                     "/v1/embeddings, /pooling, /score and /rerank"},
     [TASK_CLASSIFY] = {ENDPOINT_CLASSIFY | ENDPOINT_POOLING | ENDPOINTS_OF_PAIRS,
@@ -26,7 +23,7 @@ bool vector_task_check_endpoint(const struct api *api, enum endpoint endpoint, s
 {
     const struct engine_task model = engine_task(api->engine);
     const enum model_task task = model.pooler->task;
-    int refused = (GENERATING | ENDPOINTS_OF_VECTORS) & ~served[task].endpoints;
+    int refused = (ENDPOINTS_OF_TEXT | ENDPOINTS_OF_VECTORS) & ~served[task].endpoints;
     if (task == TASK_CLASSIFY && model.width != 1)
         refused |= ENDPOINTS_OF_PAIRS;
     return !(endpoint & refused) ||
@@ -127,6 +124,7 @@ bool vector_task_prepare(struct vector_task *task, const struct api *api,
     *task = (struct vector_task){fields->endpoint, engine_task(api->engine),
                                  .priority = fields->priority, .arrived = clock_seconds()};
     const struct pooler *pooler = task->model.pooler;
+    task->reports_ids = fields->is_offline;
     task->finishing = fields->use_activation ? pooler->finishing : FINISHING_NONE;
     if (!check_task(pooler, fields, error) || !settle_encoding(task, fields, error) ||
         !settle_dimensions(task, fields, error) ||

@@ -19,6 +19,7 @@ struct vector_task {
 
     enum dtype binary; /* of base64, or DTYPE_OTHER for a list of numbers */
     bool big_endian;
+    bool reports_ids; /* of every input, as "token_ids" */
 
     size_t top_n;                /* at most as many as there are documents */
     ARRAY(struct str) documents; /* which a ranking repeats; they live in the inputs' arena */

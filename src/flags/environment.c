@@ -2,6 +2,7 @@
 #include "flags/environment.h"
 
 #include <stdlib.h>
+#include <strings.h>
 
 #include "base/log.h"
 
@@ -29,10 +30,29 @@ static bool read_timeouts(struct media_settings *settings, struct error *error)
     return true;
 }
 
+static bool read_log_level(struct error *error)
+{
+    static const struct {
+        const char *name;
+        enum log_level level;
+    } levels[] = {{"DEBUG", LOG_INFO},      {"INFO", LOG_INFO},   {"WARN", LOG_WARNING},
+                  {"WARNING", LOG_WARNING}, {"ERROR", LOG_ERROR}, {"CRITICAL", LOG_ERROR}};
+    const char *text = getenv("VLLM_LOGGING_LEVEL");
+    for (size_t i = 0; text && i < COUNT_OF(levels); i++) {
+        if (strcasecmp(text, levels[i].name) == 0) {
+            log_set_level(levels[i].level);
+            return true;
+        }
+    }
+    return !text || !*text ||
+           error_fail(error, ERROR_INVALID,
+                      "VLLM_LOGGING_LEVEL takes INFO, WARNING or ERROR, not '%s'", text);
+}
+
 bool environment_apply(struct api_options *all, struct error *error)
 {
     struct engine_options *options = &all->engine;
-    if (!read_timeouts(&all->settings.media, error))
+    if (!read_log_level(error) || !read_timeouts(&all->settings.media, error))
         return false;
     const char *calibration = getenv("QUANT_CONFIG");
     if (calibration && *calibration)
