@@ -125,9 +125,12 @@ static void on_grant(struct debt *debt, struct str message)
         return;
     }
     grant.refusal[sizeof grant.refusal - 1] = '\0';
-    if (grant.refusal[0] ||
-        !(grant.lease_seconds > 0 && grant.lease_seconds <= MAX_LEASE_SECONDS)) {
+    if (grant.refusal[0]) {
         on_end(debt, grant.refusal);
+        return;
+    }
+    if (!(grant.lease_seconds > 0 && grant.lease_seconds <= MAX_LEASE_SECONDS)) {
+        on_end(debt, "it granted a lease of an impossible duration");
         return;
     }
 
