@@ -5,6 +5,7 @@ project(samewise VERSION 0.2.0 LANGUAGES C)
 
 option(SAMEWISE_TESTS "Build the C tests, which need cmocka" OFF)
 option(SAMEWISE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(SAMEWISE_FUZZ "Build the fuzz targets with libFuzzer, which needs clang" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release)
@@ -53,6 +54,7 @@ if(SAMEWISE_TESTS)
 endif()
 
 include(cmake/kernels.cmake)
+include(cmake/fuzz.cmake)
 include(cmake/module.cmake)
 include(cmake/cuda.cmake)
 

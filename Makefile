@@ -6,6 +6,7 @@
 #   make test       install what the tests need, and run them all
 #   make check      the quick tests
 #   make sanitize   the tests of the C code again, under AddressSanitizer and UBSan
+#   make fuzz       run each fuzz target, or only TARGET, for SECONDS; see docs/fuzzing.md
 #   make lint       clang-format, clang-tidy, ruff and mypy; `make format` rewrites
 #   make gpu-check  pack build/gpu-check, a folder that tests and times the CUDA back end on a GPU
 #   make bench      compare with the peers that FLAGS names, or run another BENCH; see docs/performance.md
@@ -14,6 +15,8 @@ MODEL = HuggingFaceTB/SmolLM2-135M-Instruct
 FLAGS =
 BENCH = bench
 PYTEST_FLAGS =
+TARGET =
+SECONDS = 600
 
 BUILD_PACKAGES = ca-certificates cmake g++ gcc libc6-dev ninja-build pkg-config \
     libcurl4-openssl-dev libedit-dev libevent-dev libhwloc-dev libjansson-dev libminizip-dev \
@@ -24,6 +27,8 @@ PYTHON = $(if $(shell grep -s jammy /etc/os-release),python3.11,python3)
 PACKAGING_PACKAGES = dpkg-dev file
 TEST_PACKAGES = $(PACKAGING_PACKAGES) git locales curl iproute2 libcmocka-dev openssl $(PYTHON)-venv
 BENCH_PACKAGES = ucx-utils
+# Ubuntu 22.04 has libFuzzer among clang's own packages.
+FUZZ_PACKAGES = clang llvm $(if $(shell grep -s jammy /etc/os-release),,libclang-rt-dev)
 GPU_CHECK_PACKAGES = patchelf xz-utils
 LINT_PACKAGES = clang-format clang-tidy
 ifeq ($(shell uname -m),x86_64)
@@ -43,7 +48,7 @@ PYTEST = OMP_WAIT_POLICY=passive $(VENV)/bin/pytest -q -n 2 --dist loadfile $(PY
 C_FILES = $(shell find src include examples tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 
 .NOTPARALLEL:
-.PHONY: all dependencies serve package test-tools test-build test check sanitize lint format gpu-check bench clean
+.PHONY: all dependencies serve package test-tools test-build test check sanitize fuzz lint format gpu-check bench clean
 
 all:
 	cmake -S . -B build -G Ninja --log-level=WARNING
@@ -88,6 +93,13 @@ sanitize: test-tools
 	cmake --build build/sanitize
 	ctest --test-dir build/sanitize --output-on-failure -j 2
 	$(PYTEST) --build=build/sanitize -m 'not slow and not unsanitized'
+
+fuzz: test-tools
+	@scripts/install-packages $(FUZZ_PACKAGES)
+	cmake -S . -B build/fuzz -G Ninja --log-level=WARNING -DCMAKE_C_COMPILER=clang \
+	    -DSAMEWISE_FUZZ=ON -DSAMEWISE_SANITIZE=ON -DSAMEWISE_CUDA_ARCHITECTURES=
+	cmake --build build/fuzz --target $(if $(TARGET),$(TARGET:%=fuzz_%),fuzz_targets)
+	PYTHONPATH=tests $(VENV)/bin/python -m fuzz --seconds $(SECONDS) $(TARGET)
 
 # Given several files, clang-tidy 14 mistakes calls in a later one for those in an earlier.
 lint: test-build
