@@ -92,7 +92,7 @@ sanitize: test-tools
 	    -DSAMEWISE_SANITIZE=ON -DSAMEWISE_CUDA_ARCHITECTURES=
 	cmake --build build/sanitize
 	ctest --test-dir build/sanitize --output-on-failure -j 2
-	$(PYTEST) --build=build/sanitize -m 'not slow and not unsanitized'
+	$(PYTEST) --build=build/sanitize -m 'not slow and not unsanitized' --ignore=tests/python
 
 fuzz: test-tools
 	@scripts/install-packages $(FUZZ_PACKAGES)

@@ -20,6 +20,11 @@ endif()
 file(RELATIVE_PATH program ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR}/samewise)
 target_compile_definitions(library PRIVATE PROGRAM_FROM_LIBRARY="${program}")
 add_module_tests(library library)
+if(SAMEWISE_TESTS)
+    add_executable(example_stream examples/stream.c)
+    target_link_libraries(example_stream library)
+    set_target_properties(example_stream PROPERTIES RUNTIME_OUTPUT_DIRECTORY tests)
+endif()
 
 # PYTHONPATH=build/python then imports the sources, with this build's library.
 set(package ${PROJECT_BINARY_DIR}/python/samewise)

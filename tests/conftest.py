@@ -1,5 +1,6 @@
 """Options and fixtures that all the Python tests share."""
 
+import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +16,10 @@ def pytest_addoption(parser):
     parser.addoption("--schemas", type=Path, help="a folder of MaskBench's schemas, as *.jsonl")
     parser.addoption("--gpu", action="store_true", help="test CUDA on a real GPU")
     parser.addoption("--thorough", action="store_true", help="run many further cases")
+
+
+def pytest_configure(config):
+    sys.path.insert(0, str(config.getoption("--build").resolve() / "python"))
 
 
 def pytest_collection_modifyitems(config, items):

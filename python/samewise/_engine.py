@@ -60,7 +60,7 @@ class LLMEngine(Loaded):
         if isinstance(params, SamplingParams):
             text = _requests.text_of(prompt)
             generation = _answers.Generation(request_id, text, params, lora_request)
-            body |= _requests.prompt_fields(prompt)
+            body |= _requests.prompt_fields(prompt, self._sample_rate)
             body["stream"] = params.output_kind != RequestOutputKind.FINAL_ONLY
         else:
             body |= _requests.input_fields(prompt)

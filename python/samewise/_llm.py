@@ -72,7 +72,8 @@ class LLM(Loaded):
         shared = _requests.tokenization_fields(tokenization_kwargs)
         make = self._generator(
             [_requests.text_of(prompt) for prompt in listed],
-            lambda index: shared | _requests.prompt_fields(listed[index], mm_processor_kwargs),
+            lambda index: shared
+            | _requests.prompt_fields(listed[index], self._sample_rate, mm_processor_kwargs),
             sampling_params,
             lora_request,
             priority,

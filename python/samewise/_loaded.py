@@ -43,6 +43,7 @@ class Loaded:
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._model = Model(list(_flags_of(settings)))
         self._about = json.loads(self._model.report("/offline/model"))
+        self._sample_rate = self._about["sample_rate"] or 16000  # A deaf model refuses any.
         self._tokenizer: Tokenizer | None = None
         self._adapters: dict[int, LoRARequest] = {}
         self._adapters_lock = threading.Lock()

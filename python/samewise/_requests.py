@@ -40,7 +40,9 @@ def text_of(prompt: PromptType) -> str | None:
     return text if isinstance(text, str) else None
 
 
-def prompt_fields(prompt: PromptType, options: Mapping[str, Any] | None = None) -> dict[str, Any]:
+def prompt_fields(
+    prompt: PromptType, sample_rate: int, options: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
     """`options` are the mm_processor_kwargs, as far as the prompt has none."""
     if not isinstance(prompt, Mapping):
         return {"prompt": prompt}
@@ -57,14 +59,14 @@ def prompt_fields(prompt: PromptType, options: Mapping[str, Any] | None = None) 
     from samewise import _media
 
     options = {**(options or {}), **(prompt.get("mm_processor_kwargs") or {})}
-    return fields | _media.fields_of(prompt["multi_modal_data"], options)
+    return fields | _media.fields_of(prompt["multi_modal_data"], options, sample_rate)
 
 
 def input_fields(prompt: PromptType) -> dict[str, Any]:
     """The same for a model that pools."""
-    fields = prompt_fields(prompt)
-    if "multi_modal_data" in fields:
+    if isinstance(prompt, Mapping) and prompt.get("multi_modal_data"):
         raise ValueError("a model that pools takes no multi_modal_data")
+    fields = prompt_fields(prompt, sample_rate=0)
     return {"input": [fields.pop("prompt")], "encoding_format": "base64", **fields}
 
 

@@ -1,6 +1,7 @@
 /* The three shapes of logprobs. */
 #include "api/logprobs.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <utf8proc.h>
@@ -221,7 +222,7 @@ static void write_ranked(struct logprobs_writer *writer, struct token_value entr
     emit_object(out, id);
     if (!writer->task->is_offline)
         write_logprob(out, "logprob", entry.value);
-    else if (isfinite(entry.value))
+    else if (entry.value > -FLT_MAX)
         emit_float(out, "logprob", entry.value);
     emit_int(out, "rank", rank);
     if (writer->tokenizer)

@@ -21,6 +21,8 @@ void offline_write_model(const struct api *api, struct buffer *out)
     if (isfinite(defaults->max_new_tokens))
         emit_number(out, "max_tokens", defaults->max_new_tokens);
     emit_object_end(out);
+    const struct senses *senses = engine_senses(api->engine);
+    emit_int(out, "sample_rate", senses ? senses->hearing.mel.rate : 0);
     emit_object_end(out);
 }
 

@@ -12,7 +12,8 @@
 
 #include "api/api.h"
 
-/* Appends JSON with the model's task and sampling defaults. */
+/* Appends JSON with the model's task, its sampling defaults, and the rate at which it hears or 0.
+ */
 void offline_write_model(const struct api *api, struct buffer *out);
 
 /* Appends JSON with every token's spelling, the special ids, and the special tokens by role. All
