@@ -1,6 +1,6 @@
 """Runs a list of requests to its end, with a progress bar."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -52,20 +52,23 @@ class _Run:
 
 
 def run(
-    model: Model, count: int, make: Callable[[int], Request[Output]], use_tqdm: ProgressBar
+    model: Model,
+    order: Sequence[int],
+    make: Callable[[int], Request[Output]],
+    use_tqdm: ProgressBar,
 ) -> list[Output]:
-    """The engine starts on the first request at once, but all are checked before any is awaited.
-    So a bad one shows early. Any exception cancels the rest."""
-    state = _Run(count)
+    """Submits the requests with the indices of `order`. The engine starts at once, but all are
+    checked before any is awaited, so a bad one shows early. Any exception cancels the rest."""
+    state = _Run(len(order))
     with ExitStack() as stack:
         queue = stack.enter_context(closing(model.queue()))
         if use_tqdm:
             from tqdm.auto import tqdm
 
             draw = use_tqdm if callable(use_tqdm) else tqdm
-            state.bar = stack.enter_context(draw(total=count, desc="Processed prompts"))
+            state.bar = stack.enter_context(draw(total=len(order), desc="Processed prompts"))
 
-        for index in range(count):
+        for index in order:
             try:
                 request = make(index)
                 state.open[queue.submit(request.route, request.body)] = index, request.read

@@ -70,15 +70,15 @@ class LLM(Loaded):
         """An output for each prompt, in their order."""
         listed = _requests.list_prompts(prompts)
         shared = _requests.tokenization_fields(tokenization_kwargs)
-        make = self._generator(
+        return self._generate(
             [_requests.text_of(prompt) for prompt in listed],
             lambda index: shared
             | _requests.prompt_fields(listed[index], self._sample_rate, mm_processor_kwargs),
             sampling_params,
             lora_request,
             priority,
+            use_tqdm,
         )
-        return _batch.run(self._model, len(listed), make, use_tqdm)
 
     def chat(
         self,
@@ -110,14 +110,14 @@ class LLM(Loaded):
             "mm_processor_kwargs": mm_processor_kwargs,
             **_requests.tokenization_fields(tokenization_kwargs),
         }
-        make = self._generator(
+        return self._generate(
             [None] * len(listed),
             lambda index: shared | _requests.message_fields(listed[index]),
             sampling_params,
             lora_request,
             priority,
+            use_tqdm,
         )
-        return _batch.run(self._model, len(listed), make, use_tqdm)
 
     def embed(
         self,
@@ -191,14 +191,15 @@ class LLM(Loaded):
         load = cache(self._load_adapter)
         return lambda index: {"model": load(adapters[index])} if adapters[index] else {}
 
-    def _generator(
+    def _generate(
         self,
         texts: Sequence[str | None],
         prompt_fields: Callable[[int], dict[str, Any]],
         sampling_params: Sampling,
         lora_request: Adapters,
         priority: Sequence[int] | None,
-    ) -> Callable[[int], Request[RequestOutput]]:
+        use_tqdm: ProgressBar,
+    ) -> list[RequestOutput]:
         count, usual = len(texts), self.get_default_sampling_params()
         each_params = _for_each(sampling_params, count, "sampling_params")
         priorities = _for_each(priority, count, "priority")
@@ -217,7 +218,8 @@ class LLM(Loaded):
             body = fields_of(params) | prompt_fields(index) | adapter_fields(index)
             return Request("/offline/generate", body | {"priority": priorities[index]}, read)
 
-        return make
+        order = sorted(range(count), key=lambda index: priorities[index] or 0)
+        return _batch.run(self._model, order, make, use_tqdm)
 
     @staticmethod
     def _inputs(
@@ -245,4 +247,4 @@ class LLM(Loaded):
             body = bodies[index] | adapter_fields(index)
             return Request(f"/offline{route}", body, partial(read, next(self._request_ids)))
 
-        return _batch.run(self._model, len(bodies), make, use_tqdm)
+        return _batch.run(self._model, range(len(bodies)), make, use_tqdm)

@@ -33,6 +33,8 @@ struct engine {
     /* Never held while the model runs, so other threads wait for it only briefly. */
     pthread_mutex_t scheduler_lock;
     struct scheduler *scheduler;
+    ARRAY(uint64_t)
+    aborted; /* by the errands of one reading, since each search takes the whole queue */
     struct pacing pacing;
     struct rationing rationing;
     struct handover *handover;       /* or NULL */
@@ -56,6 +58,14 @@ static void post(void *context, struct errand errand)
     pthread_mutex_unlock(&engine->bell_lock);
 }
 
+static void abort_requests(struct engine *engine)
+{
+    scheduler_abort(engine->scheduler, engine->aborted.items, engine->aborted.count);
+    for (size_t i = 0; engine->handover && i < engine->aborted.count; i++)
+        desk_recall(handover_desk(engine->handover), engine->aborted.items[i]);
+    array_free(&engine->aborted);
+}
+
 /* Returns false when the engine should stop. */
 static bool read_inbox(struct engine *engine, bool wait)
 {
@@ -68,6 +78,8 @@ static bool read_inbox(struct engine *engine, bool wait)
 
     pthread_mutex_lock(&engine->scheduler_lock);
     mailbox_run(&engine->inbox);
+    if (engine->aborted.count > 0)
+        abort_requests(engine);
     pthread_mutex_unlock(&engine->scheduler_lock);
     return !stopping;
 }
@@ -238,6 +250,7 @@ static void release(struct engine *engine)
     for (int i = 0; i < engine->batch_count; i++)
         batch_free(&engine->batches[i]);
     free(engine->batches);
+    array_free(&engine->aborted);
     if (engine->runner.ranks)
         ranks_free(engine->runner.ranks);
     if (engine->runner.towers)
@@ -465,18 +478,16 @@ uint64_t engine_submit(struct engine *engine, const struct engine_request *reque
     return id;
 }
 
-static void abort_request(void *context)
+static void note_abort(void *context)
 {
     struct letter *letter = context;
-    scheduler_abort(letter->engine->scheduler, letter->id);
-    if (letter->engine->handover)
-        desk_recall(handover_desk(letter->engine->handover), letter->id);
+    array_push(&letter->engine->aborted, letter->id);
     free(letter);
 }
 
 void engine_abort(struct engine *engine, uint64_t id)
 {
-    post(engine, (struct errand){abort_request, new_letter(engine, id)});
+    post(engine, (struct errand){note_abort, new_letter(engine, id)});
 }
 
 static void borrow(void *context)

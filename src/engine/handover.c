@@ -155,7 +155,7 @@ struct desk *handover_desk(const struct handover *handover)
 
 void handover_free(struct handover *handover, struct mailbox *mailbox)
 {
-    scheduler_abort(handover->scheduler, EVERY_ID);
+    scheduler_end_all(handover->scheduler, FINISH_ABORT);
     desk_stop(handover->desk);
     while (desk_drain(handover->desk) || mailbox_run(mailbox))
         continue;

@@ -53,7 +53,7 @@ static void do_without(struct handover *handover, struct sequence *sequence,
     }
     sequence_report(sequence,
                     (struct engine_event){EVENT_FAILED, .finish = FINISH_ERROR, .cause = &error});
-    scheduler_abort(handover->scheduler, sequence->id);
+    scheduler_abort(handover->scheduler, &(uint64_t){sequence->id}, 1);
 }
 
 /* Read before the drop, which hands the borrowing back to the desk. */

@@ -109,7 +109,7 @@ static void finish(struct scheduler *scheduler, struct sequence *sequence,
 
 void scheduler_free(struct scheduler *scheduler)
 {
-    scheduler_abort(scheduler, EVERY_ID);
+    scheduler_end_all(scheduler, FINISH_ABORT);
     assert(scheduler->counts[SEQUENCE_FINISHED] == 0);
     paging_free(&scheduler->paging);
     embeddings_forget(&scheduler->embeddings);
@@ -149,26 +149,35 @@ void scheduler_filled(struct scheduler *scheduler, struct sequence *sequence, bo
     }
 }
 
-static void end_some(struct scheduler *scheduler, uint64_t id, enum finish_reason reason)
+static int compare_ids(const void *first, const void *second)
+{
+    const uint64_t a = *(const uint64_t *)first, b = *(const uint64_t *)second;
+    return (a > b) - (a < b);
+}
+
+/* `ids` are in order, or NULL for all. */
+static void end_some(struct scheduler *scheduler, const uint64_t *ids, size_t count,
+                     enum finish_reason reason)
 {
     for (int state = 0; state < SEQUENCE_FINISHED; state++) {
         for (struct sequence *sequence = TAILQ_FIRST(&scheduler->lists[state]), *next; sequence;
              sequence = next) {
             next = TAILQ_NEXT(sequence, in_list);
-            if (sequence->id == id || id == EVERY_ID)
+            if (!ids || bsearch(&sequence->id, ids, count, sizeof *ids, compare_ids))
                 finish(scheduler, sequence, reason);
         }
     }
 }
 
-void scheduler_abort(struct scheduler *scheduler, uint64_t id)
+void scheduler_abort(struct scheduler *scheduler, uint64_t *ids, size_t count)
 {
-    end_some(scheduler, id, FINISH_ABORT);
+    qsort(ids, count, sizeof *ids, compare_ids);
+    end_some(scheduler, ids, count, FINISH_ABORT);
 }
 
 void scheduler_end_all(struct scheduler *scheduler, enum finish_reason reason)
 {
-    end_some(scheduler, EVERY_ID, reason);
+    end_some(scheduler, NULL, 0, reason);
 }
 
 void scheduler_propose(struct sequence *sequence, const int32_t *drafts, int count)

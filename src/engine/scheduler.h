@@ -65,10 +65,9 @@ void scheduler_resume(struct scheduler *scheduler, struct sequence *sequence);
  * whole, it goes back to the queue. If it has ended meanwhile, it is freed. */
 void scheduler_filled(struct scheduler *scheduler, struct sequence *sequence, bool is_whole);
 
-#define EVERY_ID UINT64_MAX
-
-/* Ends the unfinished sequences that have that id, if there are any. */
-void scheduler_abort(struct scheduler *scheduler, uint64_t id);
+/* Ends the unfinished sequences that have any of these ids, which it sorts. There is at least one.
+ */
+void scheduler_abort(struct scheduler *scheduler, uint64_t *ids, size_t count);
 
 /* Ends all unfinished sequences. The results of the steps in flight are then not read. */
 void scheduler_end_all(struct scheduler *scheduler, enum finish_reason reason);

@@ -256,9 +256,9 @@ static void disturb(struct simulation *simulation)
             continue;
         if (roll(simulation, client->sequence->state == SEQUENCE_RUNNING ? 300 : 10000) == 0) {
             client->aborted = true;
-            scheduler_abort(simulation->scheduler, i + 1);
+            scheduler_abort(simulation->scheduler, (uint64_t[]){UINT64_MAX, i + 1, 0}, 3);
             assert_null(client->sequence);
-            scheduler_abort(simulation->scheduler, i + 1);
+            scheduler_abort(simulation->scheduler, (uint64_t[]){UINT64_MAX, i + 1, 0}, 3);
         } else if (client->held && roll(simulation, 30) == 0) {
             client->held = false;
             scheduler_resume(simulation->scheduler, client->sequence);

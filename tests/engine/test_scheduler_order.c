@@ -72,7 +72,7 @@ TEST(samples_share_the_prompt_even_without_the_prefix_cache)
     assert_int_equal(step_size(scheduler, 100), 1 + 2 + 2 + 50);
     assert_int_equal(scheduler_stats(scheduler).blocks_used, 3 + 3 + 4);
 
-    scheduler_abort(scheduler, 1);
+    scheduler_abort(scheduler, &(uint64_t){1}, 1);
     assert_int_equal(scheduler_stats(scheduler).running, 1);
     scheduler_free(scheduler);
 }
