@@ -6,6 +6,7 @@
 int command_serve(int argc, char **argv);
 int command_chat(int argc, char **argv);
 int command_run_batch(int argc, char **argv);
+int command_verify(int argc, char **argv);
 int command_bench_serve(int argc, char **argv);
 int command_bench_throughput(int argc, char **argv);
 int command_bench_latency(int argc, char **argv);

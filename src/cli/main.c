@@ -18,6 +18,7 @@ static const struct command {
     {"serve", NULL, command_serve, "Serve a model over HTTP, with OpenAI's and vLLM's interface"},
     {"chat", NULL, command_chat, "Talk to a model in the terminal"},
     {"run-batch", NULL, command_run_batch, "Answer a file of requests"},
+    {"verify", NULL, command_verify, "Serve a model in many ways, and compare the bits"},
     {"bench", "serve", command_bench_serve, "Measure any OpenAI-compatible server under load"},
     {"bench", "throughput", command_bench_throughput, "Measure a model on many requests"},
     {"bench", "latency", command_bench_latency, "Measure a model on one batch of requests"},

@@ -381,6 +381,16 @@ bool engine_has_ranks(const struct engine *engine)
     return engine->runner.ranks != NULL;
 }
 
+const char *engine_description(const struct engine *engine)
+{
+    return engine->runner.backend->description;
+}
+
+bool engine_is_on_gpu(const struct engine *engine)
+{
+    return engine->runner.backend->own_memory > 0;
+}
+
 int engine_vocab_size(const struct engine *engine)
 {
     return engine->runner.plan.vocab_size;

@@ -48,6 +48,7 @@ struct engine_options {
     int max_num_batched_tokens;
     int block_size;
     size_t kv_cache_memory_bytes;
+    int lone_sequence_length; /* shrinks the cache, and the context, to one sequence so long */
     bool disable_prefix_caching;
     const char *scheduling_policy; /* fcfs, or priority, without which priorities are ignored */
     int threads;
@@ -110,6 +111,10 @@ bool engine_follow(const char *folder, struct error *error);
 
 /* Logs the back end, the context and the memory that they take. */
 void engine_log_sizes(const struct engine *engine);
+
+/* The back end, as that log gives it: "CPU, 4 threads, avx2 kernels". */
+const char *engine_description(const struct engine *engine);
+bool engine_is_on_gpu(const struct engine *engine);
 
 int engine_vocab_size(const struct engine *engine);
 int engine_max_model_len(const struct engine *engine);

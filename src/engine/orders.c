@@ -42,6 +42,7 @@ static const struct option {
     OPTION(max_num_batched_tokens),
     OPTION(block_size),
     OPTION(kv_cache_memory_bytes),
+    OPTION(lone_sequence_length),
     OPTION(threads),
     OPTION(trace_path),
     OPTION(profile),

@@ -77,6 +77,11 @@ static bool size_cache(const struct backend *backend, const struct engine_option
                        size_t spare_memory, struct step_limits *limits, struct error *error)
 {
     int wanted = wanted_length(backend->plan, options);
+    if (options->lone_sequence_length) {
+        fit_one_sequence(backend, limits, MIN_OF(wanted, options->lone_sequence_length));
+        return true;
+    }
+
     size_t needed = fit_one_sequence(backend, limits, wanted);
     size_t bytes = options->kv_cache_memory_bytes;
     if (bytes > spare_memory)
