@@ -84,6 +84,9 @@ add_module(engine text_grammar media models backend_cpu backend_cuda transfer Pk
 add_module(api engine text_reply text_tokenizer text_template checkpoint_hub)
 add_module(server api PkgConfig::libevent PkgConfig::libevent_pthreads PkgConfig::libevent_openssl
            PkgConfig::libssl)
+file(GLOB web_files CONFIGURE_DEPENDS src/server/web/*)
+set_source_files_properties(src/server/web.c PROPERTIES OBJECT_DEPENDS "${web_files}"
+                            COMPILE_DEFINITIONS WEB_FOLDER="${PROJECT_SOURCE_DIR}/src/server/web")
 add_module(flags api PkgConfig::yaml-0.1)
 add_module(cli server flags PkgConfig::libedit)
 

@@ -26,6 +26,7 @@ BUILD_PACKAGES = ca-certificates cmake g++ gcc libc6-dev ninja-build pkg-config 
 PYTHON = $(if $(shell grep -s jammy /etc/os-release),python3.11,python3)
 PACKAGING_PACKAGES = dpkg-dev file
 TEST_PACKAGES = $(PACKAGING_PACKAGES) git locales curl iproute2 libcmocka-dev openssl $(PYTHON)-venv
+TEST_PACKAGES += $(if $(shell grep -s ^ID=ubuntu /etc/os-release),chromium-browser,chromium)
 BENCH_PACKAGES = ucx-utils
 # Ubuntu 22.04 has libFuzzer among clang's own packages.
 FUZZ_PACKAGES = clang llvm $(if $(shell grep -s jammy /etc/os-release),,libclang-rt-dev)

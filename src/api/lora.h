@@ -41,6 +41,9 @@ void lora_count_samples(struct lora_version *version, int waiting, int running);
  * --lora-dir that is in memory. */
 void lora_write_models(struct lora *lora, struct buffer *out);
 
+/* Whether there is a --lora-dir, whose adapters need not be listed to be asked. */
+bool lora_has_folder(const struct lora *lora);
+
 struct lora_stats {
     int resident;
     size_t resident_bytes;

@@ -58,3 +58,8 @@ struct lora_stats lora_stats(struct lora *lora)
     json_decref(waiting);
     return stats;
 }
+
+bool lora_has_folder(const struct lora *lora)
+{
+    return lora->folder != NULL;
+}

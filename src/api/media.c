@@ -277,6 +277,11 @@ static bool enqueue(struct media_job *job, struct error *error)
     return !error->kind;
 }
 
+bool media_takes(const struct media *media, enum media_kind kind)
+{
+    return media && media->usual.senses->takes[kind] && media->limits[kind] > 0;
+}
+
 static bool check_part(const struct media *media, const struct media_part *part, int count,
                        struct error *error)
 {

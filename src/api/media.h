@@ -15,6 +15,9 @@ struct media *media_create(const struct engine *engine, const struct media_setti
 /* Every job must have been let go. */
 void media_free(struct media *media);
 
+/* Whether a prompt may hold that kind. `media` may be NULL. */
+bool media_takes(const struct media *media, enum media_kind kind);
+
 /* Starts on the media in a request's messages, or beside its prompt. If it has none, `job` stays
  * NULL. The waker is called once, maybe before this returns. */
 bool media_job_start(struct media_job **job, const struct api *api, const struct fields *fields,

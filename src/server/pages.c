@@ -4,8 +4,8 @@
 #include "api/metrics.h"
 #include "api/tokenize.h"
 #include "server/reply.h"
+#include "server/web.h"
 
-#define GET "GET, HEAD"
 #define PROMETHEUS_TEXT "text/plain; version=0.0.4; charset=utf-8"
 
 static bool write_metrics(const struct routes *routes, struct buffer *out, struct error *error)
@@ -60,14 +60,15 @@ static bool reset_prefix_cache(const struct routes *routes, struct buffer *out, 
 }
 
 static const struct page pages[] = {
-    {"/health", GET, "text/plain", .open = true},
-    {"/ping", GET ", POST", "text/plain", .open = true},
-    {"/metrics", GET, PROMETHEUS_TEXT, write_metrics, .open = true, .while_draining = true},
-    {"/load", GET, REPLY_JSON, write_load, .while_draining = true},
-    {"/version", GET, REPLY_JSON, write_version},
-    {"/is_sleeping", GET, REPLY_JSON, write_awake},
-    {"/v1/models", GET, REPLY_JSON, write_models},
-    {"/tokenizer_info", GET, REPLY_JSON, write_tokenizer_info},
+    {"/health", PAGE_GET, "text/plain", .open = true},
+    {"/ping", PAGE_GET ", POST", "text/plain", .open = true},
+    {"/metrics", PAGE_GET, PROMETHEUS_TEXT, write_metrics, .open = true, .while_draining = true,
+     .polled = true},
+    {"/load", PAGE_GET, REPLY_JSON, write_load, .while_draining = true},
+    {"/version", PAGE_GET, REPLY_JSON, write_version},
+    {"/is_sleeping", PAGE_GET, REPLY_JSON, write_awake},
+    {"/v1/models", PAGE_GET, REPLY_JSON, write_models},
+    {"/tokenizer_info", PAGE_GET, REPLY_JSON, write_tokenizer_info},
     {"/reset_prefix_cache", "POST", REPLY_JSON, reset_prefix_cache},
 };
 
@@ -77,5 +78,5 @@ const struct page *pages_find(const char *path)
         if (strcmp(path, pages[i].path) == 0)
             return &pages[i];
     }
-    return NULL;
+    return web_find(path);
 }

@@ -16,6 +16,7 @@ static const char *phrase_of(int status)
         const char *phrase;
     } phrases[] = {
         {200, "OK"},
+        {302, "Found"},
         {400, "Bad Request"},
         {401, "Unauthorized"},
         {404, "Not Found"},

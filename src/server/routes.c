@@ -8,6 +8,7 @@
 #include "server/pages.h"
 #include "server/reply.h"
 #include "server/unsupported.h"
+#include "server/web.h"
 
 const struct error routes_shutting_down = {ERROR_UNAVAILABLE,
                                            .message = "The server is shutting down."};
@@ -26,6 +27,8 @@ static const char *local_path(const struct routes *routes, const char *path)
         return path;
     struct str root = str_from(routes->options->root_path);
     root.size -= str_ends_with(root, STR("/"));
+    if (str_equal(str_from(path), root))
+        return "/";
     return str_starts_with(str_from(path), root) ? path + root.size : path;
 }
 
@@ -104,6 +107,22 @@ static bool screen(void *routes, struct request *request, struct error *error)
             error_fail(error, ERROR_TOO_LARGE, "%.200s takes no body.", request->path));
 }
 
+/* The page's links are relative, so its address must end with a slash, as --root-path may not. */
+static void send_file(struct request *request, const struct page *page)
+{
+    web_protect(request);
+    if (str_ends_with(str_from(request->path), str_from(page->path))) {
+        reply_send(request, HTTP_OK, page->content_type, str_from(page->file));
+        return;
+    }
+
+    struct buffer location = {0};
+    buffer_format(&location, "%s/", request->path);
+    request_add_reply_header(request, "Location", location.data);
+    buffer_free(&location);
+    reply_send(request, HTTP_MOVETEMP, "text/plain", STR(""));
+}
+
 /* False if the request has yet to be answered, with the error. */
 static bool dispatch(const struct routes *routes, struct request *request, struct error *error)
 {
@@ -114,6 +133,10 @@ static bool dispatch(const struct routes *routes, struct request *request, struc
         if (routes->throughput)
             throughput_watch(routes->throughput);
         exchanges_open(routes->exchanges, request, to.endpoint);
+        return true;
+    }
+    if (to.page && to.page->file) {
+        send_file(request, to.page);
         return true;
     }
 
@@ -146,7 +169,10 @@ static void answer(void *context, struct request *request, const struct error *f
 static void log_request(void *context, const struct request *request)
 {
     const struct routes *routes = context;
-    if (routes->options->log_requests)
+    if (!routes->options->log_requests)
+        return;
+    const struct page *page = pages_find(local_path(routes, request->path));
+    if (!(page && page->polled && request->status == HTTP_OK))
         log_info("request %s: %.20s %.200s %d in %.3f s", request->id, request->method,
                  request->path, request->status ? request->status : 499,
                  clock_seconds() - request->start);

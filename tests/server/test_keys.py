@@ -16,7 +16,8 @@ GUARDED = [
     "/is_sleeping",
     "/v1/embeddings",
     "/nothing",
-    "/",
+    "/web/about",
+    "/web/",
     "/health/",
     "/health/../version",
     "//health",
@@ -35,7 +36,7 @@ def test_every_route_is_guarded_but_the_open_ones(serve):
                 answer = server.request(path, PROMPT, method=method)
                 assert answer == (401, {"error": "Unauthorized"}), (method, path)
         assert server.fetch("/version").getheader("WWW-Authenticate") == "Bearer"
-        for path in "/health", "/ping", "/metrics":
+        for path in "/health", "/ping", "/metrics", "/", "/web/main.js":
             assert server.fetch(path).status == 200
 
 
