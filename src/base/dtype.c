@@ -18,7 +18,7 @@ const char *dtype_name(enum dtype dtype)
 
 enum dtype dtype_from_name(const char *name)
 {
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
+    for (size_t i = 0; name && i < COUNT_OF(names); i++) {
         if (strcmp(name, names[i].name) == 0)
             return names[i].dtype;
     }

@@ -21,7 +21,7 @@ static inline size_t dtype_size(enum dtype dtype)
 /* As PyTorch names it. */
 const char *dtype_name(enum dtype dtype);
 
-/* Takes "float" and "half" too. DTYPE_OTHER for any other name. */
+/* Takes "float" and "half" too. DTYPE_OTHER for any other name, and for NULL. */
 enum dtype dtype_from_name(const char *name);
 
 void dtype_widen(float *to, const void *from, enum dtype dtype, size_t count);

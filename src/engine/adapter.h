@@ -23,6 +23,13 @@ struct adapter {
     _Atomic int holders;
 };
 
+/* For keys: the digest of a request's adapter, or zeros if that is NULL. */
+static inline const unsigned char *adapter_key(const struct adapter *adapter)
+{
+    static const unsigned char none[ADAPTER_DIGEST_SIZE];
+    return adapter ? adapter->digest : none;
+}
+
 /* Reads a folder that PEFT saved: adapter_config.json, adapter_model.safetensors or .bin, and any
  * new_embeddings.safetensors or .bin. Keeps no weights yet. Errors begin with the file's path. The
  * engine must have `enable_lora`, and must outlive the adapter. */

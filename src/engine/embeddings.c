@@ -54,13 +54,12 @@ void embeddings_forget(struct embeddings *embeddings)
 static void make_key(const struct engine_request *request, const struct media_item *item,
                      uint8_t *key)
 {
-    static const unsigned char no_adapter[ADAPTER_DIGEST_SIZE];
     const struct adapter *adapter = request->adapter;
     const bool is_adapted = adapter && adapter->tower_weights[media_tower_of(item->kind)];
     SHA256_CTX sha;
     SHA256_Init(&sha);
     SHA256_Update(&sha, item->digest, ITEM_DIGEST_SIZE);
-    SHA256_Update(&sha, is_adapted ? adapter->digest : no_adapter, ADAPTER_DIGEST_SIZE);
+    SHA256_Update(&sha, adapter_key(is_adapted ? adapter : NULL), ADAPTER_DIGEST_SIZE);
     SHA256_Update(&sha, request->cache_salt.data, request->cache_salt.size);
     SHA256_Final(key, &sha);
 }

@@ -18,7 +18,7 @@ enum {
 
 static void write_dtype(char *text, const char *option)
 {
-    const enum dtype dtype = option ? dtype_from_name(option) : DTYPE_OTHER;
+    const enum dtype dtype = dtype_from_name(option);
     snprintf(text, TERM_SIZE, "%s", dtype == DTYPE_OTHER ? "auto" : dtype_name(dtype));
 }
 
@@ -207,13 +207,11 @@ struct transfer_stats handover_stats(const struct handover *handover)
 
 struct claim handover_claim(const struct sequence *sequence, struct ticket ticket)
 {
-    static const unsigned char no_adapter[ADAPTER_DIGEST_SIZE];
     const struct engine_request *request = &sequence->request;
     struct claim claim = {ticket, .prompt_logprobs = request->prompt_logprobs};
     SHA256_CTX sha;
     SHA256_Init(&sha);
-    SHA256_Update(&sha, request->adapter ? request->adapter->digest : no_adapter,
-                  ADAPTER_DIGEST_SIZE);
+    SHA256_Update(&sha, adapter_key(request->adapter), ADAPTER_DIGEST_SIZE);
     SHA256_Update(&sha, request->prompt, request->prompt_length * sizeof *request->prompt);
     struct buffer media = {0};
     layout_describe(request->media, 0, request->prompt_length, &media);
