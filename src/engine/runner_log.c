@@ -58,7 +58,7 @@ void runner_log_sizes(const struct runner *runner)
     }
     log_info("weights %zu MiB%s buffers %zu MiB and KV cache %zu MiB (%s, %lld tokens)",
              backend->weight_bytes >> 20, then, backend->buffer_bytes >> 20,
-             DIVIDE_UP(sizing_cache_bytes(backend, limits), 1 << 20),
+             MAX_OF(sizing_cache_bytes(backend, limits) >> 20, 1),
              backend->cache_is_fp8 ? "fp8" : dtype_name(backend->cache_dtype),
              (long long)limits->blocks[0] * limits->block_size);
 }
