@@ -10,10 +10,11 @@
 #define EMBED(name, file)                                                                          \
     __asm__(".pushsection .rodata\n" #name ": .incbin \"" WEB_FOLDER "/" file "\"\n"               \
             ".byte 0\n.popsection");                                                               \
-    extern const char name[] __attribute__((visibility("hidden")))
+    extern const char(name)[] __attribute__((visibility("hidden")))
 
 EMBED(web_index, "index.html");
 EMBED(web_style, "style.css");
+EMBED(web_layout, "layout.css");
 EMBED(web_icon, "icon.svg");
 EMBED(web_main, "main.js");
 EMBED(web_activity, "activity.js");
@@ -61,6 +62,7 @@ static bool write_about(const struct routes *routes, struct buffer *out, struct 
 static const struct page pages[] = {
     {"/", FILE_OF("text/html", web_index)},
     {"/web/style.css", FILE_OF("text/css", web_style)},
+    {"/web/layout.css", FILE_OF("text/css", web_layout)},
     {"/web/icon.svg", FILE_OF("image/svg+xml", web_icon)},
     {"/web/main.js", SCRIPT(web_main)},
     {"/web/activity.js", SCRIPT(web_activity)},

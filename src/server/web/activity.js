@@ -7,7 +7,7 @@ const PATIENCE_MS = 5000;
 const BARS = 40;
 const LEAST_HEIGHT = 0.04; // of a bar that is not zero
 
-// Each makes a function from two successive samples to a bar's value, which is NaN if there is none.
+// Each makes a function from two successive samples to a bar's value, or to NaN for no bar.
 const growth = (name) => (now, before) => now.get(name) - before.get(name);
 const gauge = (name, scale = 1) => (now) => scale * now.get(name);
 const ratio = (top, bottom, scale) => (now, before) =>

@@ -1,4 +1,4 @@
-// Files for the next message: picked, pasted or dropped. Each is {name, kind, url}, with a data URL.
+// Files for the next message: picked, pasted or dropped. Each is {name, kind, url}.
 import { byId, formatNumber, fromTemplate, setText } from "./dom.js";
 
 const BASE64_GROWTH = 4 / 3;

@@ -1,4 +1,4 @@
-// Requests to the server, with its key. Addresses are relative, so any prefix before the page works.
+// Requests to the server, with its key. Addresses are relative, so the page may have a prefix.
 import { byId, setText } from "./dom.js";
 
 const KEY_NAME = `samewise key for ${location.pathname}`;

@@ -32,7 +32,7 @@ export class Picker {
     (typed.hidden ? select : typed).focus();
   }
 
-  /** The choice stays even if it is no longer listed, so that no other model answers in its place. */
+  /** The choice stays even if it is no longer listed, so that no other answers in its place. */
   async refresh(options) {
     const { data } = await requestJson("v1/models", options);
     const models = data.filter((entry) => !entry.parent).map((entry) => entry.id);
