@@ -132,7 +132,7 @@ static __attribute__((noinline, unused)) byte_vector bytes_look_up(byte_vector t
 static __attribute__((noinline, unused)) byte_vector bytes_zip(byte_vector a, byte_vector b,
                                                                int first)
 {
-    byte_vector zipped;
+    byte_vector zipped = {0};
     for (int i = 0; i < 4 * LANES; i++)
         zipped[i] = (i % 2 ? b : a)[i / 16 * 16 + first + i % 16 / 2];
     return zipped;
