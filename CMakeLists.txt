@@ -6,6 +6,7 @@ project(samewise VERSION 0.2.0 LANGUAGES C)
 option(SAMEWISE_TESTS "Build the C tests, which need cmocka" OFF)
 option(SAMEWISE_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(SAMEWISE_FUZZ "Build the fuzz targets with libFuzzer, which needs clang" OFF)
+option(SAMEWISE_SANITIZE_THREADS "Build with ThreadSanitizer" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release)
@@ -30,6 +31,9 @@ if(SAMEWISE_SANITIZE)
     add_compile_options(-O1 -fsanitize=address,undefined -fno-sanitize-recover=all
                         -fno-omit-frame-pointer)
     add_link_options(-fsanitize=address,undefined)
+elseif(SAMEWISE_SANITIZE_THREADS)
+    add_compile_options(-O1 -fsanitize=thread)
+    add_link_options(-fsanitize=thread)
 endif()
 
 find_package(Threads REQUIRED)
@@ -98,4 +102,5 @@ include(cmake/install.cmake)
 
 if(SAMEWISE_TESTS)
     include(tests/backend/cpu/kernels/harness.cmake)
+    include(tests/reliability/faults.cmake)
 endif()

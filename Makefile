@@ -7,6 +7,8 @@
 #   make check      the quick tests
 #   make sanitize   the tests of the C code again, under AddressSanitizer and UBSan
 #   make fuzz       run each fuzz target, or only TARGET, for SECONDS; see docs/fuzzing.md
+#   make races      the soak and the tests with most threads, under ThreadSanitizer
+#   make soak       30 minutes of mixed traffic on one server; see docs/reliability.md
 #   make lint       clang-format, clang-tidy, ruff and mypy; `make format` rewrites
 #   make gpu-check  pack build/gpu-check, a folder that tests and times the CUDA back end on a GPU
 #   make bench      compare with the peers that FLAGS names, or run another BENCH; see docs/performance.md
@@ -49,7 +51,7 @@ PYTEST = OMP_WAIT_POLICY=passive $(VENV)/bin/pytest -q -n 2 --dist loadfile $(PY
 C_FILES = $(shell find src include examples tests -name '*.[ch]' -o -name '*.cu' -o -name '*.cuh' -o -name '*.cpp')
 
 .NOTPARALLEL:
-.PHONY: all dependencies serve package test-tools test-build test check sanitize fuzz lint format gpu-check bench clean
+.PHONY: all dependencies serve package test-tools test-build test check sanitize fuzz races soak lint format gpu-check bench clean
 
 all:
 	cmake -S . -B build -G Ninja --log-level=WARNING
@@ -101,6 +103,19 @@ fuzz: test-tools
 	    -DSAMEWISE_FUZZ=ON -DSAMEWISE_SANITIZE=ON -DSAMEWISE_CUDA_ARCHITECTURES=
 	cmake --build build/fuzz --target $(if $(TARGET),$(TARGET:%=fuzz_%),fuzz_targets)
 	PYTHONPATH=tests $(VENV)/bin/python -m fuzz --seconds $(SECONDS) $(TARGET)
+
+RACE_TESTS = tests/reliability/test_soak.py tests/server/test_adapter_pool.py \
+    tests/server/test_draining.py tests/api/test_vectors.py tests/cli/test_batch.py
+races: export TSAN_OPTIONS = halt_on_error=1
+races: test-tools
+	cmake -S . -B build/races -G Ninja --log-level=WARNING -DSAMEWISE_TESTS=ON \
+	    -DSAMEWISE_SANITIZE_THREADS=ON -DSAMEWISE_CUDA_ARCHITECTURES=
+	cmake --build build/races --target samewise test_threads test_rescue test_engine
+	ctest --test-dir build/races --output-on-failure -R 'test_(threads|rescue|engine)$$'
+	$(PYTEST) --build=build/races -m 'not slow and not unsanitized' $(RACE_TESTS)
+
+soak: test-tools all
+	$(VENV)/bin/pytest -q tests/reliability/test_soak.py --soak-minutes=30 $(PYTEST_FLAGS)
 
 # Given several files, clang-tidy 14 mistakes calls in a later one for those in an earlier.
 lint: test-build

@@ -16,6 +16,8 @@ def pytest_addoption(parser):
     parser.addoption("--schemas", type=Path, help="a folder of MaskBench's schemas, as *.jsonl")
     parser.addoption("--gpu", action="store_true", help="test CUDA on a real GPU")
     parser.addoption("--thorough", action="store_true", help="run many further cases")
+    parser.addoption("--soak-minutes", type=float, default=0.25, help="how long the soak goes on")
+    parser.addoption("--soak-seed", type=int, default=0, help="decides the soak's traffic")
 
 
 def pytest_configure(config):

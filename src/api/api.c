@@ -1,6 +1,7 @@
 /* Loads everything that requests need. */
 #include "api/api.h"
 
+#include <errno.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -47,9 +48,11 @@ static void *load_text(void *argument)
 {
     struct text_loader *loader = argument;
     struct api *api = loader->api;
+    errno = 0;
     api->tokenizer = tokenizer_load(loader->folder, &loader->error);
     if (api->tokenizer)
         api->template = load_template(loader->folder, &api->settings, &loader->error);
+    error_suspect_shortage(&loader->error);
     return NULL;
 }
 
@@ -214,6 +217,7 @@ struct api *api_create(const struct api_options *options, struct error *error)
     struct folders folders = {0};
     struct api_options settled = *options;
     int limits[MEDIA_KINDS];
+    errno = 0;
     const bool ok = constraint_read_config(&api->settings, error) &&
                     replies_check_names(&api->settings, error) &&
                     media_options_settle(&api->settings.media, limits, &settled.engine, error) &&
@@ -225,6 +229,7 @@ struct api *api_create(const struct api_options *options, struct error *error)
     buffer_free(&folders.tokenizer);
     buffer_free(&folders.draft);
     if (!ok) {
+        error_suspect_shortage(error);
         api_free(api);
         return NULL;
     }

@@ -3,10 +3,16 @@
 
 #include <math.h>
 
+#include "base/machine.h"
 #include "base/memory.h"
 
 enum {
-    VALUES_PER_CONTAINER = 16
+    VALUES_PER_CONTAINER = 16,
+
+    /* The memory to parse a body, and for the copies that a chat's texts go through. */
+    BYTES_PER_BYTE = 6,
+    BYTES_PER_VALUE = 100,
+    BYTES_PER_CONTAINER = 300,
 };
 
 bool body_count(struct str body, const struct api_limits *limits, struct body_counts *counts,
@@ -61,12 +67,23 @@ static void blame_large_number(struct str body, struct error *error)
     json_decref(json);
 }
 
+static bool check_room(struct str body, struct body_counts counts, struct error *error)
+{
+    if (machine_check_room(BYTES_PER_BYTE * body.size + BYTES_PER_VALUE * counts.values +
+                               BYTES_PER_CONTAINER * counts.containers,
+                           error))
+        return true;
+    error_prefix(error, "The body cannot be parsed");
+    return false;
+}
+
 json_t *body_parse(struct str body, const struct api_limits *limits, struct error *error)
 {
     const struct str byte_order_mark = STR("\xEF\xBB\xBF");
     if (str_starts_with(body, byte_order_mark))
         body = str_slice(body, byte_order_mark.size, body.size);
-    if (!body_count(body, limits, &(struct body_counts){0}, error))
+    struct body_counts counts = {0};
+    if (!body_count(body, limits, &counts, error) || !check_room(body, counts, error))
         return NULL;
 
     json_error_t why;

@@ -1,6 +1,8 @@
 /* Takes a request through the api layer: fields, task, the engine's work, answer. */
 #include "api/call.h"
 
+#include <errno.h>
+
 #include "api/body.h"
 #include "api/errors.h"
 #include "api/lora_update.h"
@@ -210,6 +212,7 @@ static bool dispatch(struct call *call, const struct call_request *request, stru
 /* Parsed, a body takes many times its size. So a call that had to wait parses it once more. */
 static bool attempt(struct call *call, const struct call_request *request, struct error *error)
 {
+    errno = 0;
     json_t *body = body_parse(request->body, &call->model->settings.limits, error);
     struct fields fields;
     if (request->endpoint & (ENDPOINT_CHAT | ENDPOINT_COMPLETIONS))
@@ -217,6 +220,7 @@ static bool attempt(struct call *call, const struct call_request *request, struc
                              json_object_get(body, "kv_transfer_params"), &(struct error){0});
     const bool ok = body && fields_read(&fields, call->model, request->endpoint, body, error) &&
                     dispatch(call, request, &fields, error);
+    error_suspect_shortage(error);
     json_decref(body);
     return ok;
 }

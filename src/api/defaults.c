@@ -101,7 +101,7 @@ static bool read_file(struct defaults *defaults, const char *folder, enum readin
 {
     struct buffer path = {0};
     buffer_format(&path, "%s/generation_config.json", folder);
-    const bool falls_back = folder == source->folder && !file_exists(path.data);
+    const bool falls_back = folder == source->folder && !file_may_exist(path.data);
     if (falls_back) {
         buffer_truncate(&path, 0);
         buffer_format(&path, "%s/config.json", folder);

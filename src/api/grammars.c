@@ -131,7 +131,7 @@ struct grammar *grammars_get(struct grammars *grammars, const struct grammar_ord
                              struct error *error)
 {
     struct entry wanted = {order->tokenizer};
-    SHA256((const unsigned char *)order->key.data, order->key.size, wanted.digest);
+    memory_checked(SHA256((const unsigned char *)order->key.data, order->key.size, wanted.digest));
     struct grammar *grammar = find_or_add(grammars, &wanted);
     if (grammar)
         return grammar;

@@ -56,7 +56,8 @@ static bool encode(struct reader *reader, const struct tokenizer_input *input,
         return false;
     if (tokenizer_encode_input(reader->api->tokenizer, input, encoding, reader->error))
         return true;
-    reader->error->kind = ERROR_INVALID;
+    if (!error_is_passing(reader->error))
+        reader->error->kind = ERROR_INVALID;
     error_prefix(reader->error, "cannot be tokenized%s",
                  reader->fields->truncate_prompt_tokens > 0 ? " within `truncate_prompt_tokens`"
                                                             : "");

@@ -168,7 +168,7 @@ void lora_blame_module(const char *name, const char *path, struct error *error)
     const enum error_kind kind = error->kind;
     if (kind == ERROR_NOT_FOUND && path)
         error_prefix(error, "No adapter found for %.200s", path);
-    else if (kind != ERROR_SYSTEM && kind != ERROR_UNAVAILABLE)
+    else if (!error_is_passing(error))
         error->kind = ERROR_INVALID; /* the others would blame the request's own size or key */
     error_prefix(error, "Loading lora %.200s failed", name);
 }

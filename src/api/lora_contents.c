@@ -1,12 +1,14 @@
 /* Reads a version's files, and makes sure that they are still that version's. */
 #include "api/lora_contents.h"
 
+#include <errno.h>
+
 #include "base/log.h"
 
 /* What has loaded once and is refused now must have changed. */
 static void explain(const struct lora_source *source, struct error *error)
 {
-    if (source->was_loaded && error->kind != ERROR_SYSTEM && error->kind != ERROR_UNAVAILABLE)
+    if (source->was_loaded && !error_is_passing(error))
         error_prefix(error,
                      "its files have changed since it was first loaded, and need load_inplace");
 }
@@ -17,10 +19,11 @@ static bool check_signature(const struct lora_source *source, const struct lora_
                             struct error *error)
 {
     struct lora_digest now;
-    if (lora_files_sign(source->folder, source->within, &now, &(struct error){0}) &&
+    struct error why = {0};
+    if (lora_files_sign(source->folder, source->within, &now, &why) &&
         lora_digest_equal(&now, expected))
         return true;
-    *error = (struct error){0};
+    *error = why.kind == ERROR_SYSTEM ? why : (struct error){0};
     return error_fail(error, source->within ? ERROR_UNAVAILABLE : ERROR_INVALID,
                       "its files changed while it was being loaded");
 }
@@ -81,9 +84,11 @@ static bool check_weights(const struct adapter *adapter, const struct lora_sourc
 static bool open_parts(struct lora_contents *contents, const struct lora_source *source,
                        struct lora_texts *texts, struct error *error)
 {
+    errno = 0;
     contents->api.adapter = adapter_open(contents->api.engine, source->folder, error);
     if (contents->api.adapter && adapter_check(contents->api.adapter, error))
         contents->text = lora_texts_hold(texts, source->folder, &contents->text_files, error);
+    error_suspect_shortage(error);
     if (!check_signature(source, &contents->signature, error) || !contents->api.adapter ||
         !contents->text || !check_weights(contents->api.adapter, source, error))
         return false;

@@ -53,15 +53,26 @@ struct stamp {
     struct timespec modified, changed;
 };
 
+/* For a failed look, by errno. */
+static bool fail_on_file(const char *path, struct error *error)
+{
+    const bool is_of_path =
+        errno == EACCES || errno == ELOOP || errno == ENAMETOOLONG || errno == ENOTDIR;
+    const enum error_kind kind = errno == ENOENT ? ERROR_NOT_FOUND
+                                 : is_of_path    ? ERROR_INVALID
+                                                 : ERROR_SYSTEM;
+    return error_fail(error, kind, "%s: %s", path, strerror(errno));
+}
+
 static bool stamp_file(const char *path, enum file_role role, const char *real_top,
                        struct stamp *stamp, struct error *error)
 {
     struct stat status;
-    if (lstat(path, &status) != 0 && role != FILE_CONFIG && (errno == ENOENT || errno == ENOTDIR))
-        return true;
+    if (lstat(path, &status) != 0)
+        return (role != FILE_CONFIG && (errno == ENOENT || errno == ENOTDIR)) ||
+               fail_on_file(path, error);
     if (stat(path, &status) != 0)
-        return error_fail(error, errno == ENOENT ? ERROR_NOT_FOUND : ERROR_INVALID, "%s: %s", path,
-                          strerror(errno));
+        return fail_on_file(path, error);
     if (real_top && !is_inside(path, real_top))
         return error_fail(error, ERROR_NOT_FOUND, "%s: leads outside --lora-dir", path);
     if (!S_ISREG(status.st_mode))
@@ -89,7 +100,7 @@ bool lora_files_sign(const char *folder, const char *within, struct lora_digest 
             stamp_file(path.data, known_files[i].role, within ? real_top : NULL, &stamps[i], error);
     }
     buffer_free(&path);
-    SHA256((const unsigned char *)stamps, sizeof stamps, signature->bytes);
+    memory_checked(SHA256((const unsigned char *)stamps, sizeof stamps, signature->bytes));
     return ok;
 }
 
@@ -113,7 +124,11 @@ bool lora_files_find(const char *within, struct str name, struct buffer *folder,
     if (!is_plain_path(name))
         return false;
     buffer_format(folder, "%s/%.*s", within, STR_ARGS(name));
-    return lora_files_sign(folder->data, within, signature, &(struct error){0});
+    struct error why = {0};
+    if (lora_files_sign(folder->data, within, signature, &why))
+        return true;
+    *signature = (struct lora_digest){0};
+    return why.kind == ERROR_SYSTEM;
 }
 
 bool lora_files_digest_text(const char *folder, struct lora_text_files *files, struct error *error)
@@ -130,9 +145,10 @@ bool lora_files_digest_text(const char *folder, struct lora_text_files *files, s
         const bool is_tokenizer = role == FILE_TOKENIZER || role == FILE_PIECES;
         const bool counts = is_tokenizer || role == FILE_OLD_TOKENIZER ? !files->has_tokenizer
                                                                        : role > FILE_WEIGHTS;
-        if (counts && file_exists(path.data)) {
+        if (counts && file_may_exist(path.data)) {
             ok = file_read_text(path.data, &text, error);
-            SHA256((const unsigned char *)buffer_str(&text).data, text.size, digests[i].bytes);
+            memory_checked(
+                SHA256((const unsigned char *)buffer_str(&text).data, text.size, digests[i].bytes));
             files->any = true;
             files->has_tokenizer |= is_tokenizer;
             files->has_pieces |= role == FILE_PIECES;
@@ -140,9 +156,10 @@ bool lora_files_digest_text(const char *folder, struct lora_text_files *files, s
             *(is_tokenizer ? &files->tokenizer_size : &files->settings_size) += text.size;
         }
         if (role == FILE_TOKENIZER_CONFIG || (role == FILE_TOKENS && files->has_pieces))
-            SHA256((const unsigned char *)digests, sizeof digests, files->tokenizer.bytes);
+            memory_checked(
+                SHA256((const unsigned char *)digests, sizeof digests, files->tokenizer.bytes));
     }
-    SHA256((const unsigned char *)digests, sizeof digests, files->all.bytes);
+    memory_checked(SHA256((const unsigned char *)digests, sizeof digests, files->all.bytes));
     buffer_free(&path);
     buffer_free(&text);
     return ok;

@@ -19,7 +19,8 @@ bool lora_files_sign(const char *folder, const char *within, struct lora_digest 
                      struct error *error);
 
 /* Appends and signs the folder of the adapter that `name` leads to inside `within`. False, with no
- * word of why, if there is none, or if the name or a link leads outside. */
+ * word of why, if there is none, or if the name or a link leads outside. Where the system cannot
+ * tell, the signature is one that no files have, so a load will look again. */
 bool lora_files_find(const char *within, struct str name, struct buffer *folder,
                      struct lora_digest *signature);
 

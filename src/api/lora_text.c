@@ -132,7 +132,7 @@ static bool check_file(const struct tokenizer *tokenizer, const char *folder, co
 {
     struct buffer path = {0};
     buffer_format(&path, "%s/%s", folder, name);
-    json_t *json = file_exists(path.data) ? file_read_json(path.data, error) : json_object();
+    json_t *json = file_may_exist(path.data) ? file_read_json(path.data, error) : json_object();
     const bool by_id = strcmp(name, "tokenizer_config.json") == 0;
     json_t *entries = by_id ? json_object_get(json, "added_tokens_decoder") : json;
 

@@ -3,6 +3,7 @@
 #include "api/media.h"
 
 #include <assert.h>
+#include <errno.h>
 #include <sys/queue.h>
 #include <sys/stat.h>
 
@@ -217,8 +218,10 @@ static void run_job(struct media_job *job)
 {
     struct media *media = job->media;
     struct buffer *files = memory_alloc(job->parts.count, sizeof *files);
+    errno = 0;
     if (download(job, files))
         decode_in_turn(job, files);
+    error_suspect_shortage(&job->failure);
     for (size_t i = 0; i < job->parts.count; i++) {
         media->downloads.used -= files[i].size;
         buffer_free(&files[i]);

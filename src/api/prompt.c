@@ -64,7 +64,8 @@ static bool encode_text(const struct api *api, const struct fields *fields, stru
     const struct encode_options options = {.add_special_tokens = fields->add_special_tokens};
     if (tokenizer_encode(api->tokenizer, text, options, ids, error))
         return true;
-    error->kind = ERROR_INVALID;
+    if (!error_is_passing(error))
+        error->kind = ERROR_INVALID;
     error_prefix(error, "cannot be tokenized");
     errors_blame(error, prompt_field(fields));
     return false;

@@ -5,7 +5,9 @@
 
 #include "api/errors.h"
 #include "api/lora.h"
+#include "api/vector_answer.h"
 #include "base/clock.h"
+#include "base/machine.h"
 
 enum {
     INPUTS_PER_PLACE = 16 /* in the queue; so many take about the memory of a choice */
@@ -122,7 +124,8 @@ static struct vector_job *create(const struct api *api, const struct vector_task
 struct vector_job *vector_job_start(const struct api *api, struct vector_task *task,
                                     struct waker waker, struct error *error)
 {
-    if (!api_take_room(api, places_of(api, task), error)) {
+    if (!machine_check_room(task->values * sizeof(float) + 2 * vector_answer_size(task), error) ||
+        !api_take_room(api, places_of(api, task), error)) {
         vector_task_free(task);
         return NULL;
     }

@@ -34,7 +34,7 @@ void *arena_alloc(struct arena *arena, size_t count, size_t item_size)
 {
     size_t size;
     if (__builtin_mul_overflow(count, item_size, &size) || size > SIZE_MAX / 2)
-        abort();
+        memory_exhausted();
     size = ROUND_UP(size, alignof(max_align_t));
 
     struct arena_chunk *chunk = arena->chunks;

@@ -1,6 +1,7 @@
 /* Formats error messages. */
 #include "base/error.h"
 
+#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -31,6 +32,22 @@ void error_prefix(struct error *error, const char *format, ...)
     const struct error inner = *error;
     error->kind = ERROR_NONE;
     error_set(error, inner.kind, "%s: %s", context, inner.message);
+}
+
+bool error_is_passing(const struct error *error)
+{
+    return error->kind == ERROR_OVERLOADED || error->kind == ERROR_UNAVAILABLE ||
+           error->kind == ERROR_SYSTEM;
+}
+
+void error_suspect_shortage(struct error *error)
+{
+    const int cause = errno;
+    const bool is_shortage = cause == ENOMEM || cause == EMFILE || cause == ENFILE;
+    if (!is_shortage || error->kind == ERROR_NONE || error_is_passing(error))
+        return;
+    error->kind = ERROR_OVERLOADED;
+    error_prefix(error, "the system ran short (%s), which may be the cause", strerror(cause));
 }
 
 void error_name_field(struct error *error, const char *field)

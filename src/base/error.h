@@ -13,7 +13,7 @@ enum error_kind {
     ERROR_NOT_FOUND,   /* a named thing does not exist */
     ERROR_UNSUPPORTED, /* valid elsewhere, but not built here */
     ERROR_TOO_LARGE,   /* past a stated limit of size */
-    ERROR_OVERLOADED,  /* past a stated limit of load; try again later */
+    ERROR_OVERLOADED,  /* past a stated limit of load, or short of memory; try again later */
     ERROR_DENIED,      /* the caller has not shown that it may ask */
     ERROR_UNAVAILABLE, /* shutting down; try elsewhere */
     ERROR_SYSTEM,      /* the operating system or the network failed */
@@ -35,6 +35,14 @@ void error_set(struct error *error, enum error_kind kind, const char *format, ..
 
 /* Puts "<context>: " before the message, for instance the name of the file being read. */
 void error_prefix(struct error *error, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Whether the same input may work at another time. */
+bool error_is_passing(const struct error *error);
+
+/* For the end of work in libraries that report a lack of memory or of descriptors as a fault of
+ * their input. The thread cleared errno before it. If that now tells of such a lack, an error that
+ * blames the input says so, and becomes ERROR_OVERLOADED. */
+void error_suspect_shortage(struct error *error);
 
 /* Names the request field at fault, unless one is named already. */
 void error_name_field(struct error *error, const char *field);

@@ -3,10 +3,14 @@
 
 #include <errno.h>
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/machine.h"
+
 enum {
-    MAX_TEXT_SIZE = 1 << 30
+    MAX_TEXT_SIZE = 1 << 30,
+    JSON_BYTES_PER_BYTE = 16, /* of memory, with the short values of an index or a vocabulary */
 };
 
 bool file_exists(const char *path)
@@ -14,19 +18,35 @@ bool file_exists(const char *path)
     return access(path, F_OK) == 0;
 }
 
+bool file_may_exist(const char *path)
+{
+    return file_exists(path) || (errno != ENOENT && errno != ENOTDIR);
+}
+
 static bool read_stream(FILE *file, struct buffer *text, struct error *error)
 {
+    struct stat status;
+    if (fstat(fileno(file), &status) != 0)
+        return error_fail(error, ERROR_SYSTEM, "%s", strerror(errno));
+    if (status.st_size > MAX_TEXT_SIZE)
+        return error_fail(error, ERROR_TOO_LARGE, "larger than 1 GiB");
+    if (!machine_check_room(3 * (size_t)status.st_size, error)) /* while the buffer doubles */
+        return false;
+
     char chunk[1 << 16];
-    size_t size;
-    for (bool first = true; (size = fread(chunk, 1, sizeof chunk, file)) > 0; first = false) {
+    size_t total = 0;
+    for (size_t size; (size = fread(chunk, 1, sizeof chunk, file)) > 0; total += size) {
         struct str piece = {chunk, size};
-        if (first && str_starts_with(piece, STR("\xEF\xBB\xBF")))
+        if (total == 0 && str_starts_with(piece, STR("\xEF\xBB\xBF")))
             piece = str_slice(piece, 3, size);
         buffer_append(text, piece);
         if (text->size > MAX_TEXT_SIZE)
             return error_fail(error, ERROR_TOO_LARGE, "larger than 1 GiB");
     }
-    return !ferror(file) || error_fail(error, ERROR_SYSTEM, "%s", strerror(errno));
+    if (ferror(file))
+        return error_fail(error, ERROR_SYSTEM, "%s", strerror(errno));
+    return total >= (size_t)status.st_size ||
+           error_fail(error, ERROR_SYSTEM, "it has shrunk while it was being read");
 }
 
 bool file_read_text(const char *path, struct buffer *text, struct error *error)
@@ -43,24 +63,33 @@ bool file_read_text(const char *path, struct buffer *text, struct error *error)
     return ok;
 }
 
+static json_t *parse_object(struct str text, struct error *error)
+{
+    if (!machine_check_room(JSON_BYTES_PER_BYTE * text.size, error))
+        return NULL;
+    json_error_t why;
+    json_t *json = json_loadb(text.data, text.size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &why);
+    if (json_is_object(json))
+        return json;
+
+    if (json)
+        error_set(error, ERROR_MALFORMED, "expected a JSON object");
+    else
+        error_set(error, ERROR_MALFORMED, "not valid JSON at line %d: %s", why.line, why.text);
+    json_decref(json);
+    return NULL;
+}
+
 json_t *file_read_json(const char *path, struct error *error)
 {
     struct buffer text = {0};
     json_t *json = NULL;
     if (file_read_text(path, &text, error)) {
-        json_error_t why;
-        json = json_loadb(buffer_str(&text).data, text.size,
-                          JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &why);
+        struct error why = {0};
+        json = parse_object(buffer_str(&text), &why);
         if (!json)
-            error_set(error, ERROR_MALFORMED, "%s: not valid JSON at line %d: %s", path, why.line,
-                      why.text);
+            error_set(error, why.kind, "%s: %s", path, why.message);
     }
     buffer_free(&text);
-
-    if (json && !json_is_object(json)) {
-        error_set(error, ERROR_MALFORMED, "%s: expected a JSON object", path);
-        json_decref(json);
-        return NULL;
-    }
     return json;
 }

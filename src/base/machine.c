@@ -4,11 +4,17 @@
 #include <hwloc.h>
 #include <math.h>
 #include <stdio.h>
+#include <sys/mman.h>
 
 #include "base/arena.h"
 #include "base/array.h"
 #include "base/file.h"
 #include "base/memory.h"
+
+enum {
+    LARGE_SIZE = 4 << 20,
+    TOPOLOGY_SIZE = 16 << 20,
+};
 
 /* The number that follows `label` in a file, or NAN: also for "max", and for a missing file. */
 static double read_number(const char *folder, const char *name, const char *label)
@@ -82,8 +88,18 @@ static struct cgroup_limits own_limits(void)
     return limits;
 }
 
+/* A mapping meets the limits that malloc meets: ulimit's, and the system's on overcommitting. */
+static bool can_map(size_t bytes)
+{
+    void *trial = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    return trial != MAP_FAILED && munmap(trial, bytes) == 0;
+}
+
 static hwloc_topology_t load_topology(void)
 {
+    /* hwloc uses some of its allocations unchecked. */
+    if (!can_map(TOPOLOGY_SIZE))
+        memory_exhausted();
     hwloc_topology_t topology;
     if (hwloc_topology_init(&topology) != 0)
         return NULL;
@@ -148,6 +164,13 @@ size_t machine_free_memory(void)
 {
     double available = 1024 * read_number("/proc", "meminfo", "MemAvailable:");
     return (size_t)fmin(fmin(available, own_limits().free_memory), 0x1p60);
+}
+
+bool machine_check_room(size_t bytes, struct error *error)
+{
+    return bytes < LARGE_SIZE || (can_map(bytes) && bytes <= machine_free_memory()) ||
+           error_fail(error, ERROR_OVERLOADED, "it needs %zu MiB of memory, and less is free now",
+                      bytes >> 20);
 }
 
 void machine_cpu_name(struct buffer *name)

@@ -17,6 +17,11 @@ int machine_take_cores(int index, int count);
 /* Bytes that can still be taken without swapping or passing the cgroup's limit. */
 size_t machine_free_memory(void);
 
+/* Asks, before work that takes up to `bytes` of heap, whether they are free and the system would
+ * give them, so that the work can be refused where it would have ended the process. It reserves
+ * nothing. Less than a few MiB always passes, at no cost. */
+bool machine_check_room(size_t bytes, struct error *error);
+
 /* Appends the processor's marketing name. */
 void machine_cpu_name(struct buffer *name);
 

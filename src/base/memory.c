@@ -1,6 +1,7 @@
 /* Heap memory and large mapped regions. */
 #include "base/memory.h"
 
+#include <jansson.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,28 +11,45 @@ enum {
     HUGE_PAGE = 2 << 20
 };
 
-static void *checked(void *memory)
+void memory_exhausted(void)
 {
-    if (!memory) {
-        fputs("samewise: out of memory\n", stderr);
-        abort();
-    }
+    fputs("samewise: out of memory\n", stderr);
+    abort();
+}
+
+void *memory_checked(void *memory)
+{
+    if (!memory)
+        memory_exhausted();
     return memory;
+}
+
+static void *allocate_for_jansson(size_t size)
+{
+    return memory_checked(malloc(size));
+}
+
+void memory_serve_jansson(void)
+{
+    json_malloc_t allocate;
+    json_get_alloc_funcs(&allocate, NULL);
+    if (allocate == malloc)
+        json_set_alloc_funcs(allocate_for_jansson, free);
 }
 
 void *memory_alloc(size_t count, size_t item_size)
 {
-    return checked(calloc(MAX_OF(count, 1), item_size));
+    return memory_checked(calloc(MAX_OF(count, 1), item_size));
 }
 
 void *memory_resize(void *items, size_t count, size_t item_size)
 {
-    return checked(reallocarray(items, MAX_OF(count, 1), item_size));
+    return memory_checked(reallocarray(items, MAX_OF(count, 1), item_size));
 }
 
 void *memory_copy(const void *data, size_t size)
 {
-    char *copy = checked(malloc(size + 1));
+    char *copy = memory_checked(malloc(size + 1));
     if (size > 0)
         memcpy(copy, data, size);
     copy[size] = '\0';

@@ -1,5 +1,6 @@
-/* Heap memory. Sizes that come from a request or a file are bounded before they get here, so
- * running out is fatal and the heap calls never return NULL. Release with free(). */
+/* Heap memory. Running out is fatal, so the heap calls never return NULL. Sizes that come from a
+ * request or a file are bounded before they get here, and large ones pass machine_check_room.
+ * Release with free(). */
 #pragma once
 
 #include <stddef.h>
@@ -10,6 +11,15 @@
 #define MAX_OF(a, b) ((a) > (b) ? (a) : (b))
 #define DIVIDE_UP(a, b) ((-1 + (a) + (b)) / (b))
 #define ROUND_UP(a, b) (DIVIDE_UP(a, b) * (b))
+
+/* Says "out of memory" and aborts. The second does so if a library has returned NULL. */
+_Noreturn void memory_exhausted(void);
+void *memory_checked(void *memory) __attribute__((returns_nonnull));
+
+/* Makes Jansson's allocations fatal too, since it would drop a key or a part of a string in
+ * silence. That holds for the whole process, so an allocator that a host program has given it is
+ * left there. Any other user of Jansson still gets memory from malloc. */
+void memory_serve_jansson(void);
 
 /* `count` zeroed items. */
 void *memory_alloc(size_t count, size_t item_size) __attribute__((malloc, returns_nonnull));

@@ -10,6 +10,7 @@
 #include <utf8proc.h>
 
 #include "base/array.h"
+#include "base/machine.h"
 
 bool str_starts_with(struct str text, struct str prefix)
 {
@@ -132,6 +133,13 @@ void buffer_format(struct buffer *buffer, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(buffer_extend(buffer, size), size + 1, format, arguments);
     va_end(arguments);
+}
+
+bool buffer_check_room(const struct buffer *buffer, size_t size, struct error *error)
+{
+    const size_t total = buffer->size + size;
+    return total < buffer->capacity ||
+           machine_check_room(MAX_OF(total, 2 * buffer->capacity), error);
 }
 
 void buffer_truncate(struct buffer *buffer, size_t size)

@@ -84,6 +84,9 @@ void buffer_format(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2
 /* Appends `size` bytes for the caller to fill, and returns them. */
 char *buffer_extend(struct buffer *buffer, size_t size);
 
+/* Whether it could grow by `size` bytes now; see machine_check_room. */
+bool buffer_check_room(const struct buffer *buffer, size_t size, struct error *error);
+
 /* Keeps the first `size` bytes. */
 void buffer_truncate(struct buffer *buffer, size_t size);
 

@@ -198,7 +198,7 @@ struct adapter_config *adapter_config_read(const char *path, struct error *error
     config->match = pcre2_match_data_create(1, NULL);
     config->limits = pcre2_match_context_create(NULL);
     if (!config->match || !config->limits)
-        abort(); /* out of memory, which is fatal everywhere */
+        memory_exhausted();
     pcre2_set_match_limit(config->limits, MAX_MATCH_STEPS);
     read_options(config);
     if (error->kind == ERROR_NONE)

@@ -1,6 +1,7 @@
 /* Opens an adapter's files, and reads the names of its tensors. */
 #include "checkpoint/adapter_files.h"
 
+#include <errno.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -145,11 +146,12 @@ static bool open_file(struct adapter_files *files, const char *folder, const cha
                       struct error *error)
 {
     struct adapter_file file = {arena_format(&files->arena, "%s/%s.safetensors", folder, stem)};
-    const bool is_safetensors = file_exists(file.path);
+    const bool is_safetensors = file_may_exist(file.path);
     if (!is_safetensors)
         file.path = arena_format(&files->arena, "%s/%s.bin", folder, stem);
     if (stat(file.path, &file.status) != 0)
-        return true;
+        return (errno == ENOENT && !is_safetensors) ||
+               error_fail(error, ERROR_SYSTEM, "%s: %s", file.path, strerror(errno));
 
     file.descriptor = (is_safetensors ? safetensors_open : torch_file_open)(
         file.path, &files->arena, &files->tensors, error);
@@ -212,7 +214,9 @@ bool adapter_files_check_unchanged(const struct adapter_files *files, struct err
     for (size_t i = 0; i < files->files.count; i++) {
         const struct adapter_file *file = &files->files.items[i];
         struct stat now;
-        if (fstat(file->descriptor, &now) != 0 || now.st_size != file->status.st_size ||
+        if (fstat(file->descriptor, &now) != 0)
+            return error_fail(error, ERROR_SYSTEM, "%s: %s", file->path, strerror(errno));
+        if (now.st_size != file->status.st_size ||
             now.st_mtim.tv_sec != file->status.st_mtim.tv_sec ||
             now.st_mtim.tv_nsec != file->status.st_mtim.tv_nsec)
             return error_fail(error, ERROR_INVALID, "%s: changed while it was being read",

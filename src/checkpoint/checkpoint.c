@@ -115,8 +115,8 @@ static const struct format *choose_format(struct checkpoint *checkpoint, const c
 {
     for (size_t i = 0; i < COUNT_OF(formats); i++) {
         const struct format *format = &formats[i];
-        const bool present = file_exists(path_of(checkpoint, folder, format->single)) ||
-                             file_exists(path_of(checkpoint, folder, format->index));
+        const bool present = file_may_exist(path_of(checkpoint, folder, format->single)) ||
+                             file_may_exist(path_of(checkpoint, folder, format->index));
         if (checkpoint->source == WEIGHTS_FROM_FILES ? present
                                                      : checkpoint->source == format->source)
             return format;
@@ -131,7 +131,7 @@ static const char *open_weights(struct checkpoint *checkpoint, const char *folde
     struct weights_source source = {folder, prefix, choose_format(checkpoint, folder)};
     const char *single = path_of(checkpoint, folder, source.format->single);
     const char *index = path_of(checkpoint, folder, source.format->index);
-    const bool sharded = !file_exists(single) && file_exists(index);
+    const bool sharded = !file_may_exist(single) && file_may_exist(index);
     source.path = sharded ? index : single;
     const bool ok = sharded ? open_shards(checkpoint, &source, error)
                             : open_file(checkpoint, &source, single, error);
@@ -183,7 +183,7 @@ static void read_legacy_schemes(struct checkpoint *checkpoint, const char *folde
     static const char *const names[] = {"quantize_config.json", "quant_config.json"};
     for (size_t i = 0; i < COUNT_OF(names); i++) {
         const char *path = path_of(checkpoint, folder, names[i]);
-        if (!file_exists(path))
+        if (!file_may_exist(path))
             continue;
         struct config file = {file_read_json(path, error), path, error};
         if (file.json)

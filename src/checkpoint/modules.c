@@ -44,7 +44,7 @@ bool modules_read(struct modules *modules, const char *path, struct arena *arena
                   struct error *error)
 {
     modules->count = 0;
-    if (!file_exists(path))
+    if (!file_may_exist(path))
         return true;
     struct buffer text = {0};
     bool ok = file_read_text(path, &text, error);

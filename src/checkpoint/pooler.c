@@ -52,7 +52,7 @@ static bool pools(struct sources *from, const struct checkpoint *checkpoint)
         (options->task && !is(options->task, "auto") && !is(options->task, "generate"));
     if (!is(options->runner, "generate") && !is(options->task, "generate") &&
         (is(options->runner, "pooling") || converts || !generates ||
-         sentence_files_exist(checkpoint)))
+         sentence_files_exist(checkpoint, from->model.error)))
         return true;
 
     if (!generates)

@@ -28,7 +28,7 @@ static void open_file(struct part *part, const char *folder, const char *name, s
 {
     close_part(part);
     buffer_format(&part->path, "%s/%s", folder, name);
-    part->file = file_exists(part->path.data) ? file_read_json(part->path.data, error) : NULL;
+    part->file = file_may_exist(part->path.data) ? file_read_json(part->path.data, error) : NULL;
     part->config = (struct config){part->file, part->path.data, error};
 }
 

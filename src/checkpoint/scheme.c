@@ -60,7 +60,7 @@ static const struct scheme *find_pattern(const struct schemes *schemes, const ch
 {
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
     if (!match)
-        abort(); /* out of memory, which is fatal everywhere */
+        memory_exhausted();
     const struct scheme *found = NULL;
     for (size_t i = 0; !found && !error->kind && i < schemes->rules.count; i++) {
         const struct scheme_rule *rule = schemes->rules.items[i];

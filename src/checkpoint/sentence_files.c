@@ -38,8 +38,8 @@ static struct config read_required(struct reader *reader, const char *path)
 /* An absent file has no keys. */
 static struct config read_optional(struct reader *reader, const char *path)
 {
-    return file_exists(path) ? read_required(reader, path)
-                             : (struct config){NULL, path, reader->error};
+    return file_may_exist(path) ? read_required(reader, path)
+                                : (struct config){NULL, path, reader->error};
 }
 
 /* Releases before 0.4 named the file after the family. */
@@ -187,11 +187,12 @@ static void read_settings(struct reader *reader)
         config_refuse(config, "default_prompt_name is not among the prompts");
 }
 
-bool sentence_files_exist(const struct checkpoint *checkpoint)
+bool sentence_files_exist(const struct checkpoint *checkpoint, struct error *error)
 {
-    struct buffer path = {0};
+    struct buffer path = {0}, text = {0};
     buffer_format(&path, "%s/" MODULES_FILE, checkpoint_folder(checkpoint));
-    const bool exists = file_exists(path.data);
+    const bool exists = file_may_exist(path.data) && file_read_text(path.data, &text, error);
+    buffer_free(&text);
     buffer_free(&path);
     return exists;
 }

@@ -11,8 +11,8 @@ struct sentence_files {
     struct config settings; /* config_sentence_transformers.json */
 };
 
-/* Whether the folder has them. */
-bool sentence_files_exist(const struct checkpoint *checkpoint);
+/* Whether the folder has them. False with an error if the system cannot tell. */
+bool sentence_files_exist(const struct checkpoint *checkpoint, struct error *error);
 
 /* Sets the pooler's modes, stages, length and prompts, and opens the stages' weights. A module or a
  * setting that we lack is refused by name. */

@@ -2,9 +2,8 @@
  * of Debian 12 ignores those of zip64, which every shard of over 4 GiB has. */
 #include "checkpoint/zip.h"
 
+#include <errno.h>
 #include <minizip/unzip.h>
-
-#include "checkpoint/tensor.h"
 
 /* Sizes of the headers' fixed parts, and offsets of their fields. */
 enum {
@@ -56,7 +55,7 @@ static uint64_t read_field(const char *field, struct str *zip64)
 
 static bool read_header(FILE *file, uint64_t offset, const char *signature, char *to, size_t size)
 {
-    return tensor_file_read(fileno(file), to, size, offset, &(struct error){0}) &&
+    return fseeko(file, (off_t)offset, SEEK_SET) == 0 && fread(to, size, 1, file) == 1 &&
            memcmp(to, signature, strlen(signature)) == 0;
 }
 
@@ -125,6 +124,8 @@ bool zip_list(FILE *file, struct arena *arena, zip_records *records, struct erro
         status = unzGoToNextFile(zip);
     if (zip)
         unzClose(zip);
+    if (ferror(file))
+        return error_fail(error, ERROR_SYSTEM, "%s", strerror(errno));
     return status == UNZ_END_OF_LIST_OF_FILE ||
            error_fail(error, ERROR_MALFORMED,
                       "the file is truncated or damaged, at its zip directory; download it again");

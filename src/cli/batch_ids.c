@@ -8,7 +8,7 @@
 struct digest batch_digest(struct str text)
 {
     unsigned char bytes[SHA256_DIGEST_LENGTH];
-    SHA256((const unsigned char *)text.data, text.size, bytes);
+    memory_checked(SHA256((const unsigned char *)text.data, text.size, bytes));
     struct digest digest;
     memcpy(&digest, bytes, sizeof digest);
     digest.words[0] |= 1;

@@ -3,6 +3,7 @@
 
 #include "base/memory.h"
 #include "base/str.h"
+#include "cli/allocators.h"
 #include "cli/commands.h"
 #include "flags/flags.h"
 
@@ -56,6 +57,7 @@ int main(int argc, char **argv)
         return EXIT_SUCCESS;
     }
 
+    allocators_install();
     bool needs_second_word = false;
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
         const struct command *command = &commands[i];

@@ -48,7 +48,7 @@ static void open_editor(struct terminal *terminal)
     terminal->editor = el_init("samewise", stdin, terminal->to_screen ? stdout : stderr, stderr);
     terminal->history = history_init();
     if (!terminal->editor || !terminal->history)
-        abort(); /* out of memory, which is fatal everywhere */
+        memory_exhausted();
 
     history(terminal->history, &(HistEvent){0}, H_SETSIZE, HISTORY_LINES);
     el_set(terminal->editor, EL_HIST, history, terminal->history);

@@ -110,7 +110,7 @@ bool adapter_digest(const struct adaptation *adaptation, unsigned char digest[AD
     hasher->sha = EVP_MD_CTX_new();
     hasher->error = error;
     if (!hasher->sha || !EVP_DigestInit(hasher->sha, EVP_sha256()))
-        abort(); /* out of memory, which is fatal everywhere */
+        memory_exhausted();
 
     add_adaptation(hasher, adaptation);
     for (int kind = 0; kind < TOWER_KINDS; kind++)

@@ -73,7 +73,7 @@ struct embedding *embeddings_hold(struct embeddings *embeddings,
     make_key(request, content, fresh->key);
     struct embedding **node = tsearch(fresh, &embeddings->tree, compare_keys);
     if (!node)
-        abort(); /* out of memory, which is fatal everywhere */
+        memory_exhausted();
 
     struct embedding *embedding = *node;
     if (embedding != fresh) {

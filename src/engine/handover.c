@@ -50,7 +50,7 @@ static void write_quantization(char *text, const struct plan *plan)
 
     unsigned char digest[SHA256_DIGEST_LENGTH];
     char shown[2 * SHOWN_CODINGS_DIGEST_SIZE + 1] = "";
-    SHA256((const unsigned char *)codings.data, codings.size, digest);
+    memory_checked(SHA256((const unsigned char *)codings.data, codings.size, digest));
     str_write_hex(STR_OF_ITEMS(digest, SHOWN_CODINGS_DIGEST_SIZE), shown);
     if (names.size > 0)
         snprintf(text, TERM_SIZE, "%s(%s)", names.data, shown);

@@ -24,7 +24,7 @@ static bool is_number(const char *text)
 
     regex_t regex;
     if (regcomp(&regex, pattern, REG_EXTENDED | REG_NOSUB) != 0)
-        abort();
+        memory_exhausted();
     const bool matches = regexec(&regex, text, 0, NULL, 0) == 0;
     regfree(&regex);
     return matches;

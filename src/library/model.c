@@ -92,6 +92,7 @@ struct samewise *samewise_open(const char *const *arguments, struct samewise_err
 {
     const locale_t callers = thread_use_c_locale();
     struct error error = {0};
+    memory_serve_jansson();
     struct samewise *model = memory_alloc(1, sizeof *model);
     model->loaded = eventfd(0, EFD_CLOEXEC);
     if (model->loaded < 0)

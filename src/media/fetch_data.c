@@ -51,6 +51,8 @@ static bool decode(struct str text, size_t max_bytes, struct buffer *bytes, stru
         }
         if (count % 4 == 1)
             return error_fail(error, ERROR_INVALID, "the base64 text is truncated");
+        if (!buffer_check_room(bytes, BATCH, error))
+            return false;
         decode_batch(digits, count, bytes);
         if (bytes->size - start > max_bytes)
             return fetch_too_large(max_bytes, error);

@@ -82,6 +82,8 @@ static bool read_all(int file, size_t max_bytes, struct buffer *bytes, struct er
     const size_t size = status.st_size;
     if (size > max_bytes)
         return fetch_too_large(max_bytes, error);
+    if (!buffer_check_room(bytes, size, error))
+        return false;
 
     char *to = buffer_extend(bytes, size);
     for (size_t done = 0; done < size;) {

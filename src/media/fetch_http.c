@@ -1,6 +1,7 @@
 /* Downloads http: and https: URLs with libcurl. Redirects are followed here, so that each is held
  * to the same rules as the first URL. */
 #include <curl/curl.h>
+#include <errno.h>
 #include <pthread.h>
 #include <strings.h>
 
@@ -75,7 +76,10 @@ static curl_socket_t on_socket(void *context, curlsocktype purpose, struct curl_
         return CURL_SOCKET_BAD;
     }
     hop->was_allowed = true;
-    return socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol);
+    const int opened = socket(to->family, to->socktype | SOCK_CLOEXEC, to->protocol);
+    if (opened < 0 && (errno == EMFILE || errno == ENFILE))
+        error_set(hop->error, ERROR_OVERLOADED, "cannot make a socket: %s", strerror(errno));
+    return opened;
 }
 
 static long status_of(const struct hop *hop)
@@ -100,6 +104,8 @@ static size_t on_body(char *data, size_t one, size_t size, void *context)
         fetch_too_large(max_bytes, hop->error);
         return 0;
     }
+    if (!buffer_check_room(hop->bytes, size, hop->error))
+        return 0;
     buffer_append(hop->bytes, (struct str){data, size});
     struct fetch_budget *budget = hop->fetch->budget;
     if (!budget || atomic_fetch_add(&budget->used, size) + size <= budget->limit)
@@ -183,7 +189,7 @@ static bool request(struct hop hop, struct str url, struct buffer *redirect)
     hop.curl = curl_easy_init();
     CURLM *driver = curl_multi_init();
     bool ok = (hop.url && hop.curl && driver) ||
-              error_fail(hop.error, ERROR_INVALID, "libcurl failed to start");
+              error_fail(hop.error, ERROR_SYSTEM, "libcurl failed to start: %s", strerror(errno));
     ok = ok && parse_url(&hop, url);
     if (ok) {
         configure(&hop);

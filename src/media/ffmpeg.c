@@ -132,18 +132,20 @@ static int spawn(struct ffmpeg *child, int output, int log)
 
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, child->job.file, STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO);
-    posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1);
+    const bool has_actions =
+        posix_spawn_file_actions_adddup2(&actions, child->job.file, STDIN_FILENO) == 0 &&
+        posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO) == 0 &&
+        posix_spawn_file_actions_adddup2(&actions, log, STDERR_FILENO) == 0 &&
+        posix_spawn_file_actions_addclosefrom_np(&actions, STDERR_FILENO + 1) == 0;
 
     char max_pixels[16];
     snprintf(max_pixels, sizeof max_pixels, "%d", FFMPEG_MAX_PIXELS);
     word_array arguments = make_arguments(&child->job, max_pixels);
     word_array environment = make_environment();
-    const int failure =
-        posix_spawnp(&child->pid, child->job.program, &actions, &attributes,
-                     (char *const *)arguments.items, (char *const *)environment.items);
+    const int failure = !has_actions ? ENOMEM
+                                     : posix_spawnp(&child->pid, child->job.program, &actions,
+                                                    &attributes, (char *const *)arguments.items,
+                                                    (char *const *)environment.items);
     array_free(&arguments);
     array_free(&environment);
     posix_spawn_file_actions_destroy(&actions);

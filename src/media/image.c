@@ -1,4 +1,5 @@
 /* Tells an image's format by its first bytes, and does what is the same for all formats. */
+#include "base/machine.h"
 #include "base/memory.h"
 #include "media/image_format.h"
 
@@ -88,6 +89,8 @@ bool image_allocate(struct image *image, size_t width, size_t height, int channe
                           "the image has %zux%zu pixels, and the limits are %d in all and %d "
                           "a side",
                           width, height, IMAGE_MAX_PIXELS, IMAGE_MAX_SIDE);
+    if (!machine_check_room(width * height * (channels + 3), error)) /* and a copy, upright */
+        return false;
     *image = (struct image){(int)width, (int)height, memory_alloc(width * height, channels)};
     return true;
 }

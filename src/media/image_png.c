@@ -68,6 +68,12 @@ static void on_warning(png_structp png, const char *cause)
 {
 }
 
+/* libpng would go on without a chunk that it cannot hold. */
+static png_voidp on_allocate(png_structp png, png_alloc_size_t size)
+{
+    return memory_resize(NULL, size, 1);
+}
+
 static void on_read(png_structp png, png_bytep to, size_t size)
 {
     struct reader *reader = png_get_io_ptr(png);
@@ -187,7 +193,8 @@ bool image_read_png(struct str file, struct stored_image *stored, struct error *
     sift_chunks(file, &kept, &stored->exif);
 
     struct reader reader = {.rest = buffer_str(&kept), .stored = stored, .error = error};
-    reader.png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &reader, on_error, on_warning);
+    reader.png = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, &reader, on_error, on_warning,
+                                          NULL, on_allocate, NULL);
     reader.info = png_create_info_struct(reader.png);
     if (reader.info)
         read_file(&reader);

@@ -5,8 +5,9 @@
 #include "base/memory.h"
 #include "media/image.h"
 
-/* The x86-64 baseline cannot multiply 32-bit lanes. The sums are the same integers either way. */
-#ifdef __x86_64__
+/* The x86-64 baseline cannot multiply 32-bit lanes. The sums are the same integers either way.
+ * A clone is chosen before ThreadSanitizer has started, by code that would call it. */
+#if defined(__x86_64__) && !defined(__SANITIZE_THREAD__)
 #define LANES 8
 #define ALSO_FOR_AVX2 __attribute__((target_clones("avx2", "default")))
 #else

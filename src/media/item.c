@@ -4,6 +4,7 @@
 #include <math.h>
 #include <openssl/evp.h>
 
+#include "base/machine.h"
 #include "base/memory.h"
 #include "media/video.h"
 
@@ -21,7 +22,7 @@ static void seal(struct media_item *item)
     const int32_t shape[] = {media_tower_of(item->kind), item->frames, item->width, item->height};
     EVP_MD_CTX *sha = EVP_MD_CTX_new();
     if (!sha || !EVP_DigestInit(sha, EVP_sha256()))
-        abort(); /* out of memory, which is fatal everywhere */
+        memory_exhausted();
     EVP_DigestUpdate(sha, shape, sizeof shape);
     EVP_DigestUpdate(sha, item->pixels ? (void *)item->pixels : item->features, item->bytes);
     EVP_DigestFinal(sha, item->digest, NULL);
@@ -101,6 +102,12 @@ static bool make_room(struct media_item *item, struct size size, const struct it
     item->height = (int)grid.height * unit;
     item->tokens = (int)(grid.width * grid.height) * slices;
     item->bytes = (size_t)item->frames * item->width * item->height * 3;
+
+    /* Beside the item lie a frame, its square, and the two stages of its scaling. */
+    const double frame = 3 * (sight->pads ? longer * longer : size.width * size.height);
+    if (!machine_check_room(item->bytes + 2 * (item->bytes / item->frames) + (size_t)(3 * frame),
+                            error))
+        return false;
     item->pixels = memory_resize(NULL, item->bytes, 1);
     return true;
 }
@@ -232,8 +239,11 @@ static bool read_sound(struct media_item *item, struct str file, const struct it
     const struct sound_options options = {mel.rate, (double)mel.padded_samples / mel.rate,
                                           order->cancelled, video != NULL,
                                           video ? video->start : 0};
+
+    /* The longest sound: its samples in an array that doubles, and its features. */
     struct sound sound;
-    if (!sound_decode(file, options, &sound, error))
+    if (!machine_check_room(4 * sizeof(float) * mel.padded_samples, error) ||
+        !sound_decode(file, options, &sound, error))
         return false;
 
     /* Resampling may have rounded the count up. */

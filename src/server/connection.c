@@ -4,6 +4,7 @@
 #include <event2/bufferevent_ssl.h>
 #include <poll.h>
 
+#include "base/machine.h"
 #include "base/memory.h"
 #include "server/connection_state.h"
 
@@ -57,6 +58,7 @@ static void end_request(struct connection *connection)
     }
     connection->request = NULL;
     connection->screened = false;
+    connection->vouched_size = 0;
     stop_counting(connection);
 }
 
@@ -139,6 +141,18 @@ static bool check_body_size(const struct limits *limits, size_t size, struct err
                       limits->body_size);
 }
 
+/* A body is held twice while its pieces are joined. One in chunks is checked as it grows. */
+static bool check_memory(struct connection *connection, size_t size, struct error *error)
+{
+    if (size <= connection->vouched_size)
+        return true;
+    connection->vouched_size = size + size / 2;
+    if (machine_check_room(2 * connection->vouched_size, error))
+        return true;
+    error_prefix(error, "The body cannot be received");
+    return false;
+}
+
 static bool check_size(struct connection *connection, struct error *error)
 {
     const struct connections *all = connection->all;
@@ -156,7 +170,8 @@ static bool check_size(struct connection *connection, struct error *error)
     /* The exact size of a body in chunks is known only at its end. Framing may double it. */
     const size_t sent = connection->received - request->head_size;
     const size_t least = sent > SMALL_REQUEST_SIZE ? (sent - SMALL_REQUEST_SIZE) / 2 : 0;
-    if (!check_body_size(&options->limits, MAX_OF(request->declared_body_size, least), error))
+    if (!check_body_size(&options->limits, MAX_OF(request->declared_body_size, least), error) ||
+        !check_memory(connection, own, error))
         return false;
 
     const size_t others = all->buffered - connection->received;
@@ -345,7 +360,7 @@ void connection_start(struct connection *connection)
     connection->deadline = evtimer_new(loop, on_deadline, connection);
     if (!connection->next_turn || !connection->deadline ||
         !evbuffer_add_cb(bufferevent_get_input(connection->channel), on_input, connection))
-        abort(); /* out of memory, which is fatal everywhere */
+        memory_exhausted();
 
     const struct limits *limits = &connection->all->options.limits;
     allow_stall(connection, limits->idle_seconds);

@@ -35,6 +35,7 @@ struct connection {
     enum phase phase;
     struct request *request;      /* NULL while waiting, and once a refusal has left */
     size_t received, answer_size; /* while it arrives, and leaves; its parts of `buffered` */
+    size_t vouched_size;          /* up to which the request was found to fit in memory */
     double stall_seconds;
     bool screened;
 };

@@ -70,7 +70,7 @@ static void adopt_arrivals(evutil_socket_t unused, short what, void *context)
         bufferevent_getcb(connection->channel, NULL, &connection->http_written,
                           &connection->http_failed, &http);
         if (!http)
-            abort(); /* evhttp gave up, for want of memory, which is fatal everywhere */
+            memory_exhausted(); /* nothing else makes evhttp give up */
         bufferevent_decref(connection->channel);
         connection->http = http;
         evhttp_connection_set_closecb(http, on_closed, connection);
@@ -95,7 +95,7 @@ static struct bufferevent *create_channel(struct event_base *loop, SSL_CTX *tls)
     else if (!tls)
         channel = bufferevent_socket_new(loop, -1, 0);
     if (!channel)
-        abort(); /* out of memory, which is fatal everywhere */
+        memory_exhausted();
     return channel;
 }
 
@@ -160,7 +160,7 @@ struct connections *connections_create(const struct connections_options *options
         .arriving = {TAILQ_HEAD_INITIALIZER(all->arriving.members), .limit = MAX_ACCEPTS},
     };
     if (!all->http || !all->arrived || !evhttp_bind_listener(all->http, options->listener))
-        abort(); /* out of memory, which is fatal everywhere */
+        memory_exhausted();
     fit_to_descriptors(all);
 
     /* Every method reaches the handler, which refuses in JSON. */

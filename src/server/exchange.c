@@ -275,7 +275,7 @@ void exchanges_open(struct exchanges *exchanges, struct request *request, enum e
         .body = evbuffer_new(),
     };
     if (!exchange->woken || !exchange->returned || !exchange->body)
-        abort(); /* out of memory, which is fatal everywhere */
+        memory_exhausted();
     LIST_INSERT_HEAD(&exchanges->open, exchange, link);
     exchanges->open_count++;
     connections_hold(exchanges->connections, exchange->queued_size);

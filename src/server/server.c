@@ -1,6 +1,7 @@
 /* Puts the server's parts together, runs its loop, and winds it down. */
 #include "server/server.h"
 
+#include <errno.h>
 #include <event2/event.h>
 #include <event2/thread.h>
 #include <signal.h>
@@ -109,7 +110,7 @@ static bool create_loop(struct server *server, struct error *error)
     }
     return (server->interrupt && server->terminate && server->drain_check &&
             server->engine_check) ||
-           error_fail(error, ERROR_SYSTEM, "cannot create the event loop");
+           error_fail(error, ERROR_SYSTEM, "cannot create the event loop: %s", strerror(errno));
 }
 
 static bool check_limits(const struct limits *limits, struct error *error)

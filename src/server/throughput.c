@@ -43,7 +43,7 @@ struct throughput *throughput_create(struct event_base *loop, struct engine *eng
     struct throughput *throughput = memory_alloc(1, sizeof *throughput);
     *throughput = (struct throughput){engine, evtimer_new(loop, on_interval, throughput)};
     if (!throughput->timer)
-        abort(); /* out of memory, which is fatal everywhere */
+        memory_exhausted();
     return throughput;
 }
 

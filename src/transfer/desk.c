@@ -1,6 +1,8 @@
 /* The desk's thread, and its links to the ports. */
+#include <errno.h>
 #include <event2/thread.h>
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "base/thread.h"
 #include "cluster/link.h"
@@ -26,7 +28,7 @@ static void end_round(struct desk *desk, struct round *round)
 static void lose_ports(void *context, const char *why)
 {
     struct desk *desk = context;
-    for (int i = 0; desk->ports && i < desk->options.port_count; i++)
+    for (int i = 0; desk->ports && i < desk->options.port_count && desk->ports[i]; i++)
         line_free(desk->ports[i]);
     free(desk->ports);
     desk->ports = NULL;
@@ -88,6 +90,14 @@ static bool take_card(struct desk *desk, int link, struct error *error)
     return !error->kind;
 }
 
+/* ThreadSanitizer follows dup3 and not fcntl. Without it, it would not see that a receipt comes
+ * after the port's writes to the cache. */
+static int copy_link(int link)
+{
+    const int copy = fcntl(link, F_DUPFD_CLOEXEC, 0);
+    return copy < 0 ? -1 : dup3(link, copy, O_CLOEXEC);
+}
+
 static bool set_up_ports(struct desk *desk, struct error *error)
 {
     const struct desk_options *options = &desk->options;
@@ -103,8 +113,12 @@ static bool set_up_ports(struct desk *desk, struct error *error)
 
     const struct line_owner owner = {on_receipt, lose_ports, desk, sizeof(struct port_receipt)};
     desk->ports = memory_alloc(options->port_count, sizeof(struct line *));
-    for (int i = 0; i < options->port_count; i++)
-        desk->ports[i] = line_open(desk->loop, fcntl(options->ports[i], F_DUPFD_CLOEXEC, 0), owner);
+    for (int i = 0; i < options->port_count; i++) {
+        const int link = copy_link(options->ports[i]);
+        if (link < 0)
+            return error_fail(error, ERROR_SYSTEM, "cannot copy a socket: %s", strerror(errno));
+        desk->ports[i] = line_open(desk->loop, link, owner);
+    }
     return true;
 }
 

@@ -236,7 +236,7 @@ bool lender_listen(struct desk *desk, struct error *error)
     desk->listener = evconnlistener_new(desk->loop, on_visit, desk,
                                         LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, 0, listener);
     if (!desk->listener)
-        abort(); /* out of memory, which is fatal everywhere */
+        memory_exhausted();
     evconnlistener_set_error_cb(desk->listener, on_accept_failed);
 
     struct sockaddr_storage address;

@@ -71,7 +71,7 @@ struct line *line_open(struct event_base *loop, int socket, struct line_owner ow
     struct line *line = memory_alloc(1, sizeof *line);
     *line = (struct line){bufferevent_socket_new(loop, socket, BEV_OPT_CLOSE_ON_FREE), owner};
     if (!line->stream)
-        abort(); /* out of memory, which is fatal everywhere */
+        memory_exhausted();
     bufferevent_setcb(line->stream, on_readable, NULL, on_event, line);
     bufferevent_enable(line->stream, EV_READ);
     return line;

@@ -19,7 +19,8 @@ struct settings {
 
 static bool read_settings(struct settings *settings, struct error *error)
 {
-    return !file_exists(settings->path) || (settings->json = file_read_json(settings->path, error));
+    return !file_may_exist(settings->path) ||
+           (settings->json = file_read_json(settings->path, error));
 }
 
 static bool has_template(const struct chat_sources *sources)
@@ -32,7 +33,7 @@ static bool read_jinja_files(struct chat_sources *sources, const char *folder, s
     bool ok = true;
     for (int role = 0; ok && role < TEMPLATE_ROLE_COUNT; role++) {
         const char *path = arena_format(&sources->arena, "%s/%s", folder, roles[role].file);
-        if (!file_exists(path))
+        if (!file_may_exist(path))
             continue;
 
         struct buffer text = {0};

@@ -1,12 +1,14 @@
 /* Passes text through the stages of a tokenizer, then cuts and lays out the ids. */
 #include "text/tokenizer/tokenizer.h"
 
+#include "base/machine.h"
 #include "text/tokenizer/pipeline.h"
 #include "text/tokenizer/python_split.h"
 #include "text/tokenizer/unicode.h"
 
 enum {
-    MAX_TEXT_MIB = 128
+    MAX_TEXT_MIB = 128,
+    BYTES_PER_BYTE = 48, /* of working memory, for a text whose every byte is a word */
 };
 
 /* One call's working memory, which is why threads can share a tokenizer. */
@@ -94,6 +96,8 @@ static bool encode_text(struct encoder encoder, struct str text)
     const size_t valid = unicode_valid_prefix(text);
     if (valid < text.size)
         return error_fail(error, ERROR_MALFORMED, "the text is not UTF-8 at byte %zu", valid);
+    if (!machine_check_room(BYTES_PER_BYTE * text.size, error))
+        return false;
 
     const struct added_scan scan = {&encoder.tokenizer->added.raw, text};
     const bool at_start = true;

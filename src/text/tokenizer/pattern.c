@@ -98,7 +98,7 @@ static struct regex_state *regex_state_create(void)
     state->match = pcre2_match_data_create(1, NULL);
     state->limits = pcre2_match_context_create(NULL);
     if (!state->match || !state->limits)
-        abort(); /* Running out of memory is fatal, as in base/memory.h. */
+        memory_exhausted();
     pcre2_set_heap_limit(state->limits, MAX_STACK_SIZE >> 10);
     return state;
 }

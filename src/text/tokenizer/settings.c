@@ -44,7 +44,7 @@ static json_t *read_optional(const char *folder, const char *name, struct error 
 {
     struct buffer path = {0};
     buffer_format(&path, "%s/%s", folder, name);
-    json_t *json = file_exists(path.data) ? file_read_json(path.data, error) : json_object();
+    json_t *json = file_may_exist(path.data) ? file_read_json(path.data, error) : json_object();
     buffer_free(&path);
     return json;
 }

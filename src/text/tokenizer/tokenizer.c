@@ -107,7 +107,7 @@ static bool has_file(const struct source *source, enum format format)
 {
     struct buffer path = {0};
     buffer_format(&path, "%s/%s", source->folder, file_names[format]);
-    const bool found = file_exists(path.data);
+    const bool found = file_may_exist(path.data);
     buffer_free(&path);
     return found;
 }

@@ -29,7 +29,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def reply(self, status, headers, body=b"", cut_at=None):
         self.send_response(status)
-        for name, value in {"Content-Length": len(body), **headers}.items():
+        for name, value in {
+            "Content-Length": len(body),
+            "X-Repo-Commit": COMMIT,
+            **headers,
+        }.items():
             self.send_header(name, value)
         self.end_headers()
         if self.command == "GET":
