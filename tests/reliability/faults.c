@@ -48,7 +48,8 @@ static _Thread_local bool is_inside __attribute__((tls_model("initial-exec")));
 /* Children, such as ffmpeg, run undisturbed. */
 __attribute__((constructor)) static void take_orders(void)
 {
-    const int file = open(getenv("FAULTS_FILE"), O_RDWR);
+    const char *path = getenv("FAULTS_FILE");
+    const int file = path ? open(path, O_RDWR) : -1;
     void *shared = mmap(NULL, sizeof *orders, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
     if (shared == MAP_FAILED)
         abort();

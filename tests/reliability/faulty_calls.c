@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdarg.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -21,7 +22,9 @@ enum {
 #define REAL(name)                                                                                 \
     ({                                                                                             \
         static void *_Atomic found;                                                                \
-        (__typeof__(name) *)(found ? found : (found = dlsym(RTLD_NEXT, #name)));                   \
+        if (!found)                                                                                \
+            found = dlsym(RTLD_NEXT, #name);                                                       \
+        (__typeof__(name) *)atomic_load(&found);                                                   \
     })
 
 static bool fails(enum fault_kind kind, const char *path)
