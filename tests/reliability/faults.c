@@ -99,14 +99,18 @@ static bool is_spared(const struct stack *stack)
     return false;
 }
 
-/* By the call's own address, and the innermost frames that are in the program itself. */
+static bool is_ours(const char *library)
+{
+    return strstr(library, "samewise") || strcmp(library, program_invocation_short_name) == 0;
+}
+
+/* By the call's own address, and the innermost frames that are in our code. */
 static uint64_t place_of(const struct stack *stack)
 {
     uint64_t hash = 0;
     for (int i = 0, taken = 0; i < stack->depth && taken <= PLACE_FRAMES; i++) {
         const char *library = library_of(stack->frames[i], &(size_t){0});
-        if (taken == 0 ? strcmp(library, "libfaults.so") == 0
-                       : strcmp(library, program_invocation_short_name) != 0)
+        if (taken == 0 ? strcmp(library, "libfaults.so") == 0 : !is_ours(library))
             continue;
         hash = random_mix(hash + (uintptr_t)stack->frames[i]);
         taken++;

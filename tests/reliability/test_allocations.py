@@ -2,6 +2,8 @@
 out of memory and exits."""
 
 import json
+import signal
+import subprocess
 
 import pytest
 
@@ -11,7 +13,7 @@ from reliability import omni
 from reliability.faults import ALLOCATION
 from reliability.parts import image_on_its_side, sound_to_resample
 from reliability.traffic import CHAT, COMPLETIONS, LOAD
-from reliability.trials import ABOUT_MEMORY, Refusal, Trial, blaming
+from reliability.trials import ABOUT_MEMORY, OUT_OF_MEMORY, Refusal, Trial, blaming
 from server.lora import UPDATING
 
 pytestmark = pytest.mark.unsanitized  # whose own allocations would fail too
@@ -47,6 +49,30 @@ def test_while_starting(build, name, faults, request):
                 assert answer == right
             else:
                 assert server.ran_out_of_memory or ABOUT_MEMORY.search(server.complaint)
+
+
+def test_in_the_library(build, model, faults, request):
+    """It leaves most libraries their own allocators."""
+    path, body = chat()
+    launcher = ["prlimit", "--core=0", "env", *map("=".join, faults.env.items())]
+    command = [*launcher, build / "tests/probe_library", model, "--threads=1"]
+
+    def run():
+        line = f"ask {path} {json.dumps(body)}\n"
+        done = subprocess.run(command, input=line, capture_output=True, text=True, timeout=60)
+        return done, done.stdout.partition('"choices"')[2]
+
+    _, right = run()
+    assert right
+    faults.survey(ALLOCATION, run)
+    for number in faults.choose(40, request):
+        faults.strike(ALLOCATION, number)
+        with blaming(faults):
+            done, answer = run()
+            if done.returncode != 0:
+                assert done.returncode == -signal.SIGABRT and done.stderr.endswith(OUT_OF_MEMORY)
+            elif answer or "libsamewise" in faults.victim:  # or else the probe could not read
+                assert answer == right or (not answer and ABOUT_MEMORY.search(done.stdout))
 
 
 @pytest.fixture(params=["text", "tools", "adapter", "images", "download", "sound", "video"])
