@@ -13,7 +13,7 @@
 #define ROUND_UP(a, b) (DIVIDE_UP(a, b) * (b))
 
 /* Says "out of memory" and aborts. The second does so if a library has returned NULL. */
-void memory_exhausted(void) __attribute__((noreturn));
+void memory_exhausted(void) __attribute__((__noreturn__));
 void *memory_checked(void *memory) __attribute__((returns_nonnull));
 
 /* Makes Jansson's allocations fatal too, since it would drop a key or a part of a string in
