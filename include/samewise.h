@@ -24,7 +24,7 @@
 extern "C" {
 #endif
 
-/* Every call that takes one fills it in, also on success. */
+/* Every call that takes one needs it, and fills it in, also on success. */
 struct samewise_error {
     int status;         /* as in HTTP: 4xx for the caller's fault and 5xx for others; 0 for none */
     char message[1020]; /* one line that names the cause */
@@ -42,7 +42,8 @@ struct samewise;
 struct samewise *samewise_open(const char *const *arguments, struct samewise_error *error);
 
 /* True once the model is loaded. Otherwise its load has failed or, with a status of 0, the time is
- * up; -1 is no limit. The calls below wait by themselves, and fail as the load did. */
+ * up or a signal has come; -1 waits through both. The calls below wait by themselves, and fail as
+ * the load did. */
 bool samewise_wait(struct samewise *model, int milliseconds, struct samewise_error *error);
 
 /* Stops the threads and frees the memory. Gives up a download, but waits for weights that are being

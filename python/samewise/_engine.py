@@ -1,13 +1,14 @@
 """LLMEngine: a model that is given requests one by one, and asked for their progress."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 from samewise import _answers, _requests
 from samewise._engine_args import EngineArgs
 from samewise._loaded import Loaded
-from samewise._native import Event
+from samewise._native import Event, RequestError
 from samewise._outputs import PoolingOutput, PoolingRequestOutput, RequestOutput
 from samewise._params import (
     LoRARequest,
@@ -73,13 +74,13 @@ class LLMEngine(Loaded):
         """Waits for any request to get on, and gives an output for each that has.
 
         That is a RequestOutput, or for PoolingParams a PoolingRequestOutput. A request that has
-        failed is finished, and has an `error`.
+        failed is finished, and has an `error`. Ctrl-C makes all open ones fail.
         """
-        while self._open and not self._with_news:
-            self._note(self._queue.take())
-        for _ in self._open:  # An engine that is quicker than this loop must not keep us in it.
-            if not self._note(self._queue.take(waits=False)):
-                break
+        try:
+            self._gather_news()
+        except BaseException:
+            self._fail_all()  # An event may have been lost, and nothing tells whose.
+            raise
 
         requests, self._with_news = self._with_news, {}
         for number, request in requests.items():
@@ -109,6 +110,21 @@ class LLMEngine(Loaded):
 
     def list_loras(self) -> set[int]:
         return set(self._adapters)
+
+    def _gather_news(self) -> None:
+        while self._open and not self._with_news:
+            self._note(self._queue.take())
+        for _ in self._open:  # An engine that is quicker than this loop must not keep us in it.
+            if not self._note(self._queue.take(waits=False)):
+                break
+
+    def _fail_all(self) -> None:
+        for number, request in self._open.items():
+            with suppress(RuntimeError):  # The model has been shut down.
+                self._queue.cancel(number)
+            failure = Event(number, b"", True, RequestError("a step was interrupted", 500))
+            request.last = request.last or failure
+            self._with_news[number] = request
 
     def _note(self, event: Event | None) -> bool:
         if not event:

@@ -3,7 +3,7 @@
 import argparse
 import json
 import os
-from dataclasses import dataclass, fields
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 Object = dict[str, Any]
@@ -17,6 +17,7 @@ class EngineArgs:
     """
 
     model: str | os.PathLike[str]
+    _: KW_ONLY
     config: str | None = None
     served_model_name: str | None = None
     revision: str | None = None

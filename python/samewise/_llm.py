@@ -98,6 +98,8 @@ class LLM(Loaded):
         mm_processor_kwargs: Mapping[str, Any] | None = None,
     ) -> list[RequestOutput]:
         """An output for each conversation. Calls of tools and reasoning stay in its text."""
+        if isinstance(messages, str | Mapping):
+            raise ValueError("a conversation must be a list of messages")
         is_one = bool(messages) and isinstance(messages[0], Mapping)
         listed: Sequence[Any] = [messages] if is_one else messages
         shared = {

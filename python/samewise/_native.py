@@ -94,6 +94,13 @@ def to_json(value: Any) -> str:
     return json.dumps(value, default=_plain, allow_nan=False)
 
 
+class _Thread(threading.local):
+    handles_in_use = 0
+
+
+_thread = _Thread()
+
+
 class _Handle:
     """A pointer that one thread may release while another wants it, and that a fork leaves."""
 
@@ -107,11 +114,16 @@ class _Handle:
     def use(self) -> Iterator[int]:
         if os.getpid() != self._process:
             raise RuntimeError("a model does not survive a fork; load it in the child process")
-        if self._is_wanted:  # Otherwise the lock is left to whoever waits to release it.
-            with self._lock:
-                if self._pointer:
-                    yield self._pointer
-                    return
+        before = _thread.handles_in_use
+        try:
+            _thread.handles_in_use = before + 1
+            if self._is_wanted:  # Otherwise the lock is left to whoever waits to release it.
+                with self._lock:
+                    if self._pointer:
+                        yield self._pointer
+                        return
+        finally:
+            _thread.handles_in_use = before
         raise RuntimeError("the model has been shut down")
 
     def release(self, free: Any) -> None:
@@ -171,7 +183,10 @@ def _close(model: _Handle, queues: set[Queue]) -> None:
             queue.close()
         _library.samewise_close(pointer)
 
-    model.release(free)
+    if _thread.handles_in_use:  # A signal's handler, within a call that still needs its pointer.
+        threading.Thread(target=model.release, args=[free], daemon=False).start()
+    else:
+        model.release(free)
 
 
 class Model:

@@ -15,7 +15,7 @@ class RequestOutputKind(enum.Enum):
     FINAL_ONLY = 2
 
 
-@dataclass
+@dataclass(slots=True)
 class StructuredOutputsParams:
     """The form of an answer: one of the first five."""
 

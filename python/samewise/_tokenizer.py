@@ -65,6 +65,9 @@ class Tokenizer:
         """Ids or a text, or a list of those for a list of conversations."""
         if variables.pop("return_dict", False) or variables.pop("return_tensors", None):
             raise ValueError("apply_chat_template gives only lists of ids, and texts")
+        for name in "padding", "truncation", "max_length", "tokenizer_kwargs":
+            if variables.pop(name, None):
+                raise ValueError(f"apply_chat_template with {name} is not supported")
         body = {
             "tools": tools,
             "chat_template": chat_template,

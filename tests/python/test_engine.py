@@ -78,6 +78,24 @@ def test_an_aborted_request_gives_nothing_more_and_frees_its_blocks(engine):
     eventually(lambda: usage().value == 0)
 
 
+def test_an_interrupted_step_fails_the_open_requests(engine, monkeypatch):
+    def lose(event):
+        if event:
+            raise KeyboardInterrupt
+
+    engine.add_request("long", "the", ENDLESS)
+    engine.add_request("short", "the", SamplingParams(max_tokens=1))
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(engine, "_note", lose)
+        engine.step()
+    outputs = engine.step()
+    assert [(output.finished, output.error) for output in outputs] == [
+        (True, "a step was interrupted")
+    ] * 2
+    engine.add_request("long", "the", SamplingParams())
+    assert run(engine)[-1].error is None
+
+
 def test_a_refused_request_is_not_open(engine):
     with pytest.raises(ValueError, match="`top_p`"):
         engine.add_request("a", "the", SamplingParams(top_p=3))

@@ -138,6 +138,8 @@ def test_a_chat_is_rendered_as_by_transformers(llm, chat_model, tokenizer):
         assert_follows(output, tiny.load(chat_model))
     (continued,) = llm.chat(longer[:2], continue_final_message=True)
     assert continued.prompt.endswith("assistant: the")
+    with pytest.raises(ValueError, match="list of messages"):
+        llm.chat(CHAT[0])
 
 
 def test_a_chats_tools_and_thoughts_stay_text(llm):
@@ -256,3 +258,5 @@ def test_the_tokenizer_is_that_of_transformers(llm, tokenizer):
             settings = {"tokenize": tokenize, "return_dict": False}
             theirs = tokenizer.apply_chat_template(messages, **settings)
             assert ours.apply_chat_template(messages, **settings) == theirs
+    with pytest.raises(ValueError, match="truncation"):
+        ours.apply_chat_template(CHAT, truncation=True, max_length=3)

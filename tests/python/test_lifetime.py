@@ -138,6 +138,26 @@ def test_shutdown_ends_another_threads_call(chat_model):
         llm.generate("a")
 
 
+def test_a_signals_handler_may_shut_down_a_call_that_holds_an_event(script):
+    source = """
+        import signal
+        from samewise._native import _library
+        llm, take = LLM(MODEL), _library.samewise_take
+        def take_then_signal(*arguments):
+            if found := take(*arguments):
+                signal.raise_signal(signal.SIGTERM)
+            return found
+        _library.samewise_take = take_then_signal
+        signal.signal(signal.SIGTERM, lambda *_: llm.shutdown())
+        try:
+            llm.generate(["a", "b"], [SamplingParams(), SamplingParams(n=1000, max_tokens=None)])
+        except RuntimeError as error:
+            print(error)
+    """
+    with script(source, MALLOC_PERTURB_="1") as process:
+        assert process.stdout.read() == "the model has been shut down\n"
+
+
 def test_ranks_give_the_same_bits(llm, chat_model):
     with LLM(chat_model, tensor_parallel_size=2, threads=1, dtype=torch.float32) as split:
         assert split.generate("a", SEEDED)[0].outputs == llm.generate("a", SEEDED)[0].outputs
