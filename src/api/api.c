@@ -209,8 +209,8 @@ struct api *api_create(const struct api_options *options, struct error *error)
 {
     struct api *api = memory_alloc(1, sizeof *api);
     api->model = options->model;
-    api->names = options->name_count > 0 ? options->names : &api->model;
-    api->name_count = MAX_OF(options->name_count, 1);
+    api->names = options->names.count > 0 ? options->names.items : &api->model;
+    api->name_count = MAX_OF(options->names.count, 1);
     api->settings = options->settings;
     api->counters = memory_alloc(1, sizeof *api->counters);
 

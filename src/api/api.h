@@ -1,5 +1,5 @@
 /* A model that is ready for requests: its engine, tokenizer, chat template and defaults. This is
- * what every front (the server, the terminal chat) starts from; call.h is how it is asked. */
+ * what every front (server, subcommand, library) starts from; call.h is how it is asked. */
 #pragma once
 
 #include "api/defaults.h"
@@ -37,8 +37,7 @@ struct api_options {
     const char *model;     /* a folder or a Hugging Face id */
     const char *tokenizer; /* the same, if it is not the model's */
     const char *revision, *tokenizer_revision, *download_folder, *hub_token;
-    const char *const *names; /* what requests may call the model; by default `model` */
-    int name_count;
+    struct text_list names;       /* what requests may call the model; by default `model` */
     bool skip_tokenizer;          /* prompts are then token ids, and answers have no text */
     struct api_settings settings; /* starts as api_default_settings */
     struct engine_options engine; /* all but the folder */

@@ -103,11 +103,11 @@ static void fail(struct generation *generation, const struct engine_event *event
     if (event->kind == EVENT_FAILED)
         *failure = *event->cause;
     else if (event->finish == FINISH_NO_TOKEN)
-        error_set(failure, ERROR_INVALID,
-                  "No token is left to draw: `allowed_token_ids`, `bad_words`, `min_tokens`, the "
-                  "form that "
-                  "the answer must have, and `stop_token_ids`, which may only end that form, "
-                  "together ban them all.");
+        error_set(
+            failure, ERROR_INVALID,
+            "No token is left to draw: `allowed_token_ids`, `bad_words`, `min_tokens`, the "
+            "form that the answer must have, and `stop_token_ids`, which may only end that form, "
+            "together ban them all.");
     else if (event->finish == FINISH_AMBIGUOUS)
         error_set(failure, ERROR_INVALID,
                   "The answer's grammar or schema is too ambiguous: the text so far has so many "

@@ -237,11 +237,6 @@ static void deallocate(struct lora *lora)
     free(lora);
 }
 
-static bool start_loader(struct lora *lora, struct error *error)
-{
-    return thread_start(&lora->loader, lora_pool_run, lora, error);
-}
-
 struct lora *lora_create(const struct api *model, const struct api_options *options,
                          const char *tokenizer_folder, struct error *error)
 {
@@ -249,7 +244,7 @@ struct lora *lora_create(const struct api *model, const struct api_options *opti
         return NULL;
     struct lora *lora = allocate(model, options);
     lora->texts = lora_texts_create(model, tokenizer_folder, error);
-    if (!lora->texts || !start_loader(lora, error)) {
+    if (!lora->texts || !thread_start(&lora->loader, lora_pool_run, lora, error)) {
         deallocate(lora);
         return NULL;
     }

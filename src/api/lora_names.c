@@ -1,12 +1,11 @@
 /* Finds a version by its name, in a hash table with chains. */
+#include <xxhash.h>
+
 #include "api/lora_state.h"
 
 static struct lora_bucket *bucket_of(const struct lora_names *names, struct str name)
 {
-    uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
-    for (size_t i = 0; i < name.size; i++)
-        hash = (hash ^ (unsigned char)name.data[i]) * 0x100000001b3;
-    return &names->buckets[hash % names->bucket_count];
+    return &names->buckets[XXH3_64bits(name.data, name.size) % names->bucket_count];
 }
 
 struct lora_version *lora_names_find(const struct lora_names *names, struct str name)

@@ -5,21 +5,15 @@
 
 #include "api/errors.h"
 
-static json_t *member(const json_t *object, const char *key)
-{
-    json_t *value = json_object_get(object, key);
-    return json_is_null(value) ? NULL : value;
-}
-
 /* Tools, calls and a named choice all have this shape. NULL on failure. */
 static json_t *read_function(const json_t *holder, struct error *error)
 {
-    const json_t *type = member(holder, "type");
-    json_t *function = member(holder, "function");
+    const json_t *type = fields_find(holder, "type");
+    json_t *function = fields_find(holder, "function");
     if (json_is_string(type) && !str_equal(fields_text(type), STR("function")))
         error_set(error, ERROR_UNSUPPORTED, "the type '%.40s' is not supported, only 'function'",
                   json_string_value(type));
-    else if (!json_is_string(member(function, "name")))
+    else if (!json_is_string(fields_find(function, "name")))
         error_set(error, ERROR_MALFORMED, "expected an object with a `function` that has a `name`");
     return error->kind ? NULL : function;
 }
@@ -38,8 +32,9 @@ static bool add_tool(json_t *tools, const json_t *tool, struct error *error)
     json_t *function = read_function(tool, error);
     if (!function)
         return false;
-    const struct str name = fields_text(member(function, "name"));
-    json_t *parameters = member(function, "parameters"), *strict = member(function, "strict");
+    const struct str name = fields_text(fields_find(function, "name"));
+    json_t *parameters = fields_find(function, "parameters"),
+           *strict = fields_find(function, "strict");
     if (!is_name(name))
         return error_fail(error, ERROR_INVALID,
                           "a name must have 1 to %d bytes, with no control character, none of "
@@ -76,7 +71,7 @@ static bool read_named_choice(struct reply_style *style, const json_t *choice, s
         errors_blame(error, "tool_choice");
         return false;
     }
-    const struct str name = fields_text(member(function, "name"));
+    const struct str name = fields_text(fields_find(function, "name"));
     json_t *tool = is_name(name) ? json_object_get(style->tools, name.data) : NULL;
     if (!tool)
         return field_fail(error, ERROR_INVALID, "tool_choice",
@@ -191,24 +186,24 @@ static bool add_call(struct call_history *history, const json_t *call, json_t *c
 {
     const json_t *function = read_function(call, error);
     json_t *arguments =
-        function ? read_arguments(history, member(function, "arguments"), error) : NULL;
+        function ? read_arguments(history, fields_find(function, "arguments"), error) : NULL;
     if (!arguments)
         return false;
     json_array_append_new(calls, json_pack("{s:o*, s:s, s:{s:O, s:o}}", "id",
-                                           fit_id(history, member(call, "id")), "type", "function",
-                                           "function", "name", member(function, "name"),
-                                           "arguments", arguments));
+                                           fit_id(history, fields_find(call, "id")), "type",
+                                           "function", "function", "name",
+                                           fields_find(function, "name"), "arguments", arguments));
     return true;
 }
 
 bool tools_pass_on(struct call_history *history, const json_t *message, json_t *for_template,
                    struct error *error)
 {
-    json_t *id = fit_id(history, member(message, "tool_call_id"));
+    json_t *id = fit_id(history, fields_find(message, "tool_call_id"));
     if (id)
         json_object_set_new(for_template, "tool_call_id", id);
 
-    const json_t *given = member(message, "tool_calls");
+    const json_t *given = fields_find(message, "tool_calls");
     if (given && !json_is_array(given))
         return error_fail(error, ERROR_MALFORMED, "tool_calls must be a list");
     if (json_array_size(given) == 0)

@@ -26,7 +26,6 @@ struct batch_options {
     const char *input;
     struct batch_output output;
     size_t line_size;
-    struct text_list names;
     struct lora_flags lora;
     struct api_options api;
 };
@@ -44,7 +43,7 @@ static const struct flag batch_flags[] = {
      .help = "Replace an earlier output, which is otherwise moved to FILE.1"},
     {"max-body-size", OPTION(line_size), .min = 1, .default_text = "16M",
      .help = "Longest line of the input"},
-    {"served-model-name", OPTION(names), .value_name = "NAME", .default_text = "MODEL",
+    {"served-model-name", OPTION(api.names), .value_name = "NAME", .default_text = "MODEL",
      .help = "What requests call the model; responses carry the first name"},
     {0},
 };
@@ -320,8 +319,6 @@ int command_run_batch(int argc, char **argv)
     };
     flags_parse_or_exit(&command, argc, argv);
     commands_follow_if_a_rank(&options.api);
-    options.api.names = options.names.items;
-    options.api.name_count = options.names.count;
 
     struct error error = {0};
     const bool usable = check_options(&options, &error);

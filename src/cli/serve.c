@@ -15,7 +15,6 @@
 
 struct serve_options {
     struct server_options server;
-    struct text_list names, keys, origins, methods, headers;
     const char *key_of_environment;
     struct lora_flags lora;
     struct transfer_flags transfer;
@@ -37,7 +36,7 @@ static const struct flag serve_flags[] = {
      .help = "Unix socket to listen on, in place of a port"},
     {"root-path", OPTION(server.root_path), .value_name = "PREFIX",
      .help = "Also answer under this prefix, as behind a proxy"},
-    {"served-model-name", OPTION(names), .value_name = "NAME", .default_text = "MODEL",
+    {"served-model-name", OPTION(api.names), .value_name = "NAME", .default_text = "MODEL",
      .help = "What requests call the model; responses carry the first name"},
     {"shutdown-timeout", OPTION(server.drain_seconds), .max = MAX_SECONDS, .value_name = "SECONDS",
      .default_text = "0", .help = "How long open requests may go on after SIGTERM"},
@@ -52,8 +51,9 @@ static const struct flag serve_flags[] = {
 };
 
 static const struct flag access_flags[] = {
-    {"api-key", OPTION(keys), .value_name = "KEY", .default_text = "$VLLM_API_KEY", .secret = true,
-     .guards = true, .help = "Bearer keys for every route but /health, /ping and /metrics"},
+    {"api-key", OPTION(server.keys), .value_name = "KEY", .default_text = "$VLLM_API_KEY",
+     .secret = true, .guards = true,
+     .help = "Bearer keys for every route but /health, /ping and /metrics"},
     {"ssl-certfile", OPTION(server.tls.certificate_file), .guards = true, .value_name = "FILE",
      .help = "Serve HTTPS with this PEM certificate and its chain"},
     {"ssl-keyfile", OPTION(server.tls.key_file), .value_name = "FILE",
@@ -64,11 +64,11 @@ static const struct flag access_flags[] = {
      .help = "A client's certificate is 0: not asked for, 1: optional, 2: required"},
     {"ssl-ciphers", OPTION(server.tls.ciphers), .value_name = "LIST",
      .help = "Ciphers for TLS 1.2, in OpenSSL's syntax"},
-    {"allowed-origins", OPTION(origins), .value_name = "ORIGIN", .default_text = "none",
+    {"allowed-origins", OPTION(server.cors.origins), .value_name = "ORIGIN", .default_text = "none",
      .help = "Web pages that may call the server, or *; a JSON list also works"},
-    {"allowed-methods", OPTION(methods), .value_name = "METHOD", .default_text = "*",
+    {"allowed-methods", OPTION(server.cors.methods), .value_name = "METHOD", .default_text = "*",
      .help = "Methods that those pages may use"},
-    {"allowed-headers", OPTION(headers), .value_name = "NAME", .default_text = "*",
+    {"allowed-headers", OPTION(server.cors.headers), .value_name = "NAME", .default_text = "*",
      .help = "Headers that those pages may send"},
     {"allow-credentials", OPTION(server.cors.credentials),
      .help = "Let those pages send cookies and client certificates"},
@@ -160,11 +160,6 @@ static bool serve(struct serve_options *options, struct error *error)
     return ok;
 }
 
-static struct texts texts_of(const struct text_list *list)
-{
-    return (struct texts){list->items, list->count};
-}
-
 /* Each prompt that waits has a connection to another server. */
 static void leave_descriptors_for_transfers(struct limits *limits)
 {
@@ -181,9 +176,10 @@ static void leave_descriptors_for_transfers(struct limits *limits)
 /* Fills in what the flags cannot store in place. */
 static void complete(struct serve_options *options)
 {
+    struct text_list *keys = &options->server.keys;
     options->key_of_environment = getenv("VLLM_API_KEY");
-    if (options->key_of_environment && options->keys.count == 0)
-        options->keys = (struct text_list){&options->key_of_environment, 1};
+    if (options->key_of_environment && keys->count == 0)
+        *keys = (struct text_list){&options->key_of_environment, 1};
 
     const char *dev_mode = getenv("VLLM_SERVER_DEV_MODE");
     options->server.dev_mode = dev_mode && strtol(dev_mode, NULL, 10) != 0;
@@ -197,14 +193,8 @@ static void complete(struct serve_options *options)
     if (options->api.engine.transfer.lends || options->api.engine.transfer.borrows)
         leave_descriptors_for_transfers(limits);
 
-    options->server.keys = texts_of(&options->keys);
-    options->server.cors.origins = texts_of(&options->origins);
-    options->server.cors.methods = texts_of(&options->methods);
-    options->server.cors.headers = texts_of(&options->headers);
     options->api.settings.max_open_choices = limits->requests;
-    options->api.prefill.key = options->keys.count > 0 ? options->keys.items[0] : NULL;
-    options->api.names = options->names.items;
-    options->api.name_count = options->names.count;
+    options->api.prefill.key = keys->count > 0 ? keys->items[0] : NULL;
 }
 
 int command_serve(int argc, char **argv)

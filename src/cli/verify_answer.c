@@ -3,6 +3,8 @@
 
 #include <inttypes.h>
 
+#include "base/dtype.h"
+
 static int32_t id_in(const char *name)
 {
     const char *colon = name ? strchr(name, ':') : NULL;
@@ -94,18 +96,11 @@ void verify_answer_free(struct verify_answer *answer)
     *answer = (struct verify_answer){0};
 }
 
-static uint32_t bits_of(float value)
-{
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
 static bool number_differs(struct verify_number wanted, struct verify_number got,
                            struct buffer *where)
 {
     const bool same_token = wanted.kind == got.kind && wanted.token == got.token;
-    if (same_token && bits_of(wanted.value) == bits_of(got.value))
+    if (same_token && float_to_bits(wanted.value) == float_to_bits(got.value))
         return false;
 
     if (wanted.kind == NUMBER_POOLED)
@@ -118,7 +113,7 @@ static bool number_differs(struct verify_number wanted, struct verify_number got
 
     if (same_token)
         buffer_format(where, " is %.9g (0x%08" PRIx32 "), not %.9g (0x%08" PRIx32 ")", got.value,
-                      bits_of(got.value), wanted.value, bits_of(wanted.value));
+                      float_to_bits(got.value), wanted.value, float_to_bits(wanted.value));
     else
         buffer_format(where, " is id %d, not %d", got.token, wanted.token);
     return true;

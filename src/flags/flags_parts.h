@@ -44,9 +44,6 @@ bool flags_look_up(const known_flags *known, struct str typed, struct mention *m
 
 /* flags_values.c */
 
-/* Whether `text` is among `choices`, which read "auto|dummy". */
-bool flags_is_choice(const char *choices, const char *text);
-
 /* Whether the field is one text, object or whole number, and holds none. */
 bool flags_is_unset(const struct flag *flag, const void *field);
 

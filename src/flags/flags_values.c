@@ -73,22 +73,10 @@ static bool store_number(const struct flag *flag, const char *text, void *field,
     return true;
 }
 
-bool flags_is_choice(const char *choices, const char *text)
-{
-    for (;;) {
-        const struct str choice = {choices, strcspn(choices, "|")};
-        if (str_equal(choice, str_from(text)))
-            return true;
-        if (choices[choice.size] == '\0')
-            return false;
-        choices += choice.size + 1;
-    }
-}
-
 static bool store_text(const struct flag *flag, const char *text, const char **field,
                        struct error *error)
 {
-    if (flag->choices && !flags_is_choice(flag->choices, text))
+    if (flag->choices && !str_is_among(str_from(text), str_from(flag->choices)))
         return error_fail(error, ERROR_INVALID, "--%s must be one of %s, not '%s'", flag->name,
                           flag->choices, shown(flag, text));
     *field = text;
@@ -211,7 +199,8 @@ bool flags_store(const struct mention *mention, struct flag_storage *storage, st
     const struct flag *flag = mention->known->flag;
     void *field = mention->known->field;
     const char *text = mention->values.count > 0 ? mention->values.items[0] : "";
-    if (mention->known->optional && mention->keys.size == 0 && flags_is_choice("|None", text)) {
+    if (mention->known->optional && mention->keys.size == 0 &&
+        str_is_among(str_from(text), STR("|None"))) {
         memset(field, 0, scalar_size(flag));
         return true;
     }

@@ -150,7 +150,7 @@ static const struct vllm_rule {
      "fingerprint-value"},
     {REFUSED, FLAG_JSON, "custom-histogram-buckets"},
 
-    /* run-batch and bench, which have no use for what `serve` takes from a shared --config */
+    /* All but `serve`, which have no use for what it takes from a shared --config */
     {IGNORED, FLAG_BOOL,
      "async-engine prequeue-requests no-oversample disable-log-stats enable-log-requests "
      "enable-request-id-headers enable-tokenizer-info-endpoint"},
@@ -192,10 +192,10 @@ static bool changes_nothing(const struct mention *mention)
     const struct flag *flag = mention->known->flag;
     if (flag->kind == FLAG_BOOL)
         return mention->negated;
-    const char *text = mention->values.items[0];
+    const struct str text = str_from(mention->values.items[0]);
     return mention->keys.size == 0 && mention->values.count == 1 &&
-           (flags_is_choice(flag->kind == FLAG_JSON ? "|None|{}" : "|None", text) ||
-            (flag->choices && flags_is_choice(flag->choices, text)));
+           (str_is_among(text, flag->kind == FLAG_JSON ? STR("|None|{}") : STR("|None")) ||
+            (flag->choices && str_is_among(text, str_from(flag->choices))));
 }
 
 bool vllm_flags_check(const struct mention *mention, struct error *error)

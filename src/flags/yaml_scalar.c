@@ -4,15 +4,6 @@
 #include "base/memory.h"
 #include "flags/yaml_file.h"
 
-static bool is_among(const char *text, const char *const *words)
-{
-    while (*words && strcmp(*words, text) != 0)
-        words++;
-    return *words;
-}
-
-#define IS_AMONG(text, ...) is_among(text, (const char *const[]){__VA_ARGS__, NULL})
-
 static bool is_number(const char *text)
 {
     static const char pattern[] =
@@ -63,11 +54,12 @@ static json_t *read_number(const char *text)
 
 json_t *yaml_resolve(const char *text)
 {
-    if (IS_AMONG(text, "", "~", "null", "Null", "NULL"))
+    const struct str word = str_from(text);
+    if (str_is_among(word, STR("|~|null|Null|NULL")))
         return json_null();
-    if (IS_AMONG(text, "true", "True", "TRUE", "yes", "Yes", "YES", "on", "On", "ON"))
+    if (str_is_among(word, STR("true|True|TRUE|yes|Yes|YES|on|On|ON")))
         return json_true();
-    if (IS_AMONG(text, "false", "False", "FALSE", "no", "No", "NO", "off", "Off", "OFF"))
+    if (str_is_among(word, STR("false|False|FALSE|no|No|NO|off|Off|OFF")))
         return json_false();
     json_t *number = is_number(text) ? read_number(text) : NULL;
     return number ? number : json_string(text);

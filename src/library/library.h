@@ -8,7 +8,6 @@
 
 struct samewise {
     struct flag_storage storage; /* also holds the arguments */
-    struct text_list names;
     struct lora_flags lora;
     struct api_options options;
 

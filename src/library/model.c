@@ -13,7 +13,7 @@
 #include "library/library.h"
 
 static const struct flag name_flags[] = {
-    {"served-model-name", FLAG_FIELD(struct samewise, names)},
+    {"served-model-name", FLAG_FIELD(struct api_options, names)},
     {0},
 };
 
@@ -55,7 +55,7 @@ static bool read_flags(struct samewise *model, const char *const *arguments, str
         copies[i] = arena_format(&model->storage.arena, "%s", arguments[i]);
 
     const struct flag_group groups[] = {
-        {"Names", name_flags, model},
+        {"Names", name_flags, options},
         ENGINE_FLAG_GROUPS(options),
         {"Adapters", lora_flags, &model->lora},
         {0},
@@ -63,8 +63,6 @@ static bool read_flags(struct samewise *model, const char *const *arguments, str
     const struct command_line command = {.groups = groups, .model = &options->model};
     if (!flags_parse(&command, count, copies, &model->storage, error))
         return false;
-    options->names = model->names.items;
-    options->name_count = model->names.count;
     if (engine_should_follow(&options->engine))
         return error_fail(error, ERROR_UNSUPPORTED,
                           "under mpirun, only the samewise program can be one of several ranks");

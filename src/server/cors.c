@@ -59,7 +59,7 @@ static bool add_json_items(struct buffer *list, const char *text)
     return ok;
 }
 
-static bool read_list(struct buffer *list, const char *flag, struct texts texts,
+static bool read_list(struct buffer *list, const char *flag, struct text_list texts,
                       struct error *error)
 {
     for (int i = 0; i < texts.count; i++) {

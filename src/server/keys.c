@@ -28,7 +28,7 @@ static bool add(struct keys *keys, struct str key, struct error *error)
            error_fail(error, ERROR_SYSTEM, "cannot be hashed");
 }
 
-struct keys *keys_create(struct texts texts, struct error *error)
+struct keys *keys_create(struct text_list texts, struct error *error)
 {
     struct keys *keys = memory_alloc(1, sizeof *keys);
     keys->hashes = memory_alloc(texts.count, sizeof *keys->hashes);

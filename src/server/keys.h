@@ -7,7 +7,7 @@
 struct keys;
 
 /* White space around a key is dropped, as it is around a header's value. */
-struct keys *keys_create(struct texts texts, struct error *error);
+struct keys *keys_create(struct text_list texts, struct error *error);
 void keys_free(struct keys *keys);
 
 /* Whether an Authorization header, which may be NULL, bears one of the keys. True if there are no

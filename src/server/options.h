@@ -1,17 +1,11 @@
 /* The server's settings, which docs/serving.md explains. The strings must outlive the server. */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "base/str.h"
 
 enum {
     DEFAULT_BODY_SIZE = 16 << 20, /* twice a prompt of a million tokens, as text or as ids */
     MEDIA_BODY_SIZE = 128 << 20,  /* a minute of a phone's video, in base64 */
-};
-
-struct texts {
-    const char *const *items;
-    int count;
 };
 
 struct address {
@@ -29,8 +23,8 @@ struct tls_options {
 
 /* An item is a value, several with commas between, or a JSON list of them. */
 struct cors_options {
-    struct texts origins;
-    struct texts methods, headers; /* any, if there are no items */
+    struct text_list origins;
+    struct text_list methods, headers; /* any, if there are no items */
     bool credentials;
 };
 
@@ -49,7 +43,7 @@ struct limits {
 struct server_options {
     struct address address;
     struct tls_options tls;
-    struct texts keys; /* with none, nothing is guarded */
+    struct text_list keys; /* with none, nothing is guarded */
     struct cors_options cors;
     struct limits limits;
     const char *root_path; /* a prefix that paths may have */

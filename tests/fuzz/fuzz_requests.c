@@ -35,8 +35,7 @@ static struct api *load(const char *const *name)
 {
     struct api_options options = {
         .model = fuzz_fixture(*name),
-        .names = name,
-        .name_count = 1,
+        .names = {name, 1},
         .settings = api_default_settings,
         .engine = {.device = "cpu",
                    .threads = 1,
