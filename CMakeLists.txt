@@ -73,7 +73,7 @@ add_module(media base PkgConfig::libjpeg PkgConfig::libpng PkgConfig::libwebp
            PkgConfig::libwebpdemux PkgConfig::sndfile PkgConfig::soxr PkgConfig::libcurl
            PkgConfig::libcrypto)
 add_module(checkpoint base PkgConfig::libpcre2-8 PkgConfig::minizip)
-add_module(checkpoint/hub checkpoint PkgConfig::libcurl PkgConfig::libcrypto)
+add_module(checkpoint/hub checkpoint media PkgConfig::libcurl PkgConfig::libcrypto)
 add_module(plan checkpoint)
 add_module(models plan)
 add_module(backend plan)

@@ -12,6 +12,7 @@
 #include "base/log.h"
 #include "base/mailbox.h"
 #include "base/thread.h"
+#include "media/fetch.h"
 
 enum {
     PROBE_MILLISECONDS = 500,
@@ -262,7 +263,7 @@ static void release(struct prefill *prefill)
 struct prefill *prefill_create(struct engine *engine, const struct prefill_options *options,
                                double timeout_seconds, struct error *error)
 {
-    curl_global_init(CURL_GLOBAL_DEFAULT);
+    fetch_start_curl();
     struct prefill *prefill = memory_alloc(1, sizeof *prefill);
     *prefill =
         (struct prefill){engine,

@@ -82,17 +82,3 @@ void checkpoint_ignore(struct checkpoint *checkpoint, const char *prefix, const 
 
 /* Fails if a tensor was never used: it would have changed the model's answers. */
 bool checkpoint_check_all_used(const struct checkpoint *checkpoint, struct error *error);
-
-/* Reads elements [first, first + count) in the tensor's own type. Any thread may call. */
-bool tensor_read(const struct tensor *tensor, size_t first, size_t count, void *to,
-                 struct error *error);
-
-/* The same, widened. */
-bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count, float *to,
-                        struct error *error);
-
-/* Whether all its bytes are zero. False for a type that is neither a float nor a code. */
-bool tensor_is_zero(const struct tensor *tensor, struct error *error);
-
-/* Whether two matrices of one shape hold the same bytes. */
-bool tensor_equal(const struct tensor *a, const struct tensor *b, struct error *error);

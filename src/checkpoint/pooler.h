@@ -75,7 +75,7 @@ void pooler_free(struct pooler *pooler);
 /* As vLLM names them. */
 const char *pooler_task_name(enum model_task task);
 
-/* For the log: "mean pooling, 2_Dense, unit length". */
+/* For the log: "task embed: pooling MEAN, 2_Dense, unit length". */
 void pooler_describe(const struct pooler *pooler, struct buffer *text);
 
 static inline bool pooler_is_per_token(const struct pooler *pooler)

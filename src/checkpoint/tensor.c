@@ -37,7 +37,7 @@ size_t tensor_element_size(const struct tensor *tensor)
                                         : dtype_size(tensor->dtype);
 }
 
-static void format_shape(struct buffer *text, const struct tensor *tensor)
+void tensor_format_shape(const struct tensor *tensor, struct buffer *text)
 {
     for (int i = 0; i < tensor->rank; i++)
         buffer_format(text, "%s%" PRId64, i ? ", " : "", tensor->shape[i]);
@@ -50,8 +50,8 @@ bool tensor_check_shape(const struct tensor *tensor, const struct tensor *wanted
         memcmp(tensor->shape, wanted->shape, sizeof wanted->shape) == 0)
         return true;
     struct buffer found = {0}, implied = {0};
-    format_shape(&found, tensor);
-    format_shape(&implied, wanted);
+    tensor_format_shape(tensor, &found);
+    tensor_format_shape(wanted, &implied);
     error_set(error, ERROR_MALFORMED, "%s: tensor %s has shape [%s], but config.json implies [%s]",
               tensor->path, tensor->name, buffer_str(&found).data, buffer_str(&implied).data);
     buffer_free(&found);

@@ -59,6 +59,9 @@ static inline struct tensor tensor_of_shape(const char *name, int rows, int colu
                 : (struct tensor){name, .rank = 1, .shape = {columns}};
 }
 
+/* Appends such as "576, 64". */
+void tensor_format_shape(const struct tensor *tensor, struct buffer *text);
+
 /* Fails unless it has the shape of `wanted`, which the config implies. */
 bool tensor_check_shape(const struct tensor *tensor, const struct tensor *wanted,
                         struct error *error);
@@ -89,3 +92,19 @@ int tensor_file_open(const char *path, uint64_t *size, struct error *error);
 
 /* Reads exactly `size` bytes. Any thread may call. */
 bool tensor_file_read(int descriptor, void *to, size_t size, uint64_t offset, struct error *error);
+
+/* tensor_read.c */
+
+/* Reads elements [first, first + count) in the tensor's own type. Any thread may call. */
+bool tensor_read(const struct tensor *tensor, size_t first, size_t count, void *to,
+                 struct error *error);
+
+/* The same, widened. */
+bool tensor_read_floats(const struct tensor *tensor, size_t first, size_t count, float *to,
+                        struct error *error);
+
+/* Whether all its bytes are zero. False for a type that is neither a float nor a code. */
+bool tensor_is_zero(const struct tensor *tensor, struct error *error);
+
+/* Whether two matrices of one shape hold the same bytes. */
+bool tensor_equal(const struct tensor *a, const struct tensor *b, struct error *error);

@@ -6,13 +6,12 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/arena.h"
-#include "base/array.h"
+#include "base/child.h"
 #include "base/clock.h"
 #include "cluster/joining.h"
 
@@ -20,8 +19,6 @@ enum {
     TERMINATE_SECONDS = 5, /* mpirun takes two to kill ranks that do not answer */
     CHECK_MICROSECONDS = 10000,
 };
-
-typedef ARRAY(const char *) word_array;
 
 struct place launcher_place(void)
 {
@@ -67,16 +64,7 @@ static word_array make_environment(const char *variable)
 /* Debian's plain `mpirun` may be another MPI's. */
 static int spawn(pid_t *child, const char **arguments, const char *const *environment)
 {
-    posix_spawnattr_t attributes;
     posix_spawn_file_actions_t actions;
-    sigset_t all, none;
-    sigfillset(&all);
-    sigemptyset(&none);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setsigmask(&attributes, &none);
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
     posix_spawn_file_actions_adddup2(&actions, STDERR_FILENO, STDOUT_FILENO);
@@ -85,11 +73,9 @@ static int spawn(pid_t *child, const char **arguments, const char *const *enviro
     int failure = ENOENT;
     for (size_t i = 0; failure == ENOENT && i < COUNT_OF(names); i++) {
         arguments[0] = names[i];
-        failure = posix_spawnp(child, names[i], &actions, &attributes, (char *const *)arguments,
-                               (char *const *)environment);
+        failure = child_spawn(child, arguments, environment, &actions);
     }
     posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
     return failure;
 }
 

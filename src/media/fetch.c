@@ -1,4 +1,6 @@
 /* Hands a URL to the code of its scheme. */
+#include <curl/curl.h>
+#include <pthread.h>
 #include <strings.h>
 
 #include "base/memory.h"
@@ -76,4 +78,15 @@ void fetch_unescape(struct str text, struct buffer *bytes)
 bool fetch_too_large(size_t max_bytes, struct error *error)
 {
     return error_fail(error, ERROR_TOO_LARGE, "the file is larger than %zu bytes", max_bytes);
+}
+
+static void start_curl(void)
+{
+    curl_global_init(CURL_GLOBAL_DEFAULT);
+}
+
+void fetch_start_curl(void)
+{
+    static pthread_once_t started = PTHREAD_ONCE_INIT;
+    pthread_once(&started, start_curl);
 }

@@ -36,3 +36,6 @@ bool fetch_bytes(struct fetch fetch, struct buffer *bytes, struct error *error);
 
 /* The same for what `text` encodes, in either alphabet. White space and padding are optional. */
 bool fetch_base64(struct str text, size_t max_bytes, struct buffer *bytes, struct error *error);
+
+/* For every user of libcurl, which before 7.84 must not be started by two threads at once. */
+void fetch_start_curl(void);

@@ -2,7 +2,6 @@
  * to the same rules as the first URL. */
 #include <curl/curl.h>
 #include <errno.h>
-#include <pthread.h>
 #include <strings.h>
 
 #include "base/clock.h"
@@ -205,17 +204,10 @@ static bool request(struct hop hop, struct str url, struct buffer *redirect)
     return ok;
 }
 
-static void start_curl(void)
-{
-    curl_global_init(CURL_GLOBAL_DEFAULT);
-}
-
 bool fetch_http(const struct fetch *fetch, struct str rest, struct buffer *bytes,
                 struct error *error)
 {
-    /* Before version 7.84, libcurl must not be started by two threads at once. */
-    static pthread_once_t started = PTHREAD_ONCE_INIT;
-    pthread_once(&started, start_curl);
+    fetch_start_curl();
     if (!str_starts_with(rest, STR("//")))
         return error_fail(error, ERROR_INVALID, "the URL is malformed");
 

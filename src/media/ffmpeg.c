@@ -6,14 +6,13 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/array.h"
+#include "base/child.h"
 #include "base/clock.h"
 
 /* By name, since ffmpeg cannot seek in what it takes for a pipe. */
@@ -58,8 +57,6 @@ struct ffmpeg {
     size_t line_size;
     bool complained[COMPLAINT_COUNT];
 };
-
-typedef ARRAY(const char *) word_array;
 
 int ffmpeg_hold(struct str file, struct error *error)
 {
@@ -117,19 +114,8 @@ static word_array make_environment(void)
     return words;
 }
 
-/* In a session of its own, the child is spared the Ctrl-C that asks the server to drain. */
 static int spawn(struct ffmpeg *child, int output, int log)
 {
-    posix_spawnattr_t attributes;
-    sigset_t all, none;
-    sigfillset(&all);
-    sigemptyset(&none);
-    posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
-    posix_spawnattr_setsigdefault(&attributes, &all);
-    posix_spawnattr_setsigmask(&attributes, &none);
-
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     const bool has_actions =
@@ -142,14 +128,12 @@ static int spawn(struct ffmpeg *child, int output, int log)
     snprintf(max_pixels, sizeof max_pixels, "%d", FFMPEG_MAX_PIXELS);
     word_array arguments = make_arguments(&child->job, max_pixels);
     word_array environment = make_environment();
-    const int failure = !has_actions ? ENOMEM
-                                     : posix_spawnp(&child->pid, child->job.program, &actions,
-                                                    &attributes, (char *const *)arguments.items,
-                                                    (char *const *)environment.items);
+    const int failure = has_actions
+                            ? child_spawn(&child->pid, arguments.items, environment.items, &actions)
+                            : ENOMEM;
     array_free(&arguments);
     array_free(&environment);
     posix_spawn_file_actions_destroy(&actions);
-    posix_spawnattr_destroy(&attributes);
     return failure;
 }
 

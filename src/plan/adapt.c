@@ -3,12 +3,6 @@
 
 #include "plan/adapt_parts.h"
 
-static void append_shape(struct buffer *text, const struct tensor *tensor)
-{
-    for (int i = 0; i < tensor->rank; i++)
-        buffer_format(text, "%s%" PRId64, i ? ", " : "", tensor->shape[i]);
-}
-
 /* As the plan has a convolution: with all axes but the first as one. */
 static const struct tensor *as_matrix(const struct fitting *fitting, const struct tensor *stored)
 {
@@ -22,8 +16,7 @@ const struct tensor *fitting_take(const struct fitting *fitting, struct tensor *
 {
     if (!tensor || fitting->error->kind != ERROR_NONE)
         return NULL;
-    const struct tensor wanted = rows ? (struct tensor){.rank = 2, .shape = {rows, columns}}
-                                      : (struct tensor){.rank = 1, .shape = {columns}};
+    const struct tensor wanted = tensor_of_shape(NULL, rows, columns);
     if (tensor->dtype == DTYPE_OTHER) {
         error_set(fitting->error, ERROR_UNSUPPORTED,
                   "%s: tensor %s has type %s; only F32, F16 and BF16 are supported", tensor->path,
@@ -39,9 +32,9 @@ const struct tensor *fitting_take(const struct fitting *fitting, struct tensor *
     }
 
     struct buffer shapes = {0};
-    append_shape(&shapes, tensor);
+    tensor_format_shape(tensor, &shapes);
     buffer_append(&shapes, STR("], but the model needs ["));
-    append_shape(&shapes, &wanted);
+    tensor_format_shape(&wanted, &shapes);
     error_set(fitting->error, ERROR_INVALID,
               "%s: tensor %s has shape [%s]; is the adapter for another model%s?", tensor->path,
               tensor->name, shapes.data,

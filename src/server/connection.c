@@ -4,6 +4,7 @@
 #include <event2/bufferevent_ssl.h>
 #include <poll.h>
 
+#include "base/clock.h"
 #include "base/machine.h"
 #include "base/memory.h"
 #include "server/connection_state.h"
@@ -21,15 +22,9 @@ enum {
 static const double HANGUP_CHECK_SECONDS = 0.25;
 static const double SHORT_STALL_SECONDS = 2;
 
-static struct timeval to_timeval(double seconds)
-{
-    const long long microseconds = (long long)(1e6 * seconds);
-    return (struct timeval){microseconds / 1000000, microseconds % 1000000};
-}
-
 static void set_deadline(struct connection *connection, double seconds)
 {
-    const struct timeval wait = to_timeval(seconds);
+    const struct timeval wait = clock_interval(seconds);
     evtimer_add(connection->deadline, &wait);
 }
 
@@ -38,7 +33,7 @@ static void allow_stall(struct connection *connection, double seconds)
 {
     if (seconds == connection->stall_seconds)
         return;
-    const struct timeval stall = to_timeval(seconds);
+    const struct timeval stall = clock_interval(seconds);
     bufferevent_set_timeouts(connection->channel, NULL, &stall);
     connection->stall_seconds = seconds;
 }

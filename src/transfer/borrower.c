@@ -2,6 +2,7 @@
  * the request waits, and has the ports pull it. */
 #include <errno.h>
 
+#include "base/clock.h"
 #include "transfer/desk_state.h"
 
 enum {
@@ -138,7 +139,7 @@ static void on_grant(struct debt *debt, struct str message)
     buffer_append(&debt->borrowing->scores, str_slice(message, grant.cards_size, message.size));
     debt->state = DEBT_SETTLED;
     line_set_patience(debt->line, 0);
-    const struct timeval period = line_interval(grant.lease_seconds / RENEWALS_A_LEASE);
+    const struct timeval period = clock_interval(grant.lease_seconds / RENEWALS_A_LEASE);
     debt->renewal = event_new(debt->desk->loop, -1, EV_PERSIST, on_renewal, debt);
     event_add(debt->renewal, &period);
     report_claim(debt, &(struct error){0});

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "cluster/link.h"
 #include "transfer/desk_state.h"
@@ -84,7 +85,7 @@ static void on_expired(evutil_socket_t unused, short what, void *context)
 
 static void renew(struct lent *lent)
 {
-    const struct timeval duration = line_interval(lent->desk->options.transfer.lease_seconds);
+    const struct timeval duration = clock_interval(lent->desk->options.transfer.lease_seconds);
     event_add(lent->expiry, &duration);
 }
 

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/memory.h"
 
 struct line {
@@ -107,7 +108,7 @@ struct line *line_dial(struct event_base *loop, const struct side_channel *to,
 
 void line_set_patience(struct line *line, double seconds)
 {
-    const struct timeval limit = line_interval(seconds);
+    const struct timeval limit = clock_interval(seconds);
     bufferevent_set_timeouts(line->stream, seconds > 0 ? &limit : NULL, NULL);
 }
 

@@ -30,9 +30,3 @@ void line_send(struct line *line, struct str message);
 
 /* Drops what has not left yet. */
 void line_free(struct line *line);
-
-static inline struct timeval line_interval(double seconds)
-{
-    const time_t whole = (time_t)seconds;
-    return (struct timeval){whole, (suseconds_t)(1e6 * (seconds - (double)whole))};
-}

@@ -3,11 +3,11 @@
 
 #include <curl/curl.h>
 #include <inttypes.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <strings.h>
 
 #include "base/memory.h"
+#include "media/fetch.h"
 
 enum {
     MAX_REDIRECTS = 10,
@@ -131,17 +131,9 @@ static void configure(struct hub_http *http, const struct hub_settings *settings
     }
 }
 
-static void start_curl(void)
-{
-    curl_global_init(CURL_GLOBAL_DEFAULT);
-}
-
 struct hub_http *hub_http_create(const struct hub_settings *settings, struct error *error)
 {
-    /* Before version 7.84, libcurl must not be started by two threads at once. */
-    static pthread_once_t started = PTHREAD_ONCE_INIT;
-    pthread_once(&started, start_curl);
-
+    fetch_start_curl();
     struct hub_http *http = memory_alloc(1, sizeof *http);
     http->cancelled = settings->cancelled;
     http->curl = curl_easy_init();
