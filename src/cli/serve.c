@@ -53,7 +53,7 @@ static const struct flag serve_flags[] = {
 static const struct flag access_flags[] = {
     {"api-key", OPTION(server.keys), .value_name = "KEY", .default_text = "$VLLM_API_KEY",
      .secret = true, .guards = true,
-     .help = "Bearer keys for every route but /health, /ping and /metrics"},
+     .help = "Bearer keys for all but /health, /ping, /metrics and the web page"},
     {"ssl-certfile", OPTION(server.tls.certificate_file), .guards = true, .value_name = "FILE",
      .help = "Serve HTTPS with this PEM certificate and its chain"},
     {"ssl-keyfile", OPTION(server.tls.key_file), .value_name = "FILE",
