@@ -14,15 +14,17 @@ struct throughput {
 };
 
 /* The words are vLLM's, which log parsers look for. */
-static void log_interval(const struct engine_stats *before, const struct engine_stats *now,
-                         double seconds)
+static void log_interval(const struct throughput *throughput, const struct engine_stats *now)
 {
+    const struct engine_stats *before = &throughput->before;
+    const double seconds = clock_seconds() - throughput->since;
     const uint64_t computed = now->computed_prompt_tokens - before->computed_prompt_tokens;
     const uint64_t generated = now->generation_tokens - before->generation_tokens;
     log_info("Avg prompt throughput: %.1f tokens/s, Avg generation throughput: %.1f tokens/s, "
-             "Running: %d reqs, Waiting: %d reqs, CPU KV cache usage: %.1f%%, "
+             "Running: %d reqs, Waiting: %d reqs, %s KV cache usage: %.1f%%, "
              "Prefix cache hit rate: %.1f%%",
              (double)computed / seconds, (double)generated / seconds, now->running, now->waiting,
+             engine_is_on_gpu(throughput->engine) ? "GPU" : "CPU",
              100.0 * now->blocks_used / MAX_OF(now->blocks_total, 1),
              100.0 * (double)now->prefix_cache_hits / (double)MAX_OF(now->prefix_cache_queries, 1));
 }
@@ -33,7 +35,7 @@ static void on_interval(evutil_socket_t unused, short what, void *context)
     const struct engine_stats now = engine_stats(throughput->engine);
     if (now.steps == throughput->before.steps && now.running + now.waiting == 0)
         return;
-    log_interval(&throughput->before, &now, clock_seconds() - throughput->since);
+    log_interval(throughput, &now);
     throughput->before = now;
     throughput_watch(throughput);
 }
