@@ -1,16 +1,35 @@
 /* A plan's storage and its printed form. */
 #include "plan/plan.h"
 
+/* How many of `count` columns from this one on are neighbours in the checkpoint's matrix. */
+static int neighbours_of(const struct weight *weight, int column, int count)
+{
+    const int run = weight->run;
+    return run ? MIN_OF(count, run - (weight->skipped + column) % run) : count;
+}
+
 bool weight_slice_read(struct weight_slice slice, void *to, struct error *error)
 {
-    const int run = slice.weight->run;
     const size_t length = weight_slice_elements(slice) / slice.count;
     for (int done = 0, count; done < slice.count; done += count) {
         const int column = slice.first + done;
-        count = MIN_OF(slice.count - done,
-                       run ? run - (slice.weight->skipped + column) % run : slice.count);
+        count = neighbours_of(slice.weight, column, slice.count - done);
         if (!tensor_read(slice.tensor, weight_output(slice.weight, column) * length, count * length,
                          (char *)to + done * length * dtype_size(slice.tensor->dtype), error))
+            return false;
+    }
+    return true;
+}
+
+bool weight_read_codes(const struct weight *weight, const struct codes *to, struct error *error)
+{
+    const size_t groups = DIVIDE_UP(weight->inputs, weight->matrix->quantized->group);
+    for (int done = 0, count; done < to->count; done += count) {
+        count = neighbours_of(weight, to->first + done, to->count - done);
+        const struct codes some = {weight_output(weight, to->first + done), count,
+                                   to->codes + (size_t)done * weight->inputs,
+                                   to->zeros + done * groups, to->scales + done * groups};
+        if (!quantized_read(weight->matrix, &some, error))
             return false;
     }
     return true;

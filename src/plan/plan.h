@@ -233,6 +233,12 @@ static inline bool op_looks_up(const struct op *op)
            op->kind == OP_EMBED_TYPES;
 }
 
+/* Whether it looks tokens up in the head's matrix, which is then held only once. */
+static inline bool op_shares_the_head(const struct plan *plan, const struct op *op)
+{
+    return op->kind == OP_EMBED_TOKENS && op->weights[0].matrix == plan->head.matrix;
+}
+
 /* Which output of the checkpoint's matrix a weight's column is. */
 static inline int weight_output(const struct weight *weight, int column)
 {
@@ -256,6 +262,9 @@ static inline size_t weight_slice_elements(struct weight_slice slice)
 
 /* Reads what the tensor has for those columns, in its own type. Any thread may call. */
 bool weight_slice_read(struct weight_slice slice, void *to, struct error *error);
+
+/* As quantized_read, but `to` counts in the weight's columns. */
+bool weight_read_codes(const struct weight *weight, const struct codes *to, struct error *error);
 
 /* The first op of a kind, or NULL. */
 const struct op *plan_find_op(const struct plan *plan, enum op_kind kind);

@@ -145,18 +145,10 @@ static struct codes reserve_codes(const struct coded_stripe *stripe, struct code
 static bool repack(const struct coded_stripe *stripe, struct coded_scratch *scratch,
                    struct error *error)
 {
-    const struct weight *weight = stripe->weight;
-    const struct codes all = reserve_codes(stripe, scratch);
-    const size_t groups = groups_of(stripe->matrix);
-    for (int done = 0, count; done < all.count; done += count) {
-        const int column = stripe->columns.first + done, run = weight->run;
-        count = MIN_OF(all.count - done, run ? run - (weight->skipped + column) % run : all.count);
-        const struct codes some = {weight_output(weight, column), count,
-                                   all.codes + (size_t)done * weight->inputs,
-                                   all.zeros + done * groups, all.scales + done * groups};
-        if (!quantized_read(weight->matrix, &some, error))
-            return false;
-    }
+    struct codes all = reserve_codes(stripe, scratch);
+    all.first = stripe->columns.first;
+    if (!weight_read_codes(stripe->weight, &all, error))
+        return false;
     place_all(stripe, &all);
     return true;
 }

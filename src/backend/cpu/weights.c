@@ -40,11 +40,6 @@ static size_t room_of(const struct plan *plan, const struct matrix *matrix)
     return counted.size;
 }
 
-static bool shares_the_head(const struct plan *plan, const struct op *op)
-{
-    return op->kind == OP_EMBED_TOKENS && op->weights[0].matrix == plan->head.matrix;
-}
-
 void weights_lay_out(struct cpu *cpu, struct region *region)
 {
     const struct plan *plan = cpu->base.plan;
@@ -57,7 +52,7 @@ void weights_lay_out(struct cpu *cpu, struct region *region)
     for (size_t i = 0; i < plan->ops.count; i++) {
         const struct op *op = &plan->ops.items[i];
         struct op_weights *weights = &cpu->weights[i];
-        if (shares_the_head(plan, op))
+        if (op_shares_the_head(plan, op))
             weights->matrix = cpu->head;
         else if (op->weight_count > 0)
             weights->matrix = lay_out_matrix(cpu, region, op->weights, op->weight_count,
@@ -66,8 +61,8 @@ void weights_lay_out(struct cpu *cpu, struct region *region)
         weights->matrix.first_row = op->weights[0].skipped;
         weights->matrix.rows = op->weights[0].columns;
         weights->matrix.in_rows =
-            op_looks_up(op) && !shares_the_head(plan, op) && !weights->matrix.format.coding;
-        if (op->weight_count > 0 && !shares_the_head(plan, op))
+            op_looks_up(op) && !op_shares_the_head(plan, op) && !weights->matrix.format.coding;
+        if (op->weight_count > 0 && !op_shares_the_head(plan, op))
             cells_bytes += room_of(plan, &weights->matrix);
         if (op->attention.bias.table)
             weights->distance_biases = region_take(region, op->attention.bias.table->shape[1],
@@ -336,7 +331,7 @@ bool weights_load(struct cpu *cpu, struct error *error)
     for (size_t i = 0; i < plan->ops.count; i++) {
         const struct op *op = &plan->ops.items[i];
         struct op_weights *weights = &cpu->weights[i];
-        if (shares_the_head(plan, op))
+        if (op_shares_the_head(plan, op))
             share_cells(&weights->matrix, &cpu->head);
         else if (op->weight_count > 0)
             load_matrix(&loader, &weights->matrix, op->weights, op->weight_count);

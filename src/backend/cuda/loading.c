@@ -64,19 +64,9 @@ static struct piece_parts parts_of(const struct piece *piece, char *memory)
 
 static bool read_codes(const struct piece *piece, struct piece_parts to, struct error *error)
 {
-    const struct weight *weight = piece->weight;
-    const size_t groups = groups_of(weight);
-    for (int done = 0, count; done < piece->count; done += count) {
-        const int column = piece->first + done, run = weight->run;
-        count = MIN_OF(piece->count - done,
-                       run ? run - (weight->skipped + column) % run : piece->count);
-        const struct codes some = {weight_output(weight, column), count,
-                                   (uint8_t *)to.weights + (size_t)done * weight->inputs,
-                                   to.zeros + done * groups, to.scales + done * groups};
-        if (!quantized_read(weight->matrix, &some, error))
-            return false;
-    }
-    return true;
+    const struct codes codes = {piece->first, piece->count, (uint8_t *)to.weights, to.zeros,
+                                to.scales};
+    return weight_read_codes(piece->weight, &codes, error);
 }
 
 /* Reads along the file, and says in `args` which way that is. */
@@ -251,7 +241,7 @@ bool cuda_loading_run(struct cuda *cuda, struct error *error)
     for (size_t i = 0; i < plan->ops.count; i += op_span(&plan->ops.items[i])) {
         const struct op *op = &plan->ops.items[i];
         const struct cuda_op *own = &cuda->ops[i];
-        for (int member = 0; !cuda_shares_the_head(plan, op) && member < own->matrix.members;
+        for (int member = 0; !op_shares_the_head(plan, op) && member < own->matrix.members;
              member++)
             add_member(&loader, &own->matrix, member, op[member].weights);
         upload_vector(cuda->gpu, own->gain, op->norm.gain, op->norm.plus_one, error);

@@ -102,7 +102,6 @@ void cuda_steps_free(struct cuda *cuda);
 /* weights.c. Refuses what has no format here, and lays the weights out in `region`. */
 bool cuda_weights_check(const struct cuda *cuda, struct error *error);
 void cuda_weights_lay_out(struct cuda *cuda, struct region *region);
-bool cuda_shares_the_head(const struct plan *plan, const struct op *op);
 
 /* loading.c. Fills them from the checkpoint. */
 bool cuda_loading_run(struct cuda *cuda, struct error *error);

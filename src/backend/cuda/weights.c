@@ -41,7 +41,7 @@ static struct gpu_matrix lay_out_matrix(const struct cuda *cuda, struct region *
                                         const struct op *op)
 {
     /* A tied table is rounded as the head is, also in a stage without the head. */
-    const bool is_tied = cuda_shares_the_head(plan_whole(cuda->base.plan), op);
+    const bool is_tied = op_shares_the_head(plan_whole(cuda->base.plan), op);
     struct gpu_matrix m = format_of(cuda, op->weights, op_looks_up(op) && !is_tied);
     m.members = op_span(op);
     m.parts = op->weight_count;
@@ -67,11 +67,6 @@ static struct gpu_matrix lay_out_matrix(const struct cuda *cuda, struct region *
     return m;
 }
 
-bool cuda_shares_the_head(const struct plan *plan, const struct op *op)
-{
-    return op->kind == OP_EMBED_TOKENS && op->weights[0].matrix == plan->head.matrix;
-}
-
 void cuda_weights_lay_out(struct cuda *cuda, struct region *region)
 {
     const struct plan *plan = cuda->base.plan;
@@ -82,7 +77,7 @@ void cuda_weights_lay_out(struct cuda *cuda, struct region *region)
     for (size_t i = 0; i < plan->ops.count; i += op_span(&plan->ops.items[i])) {
         const struct op *op = &plan->ops.items[i];
         struct cuda_op *own = &cuda->ops[i];
-        if (cuda_shares_the_head(plan, op))
+        if (op_shares_the_head(plan, op))
             own->matrix = cuda->head;
         else if (op->weight_count > 0)
             own->matrix = lay_out_matrix(cuda, region, op);
