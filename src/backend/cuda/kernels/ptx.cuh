@@ -13,7 +13,6 @@
 #endif
 
 #define DEVICE static __device__ __forceinline__
-#define DEVICE_CALL static __device__ __noinline__
 #define UNROLL _Pragma("unroll")
 #define PRAGMA(text) _Pragma(#text)
 #define UNROLL_BY(count) PRAGMA(unroll(count))

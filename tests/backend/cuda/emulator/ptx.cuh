@@ -4,7 +4,6 @@
 #include "builtins.cuh"
 
 #define DEVICE static inline
-#define DEVICE_CALL static inline
 #define UNROLL
 #define UNROLL_BY(count)
 #define NO_UNROLL
