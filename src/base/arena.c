@@ -7,6 +7,19 @@
 
 #include "base/memory.h"
 
+/* AddressSanitizer would take a chunk for one allocation, so it is told of each, with gaps. */
+#ifndef __has_feature
+#define __has_feature(name) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
+#define GAP alignof(max_align_t)
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size)
+#define ASAN_UNPOISON_MEMORY_REGION(start, size)
+#define GAP 0
+#endif
+
 enum {
     CHUNK_SIZE = 32 << 10
 };
@@ -27,6 +40,7 @@ static struct arena_chunk *add_chunk(struct arena *arena, size_t needed)
     chunk->size = size;
     chunk->next = *link;
     *link = chunk;
+    ASAN_POISON_MEMORY_REGION(chunk->data, size);
     return chunk;
 }
 
@@ -35,15 +49,16 @@ void *arena_alloc(struct arena *arena, size_t count, size_t item_size)
     size_t size;
     if (__builtin_mul_overflow(count, item_size, &size) || size > SIZE_MAX / 2)
         memory_exhausted();
-    size = ROUND_UP(size, alignof(max_align_t));
+    const size_t rounded = ROUND_UP(size, alignof(max_align_t));
 
     struct arena_chunk *chunk = arena->chunks;
-    if (!chunk || chunk->size - chunk->used < size)
-        chunk = add_chunk(arena, size);
+    if (!chunk || chunk->size - chunk->used < rounded + GAP)
+        chunk = add_chunk(arena, rounded + GAP);
 
     void *memory = chunk->data + chunk->used;
-    chunk->used += size;
-    arena->total += size;
+    chunk->used += rounded + GAP;
+    arena->total += rounded;
+    ASAN_UNPOISON_MEMORY_REGION(memory, size);
     return memory;
 }
 
