@@ -7,7 +7,6 @@ import re
 import shutil
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 from fuzz.targets import ROOT, TARGETS, Target, write_inputs
@@ -32,15 +31,11 @@ def write_words(target: Target, folder: Path) -> None:
     (folder / "words.json").write_text(json.dumps(words))
 
 
-def describe_coverage(target: Target, report: str) -> str:
-    """`report` is libFuzzer's, with a line for each function."""
-    files = {str(path) for path in target.files()}
-    functions = re.findall(r"COVERED_FUNC: .* edges: (\d+)/(\d+) \S+ (.+):\d+", report)
-    edges = [(int(reached), int(total)) for reached, total, file in functions if file in files]
-    return (
-        f"reached {sum(reached > 0 for reached, _ in edges)} of {len(edges)} functions and "
-        f"{sum(reached for reached, _ in edges)} of {sum(total for _, total in edges)} edges"
-    )
+def print_coverage(target: Target, program: Path, folder: Path) -> None:
+    profile = folder / "coverage.profdata"
+    subprocess.run(["llvm-profdata", "merge", folder / "coverage.raw", "-o", profile], check=True)
+    command = ["llvm-cov", "report", str(program), f"-instr-profile={profile}"]
+    subprocess.run([*command, "-show-region-summary=0", *target.files()], check=True)
 
 
 def run(name: str, build: Path, seconds: int) -> bool:
@@ -48,17 +43,16 @@ def run(name: str, build: Path, seconds: int) -> bool:
     target, folder = TARGETS[name], build / "runs" / name
     shutil.rmtree(folder / "inputs", ignore_errors=True)
     (folder / "corpus").mkdir(parents=True, exist_ok=True)
-    environment = os.environ | write_inputs(name, folder) | {"FUZZ_WORDS": "words.json"}
+    environment = os.environ | write_inputs(name, folder)
+    environment |= {"FUZZ_WORDS": "words.json", "LLVM_PROFILE_FILE": "coverage.raw"}
     write_words(target, folder)
 
-    command = [str(build / "tests" / f"fuzz_{name}"), *LIMITS, f"-max_len={target.max_size}"]
+    program = build / "tests" / f"fuzz_{name}"
+    command = [str(program), *LIMITS, f"-max_len={target.max_size}", f"-max_total_time={seconds}"]
     command += ["-dict=words.dict", f"-artifact_prefix={folder}/", "-print_final_stats=1"]
-    command += ["corpus", "inputs"]
-    run_there = partial(subprocess.run, cwd=folder, env=environment)
-    if run_there([*command, f"-max_total_time={seconds}"]).returncode != 0:
+    if subprocess.run([*command, "corpus", "inputs"], cwd=folder, env=environment).returncode != 0:
         return False
-    report = run_there([*command, "-runs=0", "-print_coverage=1"], capture_output=True).stderr
-    print(f"{name}: no finding; {describe_coverage(target, report.decode(errors='replace'))}")
+    print_coverage(target, program, folder)
     return True
 
 

@@ -11,7 +11,8 @@
 #include "plan/adapt.h"
 
 enum {
-    DATA_SIZE = 256 << 10 /* of the zeros at the end of a file */
+    DATA_SIZE = 256 << 10, /* of the zeros at the end of a file */
+    MAX_INVENTED_LAYERS = 16,
 };
 
 static void check_file(const char *path, size_t size)
@@ -65,6 +66,15 @@ static void read_first_rows(const struct plan *plan)
     }
 }
 
+/* With invented weights, a few bytes may rightly ask for a million experts. */
+static bool is_deep(struct str config)
+{
+    json_t *json = fuzz_next_json(&config);
+    const double layers = json_number_value(json_object_get(json, "num_hidden_layers"));
+    json_decref(json);
+    return layers > MAX_INVENTED_LAYERS;
+}
+
 void fuzz_one(struct str input)
 {
     /* An input of one part is a whole file. */
@@ -74,7 +84,10 @@ void fuzz_one(struct str input)
     }
     const struct str table = fuzz_next_part(&input);
     write_weights("model.safetensors", table, fuzz_next_part(&input));
-    fuzz_write("config.json", fuzz_next_part(&input));
+    const struct str config = fuzz_next_part(&input);
+    if (table.size == 0 && is_deep(config))
+        return;
+    fuzz_write("config.json", config);
     fuzz_write("processor_config.json", fuzz_next_part(&input));
 
     const struct engine_options options = {
