@@ -86,32 +86,32 @@ static void destroy(struct samewise *model)
     free(model);
 }
 
-struct samewise *samewise_open(const char *const *arguments, struct samewise_error *out)
+struct samewise *samewise_open(const char *const *arguments, struct samewise_error *error)
 {
     const locale_t callers = thread_use_c_locale();
-    struct error error = {0};
+    struct error cause = {0};
     memory_serve_jansson();
     struct samewise *model = memory_alloc(1, sizeof *model);
     model->loaded = eventfd(0, EFD_CLOEXEC);
     if (model->loaded < 0)
-        error_set(&error, ERROR_SYSTEM, "cannot make an eventfd: %s", strerror(errno));
-    else if (read_flags(model, arguments, &error))
-        thread_start(&model->loader, load, model, &error);
+        error_set(&cause, ERROR_SYSTEM, "cannot make an eventfd: %s", strerror(errno));
+    else if (read_flags(model, arguments, &cause))
+        thread_start(&model->loader, load, model, &cause);
     uselocale(callers);
 
-    if (library_report(&error, out))
+    if (library_report(&cause, error))
         return model;
     destroy(model);
     return NULL;
 }
 
-bool samewise_wait(struct samewise *model, int milliseconds, struct samewise_error *out)
+bool samewise_wait(struct samewise *model, int milliseconds, struct samewise_error *error)
 {
     struct pollfd loaded = {model->loaded, POLLIN};
     while (poll(&loaded, 1, milliseconds) <= 0 && milliseconds < 0)
         continue;
     const bool is_ready = loaded.revents && model->api;
-    library_report(loaded.revents && !is_ready ? &model->failure : &(struct error){0}, out);
+    library_report(loaded.revents && !is_ready ? &model->failure : &(struct error){0}, error);
     return is_ready;
 }
 

@@ -41,13 +41,13 @@ static const struct report *find_report(const char *route)
     return NULL;
 }
 
-struct samewise_queue *samewise_queue_create(struct samewise *model, struct samewise_error *out)
+struct samewise_queue *samewise_queue_create(struct samewise *model, struct samewise_error *error)
 {
-    if (!samewise_wait(model, -1, out))
+    if (!samewise_wait(model, -1, error))
         return NULL;
-    struct error error = {0};
-    struct call_pool *pool = call_pool_create(model->api, &model->options.engine, &error);
-    if (!library_report(&error, out))
+    struct error cause = {0};
+    struct call_pool *pool = call_pool_create(model->api, &model->options.engine, &cause);
+    if (!library_report(&cause, error))
         return NULL;
 
     call_pool_allow_streams(pool);
@@ -78,16 +78,16 @@ static bool resolve(const char *route, struct call_request *request, struct erro
 }
 
 uint64_t samewise_submit(struct samewise_queue *queue, const char *route, const char *body,
-                         struct samewise_error *out)
+                         struct samewise_error *error)
 {
     const locale_t callers = thread_use_c_locale();
-    struct error error = {0};
+    struct error cause = {0};
     struct call_request request = {.body = str_from(body ? body : "")};
     const bool is_known =
-        resolve(route, &request, &error) && engine_check(queue->api->engine, &error);
-    const uint64_t id = is_known ? call_pool_start(queue->pool, request, NULL, &error) : 0;
+        resolve(route, &request, &cause) && engine_check(queue->api->engine, &cause);
+    const uint64_t id = is_known ? call_pool_start(queue->pool, request, NULL, &cause) : 0;
     uselocale(callers);
-    library_report(&error, out);
+    library_report(&cause, error);
     return id;
 }
 
@@ -140,12 +140,12 @@ static bool collect(struct samewise_queue *queue, struct buffer *answer, struct 
 }
 
 char *samewise_ask(struct samewise *model, const char *route, const char *body,
-                   struct samewise_error *out)
+                   struct samewise_error *error)
 {
     struct buffer answer = {0};
     const struct report *report = find_report(route);
     if (report) {
-        if (!samewise_wait(model, -1, out))
+        if (!samewise_wait(model, -1, error))
             return NULL;
         const locale_t callers = thread_use_c_locale();
         report->write(model->api, &answer);
@@ -153,8 +153,8 @@ char *samewise_ask(struct samewise *model, const char *route, const char *body,
         return answer.data;
     }
 
-    struct samewise_queue *queue = samewise_queue_create(model, out);
-    if (!queue || !samewise_submit(queue, route, body, out) || !collect(queue, &answer, out))
+    struct samewise_queue *queue = samewise_queue_create(model, error);
+    if (!queue || !samewise_submit(queue, route, body, error) || !collect(queue, &answer, error))
         buffer_free(&answer);
     samewise_queue_free(queue);
     return answer.data;
