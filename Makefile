@@ -106,12 +106,13 @@ fuzz: test-tools
 
 RACE_TESTS = tests/reliability/test_soak.py tests/server/test_adapter_pool.py \
     tests/server/test_adapter_routes.py tests/server/test_draining.py tests/api/test_vectors.py \
-    tests/cli/test_batch.py tests/transfer/test_transfer_bits.py::test_prefill_url_needs_no_router
+    tests/cli/test_batch.py tests/library/test_library.py \
+    tests/transfer/test_transfer_bits.py::test_prefill_url_needs_no_router
 races: export TSAN_OPTIONS = halt_on_error=1
 races: test-tools
 	cmake -S . -B build/races -G Ninja --log-level=WARNING -DSAMEWISE_TESTS=ON \
 	    -DSAMEWISE_SANITIZE_THREADS=ON -DSAMEWISE_CUDA_ARCHITECTURES=
-	cmake --build build/races --target samewise test_rescue test_engine
+	cmake --build build/races --target samewise probe_library test_rescue test_engine
 	ctest --test-dir build/races --output-on-failure -R 'test_(rescue|engine)$$'
 	$(PYTEST) --build=build/races -m 'not slow and not unsanitized' $(RACE_TESTS)
 
