@@ -31,6 +31,7 @@ Adapters = LoRARequest | Sequence[LoRARequest | None] | None
 
 
 def _for_each(given: Any, count: int, name: str) -> Sequence[Any]:
+    given = given.tolist() if hasattr(given, "tolist") else given
     if not isinstance(given, Sequence):
         return [given] * count
     if len(given) != count:

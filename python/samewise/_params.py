@@ -3,7 +3,7 @@
 import copy
 import enum
 import os
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from typing import Any
 
 
@@ -87,6 +87,8 @@ class LoRARequest:
 
 def fields_of(params: SamplingParams | PoolingParams | StructuredOutputsParams) -> dict[str, Any]:
     """The members of a request's body."""
+    if not is_dataclass(params):
+        raise ValueError(f"give SamplingParams or its like, not a {type(params).__name__}")
     given = {field.name: getattr(params, field.name) for field in fields(params)}
     if isinstance(params, SamplingParams):
         if params.stop and not params.detokenize:

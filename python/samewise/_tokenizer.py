@@ -8,6 +8,12 @@ from samewise._native import Model
 from samewise._requests import Message, message_fields
 
 
+class Encoding(dict[str, Any]):
+    @property
+    def input_ids(self) -> Any:
+        return self["input_ids"]
+
+
 class Tokenizer:
     def __init__(self, model: Model) -> None:
         vocabulary = json.loads(model.report("/offline/vocabulary"))
@@ -44,6 +50,16 @@ class Tokenizer:
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
         body = {"prompt": text, "add_special_tokens": add_special_tokens}
         return list(json.loads(self._model.ask("/tokenize", body))["tokens"])
+
+    def __call__(self, text: str | Iterable[str], add_special_tokens: bool = True) -> Encoding:
+        if isinstance(text, str):
+            return Encoding(input_ids=self.encode(text, add_special_tokens))
+        return Encoding(input_ids=[self.encode(one, add_special_tokens) for one in text])
+
+    def batch_decode(
+        self, sequences: Iterable[Iterable[int]], skip_special_tokens: bool = False
+    ) -> list[str]:
+        return [self.decode(ids, skip_special_tokens) for ids in sequences]
 
     def decode(self, token_ids: int | Iterable[int], skip_special_tokens: bool = False) -> str:
         skipped = set(self.all_special_ids if skip_special_tokens else ())

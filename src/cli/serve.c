@@ -222,13 +222,14 @@ int command_serve(int argc, char **argv)
         commands_follow_if_a_rank(&options.api);
     complete(&options);
 
-    if (error.kind || !lora_flags_apply(&options.lora, &options.api, &error)) {
+    if (error.kind || !lora_flags_apply(&options.lora, &options.api, &error) ||
+        !environment_apply(&options.api, &error)) {
         fprintf(stderr, "samewise serve: %s (see --help)\n", error.message);
         lora_flags_free(&options.lora);
         return EXIT_USAGE;
     }
 
-    const bool ok = environment_apply(&options.api, &error) && serve(&options, &error);
+    const bool ok = serve(&options, &error);
     lora_flags_free(&options.lora);
     if (!ok)
         log_error("%s", error.message);

@@ -84,10 +84,12 @@ def test_every_form_of_a_prompt_gives_one_answer(llm, tokenizer):
 
 def test_each_prompt_may_have_its_own_params(llm):
     each = [dataclasses.replace(GREEDY, max_tokens=count) for count in (9, 1, 4)]
-    outputs = llm.generate(PROMPTS, each, priority=[2, 0, 1])
+    outputs = llm.generate(PROMPTS, each, priority=np.array([2, 0, 1]))
     assert [len(output.outputs[0].token_ids) for output in outputs] == [9, 1, 4]
     with pytest.raises(ValueError, match="3 prompts, but sampling_params has 2"):
         llm.generate(PROMPTS, each[:2])
+    with pytest.raises(ValueError, match="give SamplingParams or its like, not a dict"):
+        llm.generate(PROMPTS, {"temperature": 0})
 
 
 def test_an_answer_is_cut_to_the_context(llm):
@@ -248,10 +250,13 @@ def test_the_tokenizer_is_that_of_transformers(llm, tokenizer):
     for method, *arguments in [
         ("encode", text),
         ("decode", ids),
+        ("batch_decode", [ids, ids[:2]]),
         ("convert_ids_to_tokens", ids),
         ("convert_tokens_to_ids", "</s>"),
     ]:
         assert getattr(ours, method)(*arguments) == getattr(tokenizer, method)(*arguments)
+    for texts in text, PROMPTS:
+        assert ours(texts).input_ids == tokenizer(texts).input_ids
     assert ours.decode(np.array(ids), True) == tokenizer.decode(ids, skip_special_tokens=True)
     for messages in CHAT, [CHAT, CHAT]:
         for tokenize in True, False:
