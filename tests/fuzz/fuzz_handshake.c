@@ -3,6 +3,7 @@
  *
  * The desk is real, and talks to sockets of ours on loopback. The fabric is not, since UCX would
  * dial whatever a card names. */
+#include <errno.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <signal.h>
@@ -32,6 +33,12 @@ static void signal_answer(void *context)
 }
 
 static const struct errand on_answer = {signal_answer};
+
+/* libFuzzer's timer interrupts this and every other wait, also for a connection. */
+static void await_answer(void)
+{
+    TEMP_FAILURE_RETRY(sem_wait(&answered));
+}
 
 /* The desk's port, which gives a receipt for its setup and for each order. */
 static void *obey(void *unused)
@@ -87,12 +94,11 @@ static void open_desk(void)
 /* Says it all, and listens until the desk hangs up. */
 static struct buffer converse(int link, struct str said)
 {
-    assert(link != NO_LINK);
     send(link, said.data, said.size, 0);
     shutdown(link, SHUT_WR);
     struct buffer heard = {0};
     char bytes[1024];
-    for (ssize_t size; (size = read(link, bytes, sizeof bytes)) > 0;)
+    for (ssize_t size; (size = TEMP_FAILURE_RETRY(read(link, bytes, sizeof bytes))) > 0;)
         buffer_append(&heard, (struct str){bytes, (size_t)size});
     close(link);
     return heard;
@@ -106,12 +112,14 @@ static void play_borrower(struct str said)
     buffer_append(&loan.scores, STR("the scores"));
     desk_lend(desk, &loan);
 
-    const int link = link_dial("127.0.0.1", desk_side_channel(desk).port, &(struct error){0});
+    int link = NO_LINK;
+    while (link == NO_LINK)
+        link = link_dial("127.0.0.1", desk_side_channel(desk).port, &(struct error){0});
     struct buffer heard = converse(link, said);
     assert(str_find(buffer_str(&heard), buffer_str(&loan.scores)) == STR_NOT_FOUND ||
            str_find(said, STR(SECRET)) != STR_NOT_FOUND);
     desk_recall(desk, loan.request);
-    sem_wait(&answered);
+    await_answer();
     buffer_free(&heard);
     buffer_free(&loan.scores);
 }
@@ -124,12 +132,15 @@ static void play_lender(struct str said)
     borrowing.claim.ticket = borrowing.lease.ticket;
     desk_claim(desk, &borrowing, on_answer);
 
-    struct buffer heard = converse(link_accept(listener, 10000), said);
+    int link = NO_LINK;
+    while (link == NO_LINK)
+        link = link_accept(listener, 1000);
+    struct buffer heard = converse(link, said);
     assert(heard.size == 0 || str_find(said, STR(LENDER_MARK)) != STR_NOT_FOUND);
-    sem_wait(&answered);
+    await_answer();
     fuzz_outcome(!borrowing.error.kind, &borrowing.error);
     desk_drop(desk, &borrowing, on_answer);
-    sem_wait(&answered);
+    await_answer();
     buffer_free(&heard);
     buffer_free(&borrowing.scores);
 }
