@@ -45,6 +45,11 @@ static void obey(struct samewise *model, struct samewise_queue *queue, char *lin
 int main(int argc, char **argv)
 {
     struct samewise_error error;
+
+    /* Were LOCPATH set from the start, glibc would leak a copy for a library that libcurl loads. */
+    const char *locales = getenv("PROBE_LOCPATH");
+    if (locales)
+        setenv("LOCPATH", locales, 1);
     setlocale(LC_ALL, "");
     struct samewise *model = samewise_open((const char *const *)argv + 1, &error);
     struct samewise_queue *queue = model ? samewise_queue_create(model, &error) : NULL;

@@ -143,7 +143,7 @@ def test_a_programs_decimal_comma_changes_nothing(opened, probe, chat_model, tmp
         "--gpu-memory-utilization=0.5",
         "--chat-template={{ 1.5 * 3 }}{{ messages[0].content }}",
     ]
-    with opened(chat_model, *flags, LOCPATH=str(tmp_path), LC_ALL="de") as german:
+    with opened(chat_model, *flags, PROBE_LOCPATH=str(tmp_path), LC_ALL="de") as german:
         assert german.opening.text == ","
         answers = [json.loads(one("ask", COMPLETIONS, BODY).text) for one in (german, probe)]
         assert answers[0]["choices"] == answers[1]["choices"]
