@@ -98,7 +98,10 @@ def compare(servers: dict[str, Server], name: str, arguments: argparse.Namespace
             task, temperature = TASKS[name], arguments.temperature
             answers = list(clients.map(lambda seed: ask(server, task, temperature, seed), seeds))
         for seed, answer in zip(seeds, answers, strict=True):
-            assert expected.setdefault(seed, answer).tokens == answer.tokens and not loops(answer)
+            assert expected.setdefault(seed, answer).tokens == answer.tokens, (
+                "drafts changed an answer"
+            )
+        assert not loops(answer), "the model repeats itself, which would flatter a lookup"
         return sum(answer.rate for answer in answers)
 
     before = {mode: drafts_of(servers[mode]) for mode in others}
