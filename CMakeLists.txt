@@ -86,6 +86,8 @@ add_module(transfer cluster PkgConfig::libevent PkgConfig::libevent_pthreads)
 add_module(engine text_grammar media models backend_cpu backend_cuda transfer PkgConfig::libcrypto
            PkgConfig::libxxhash)
 add_module(api engine text_reply text_tokenizer text_template checkpoint_hub)
+file(GLOB api_parts CONFIGURE_DEPENDS src/api/*/*.c)
+target_sources(api PRIVATE ${api_parts})
 add_module(server api PkgConfig::libevent PkgConfig::libevent_pthreads PkgConfig::libevent_openssl
            PkgConfig::libssl)
 file(GLOB web_files CONFIGURE_DEPENDS src/server/web/*)

@@ -7,15 +7,15 @@
 #include <stdatomic.h>
 #include <time.h>
 
-#include "api/constraint.h"
 #include "api/emit.h"
 #include "api/errors.h"
-#include "api/grammars.h"
-#include "api/lora.h"
-#include "api/media.h"
-#include "api/prefill.h"
-#include "api/replies.h"
+#include "api/lora/lora.h"
+#include "api/media/media.h"
+#include "api/request/constraint.h"
+#include "api/request/grammars.h"
+#include "api/request/replies.h"
 #include "api/template_option.h"
+#include "api/transfer/prefill.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/thread.h"

@@ -55,7 +55,7 @@ struct api_counters {
 };
 
 /* Never changes once created, so any thread may use it. An adapter answers through a copy that has
- * its own name, vocabulary, tokenizer, template and end tokens: see lora.h. */
+ * its own name, vocabulary, tokenizer, template and end tokens: see lora/lora.h. */
 struct api {
     const char *model;
     const char *const *names; /* responses carry the first */

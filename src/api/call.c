@@ -3,14 +3,14 @@
 
 #include <errno.h>
 
-#include "api/body.h"
+#include "api/answer/response.h"
 #include "api/errors.h"
-#include "api/lora_update.h"
-#include "api/media.h"
-#include "api/response.h"
+#include "api/lora/update.h"
+#include "api/media/media.h"
+#include "api/request/body.h"
 #include "api/tokenize.h"
-#include "api/vector_answer.h"
-#include "api/vector_job.h"
+#include "api/vector/answer.h"
+#include "api/vector/job.h"
 #include "base/clock.h"
 
 enum {

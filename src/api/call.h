@@ -2,7 +2,7 @@
  * it, then reads at once and whenever it is woken. One thread at a time may use a call. */
 #pragma once
 
-#include "api/generation.h"
+#include "api/answer/generation.h"
 
 /* The endpoint at a URL's path, or ENDPOINT_NONE. */
 enum endpoint call_find_endpoint(const char *path);

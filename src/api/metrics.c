@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <time.h>
 
-#include "api/lora.h"
+#include "api/lora/lora.h"
 
 struct page {
     struct buffer *out;

@@ -4,7 +4,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-#include "api/media_options.h"
+#include "api/media/options.h"
 
 /* What one request may ask for. Each has a flag of its name, which its refusal gives. */
 struct api_limits {

@@ -3,7 +3,7 @@
 
 #include "api/emit.h"
 #include "api/errors.h"
-#include "api/prompt.h"
+#include "api/request/prompt.h"
 
 static void write_tokens(const struct api *api, const struct fields *fields,
                          const struct prompt *prompt, struct buffer *out)

@@ -1,7 +1,7 @@
 /* /tokenize, /detokenize and /tokenizer_info. Each appends the JSON of its answer. */
 #pragma once
 
-#include "api/fields.h"
+#include "api/request/fields.h"
 
 bool tokenize_answer(const struct api *api, const struct fields *fields, struct buffer *out,
                      struct error *error);

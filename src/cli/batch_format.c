@@ -5,9 +5,9 @@
 #include <strings.h>
 #include <sys/random.h>
 
-#include "api/body.h"
 #include "api/emit.h"
 #include "api/errors.h"
+#include "api/request/body.h"
 #include "cli/batch_ids.h"
 
 #define ID_PREFIX "vllm-"

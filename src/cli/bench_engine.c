@@ -3,7 +3,7 @@
 
 #include <errno.h>
 
-#include "api/vector_task.h"
+#include "api/vector/task.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/bench_samples.h"

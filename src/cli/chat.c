@@ -1,8 +1,8 @@
 /* `samewise chat`: a conversation in the terminal. Each turn is a chat request to the api layer, so
  * it gets the answer that the server would give. */
-#include "api/lora.h"
-#include "api/media.h"
-#include "api/vector_task.h"
+#include "api/lora/lora.h"
+#include "api/media/media.h"
+#include "api/vector/task.h"
 #include "base/log.h"
 #include "cli/attachments.h"
 #include "cli/commands.h"

@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "api/lora.h"
+#include "api/lora/lora.h"
 #include "backend/cpu/kernels/tiers.h"
 #include "backend/cpu/select.h"
 #include "base/machine.h"

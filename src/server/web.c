@@ -2,8 +2,8 @@
 #include "server/web.h"
 
 #include "api/emit.h"
-#include "api/lora.h"
-#include "api/media.h"
+#include "api/lora/lora.h"
+#include "api/media/media.h"
 #include "server/reply.h"
 
 /* Defines `name` as the text of a file. The build gives WEB_FOLDER. */

@@ -3,8 +3,8 @@
  * the towers would be given to the file INPUTS. */
 #include <semaphore.h>
 
-#include "api/media.h"
-#include "api/prompt.h"
+#include "api/media/media.h"
+#include "api/request/prompt.h"
 #include "media/piece.h"
 
 static void wake(void *semaphore)

@@ -1,7 +1,7 @@
 /* The stop filter: known faults of other servers, and random texts against a plain search. */
 #include "unit.h"
 
-#include "api/stop.h"
+#include "api/answer/stop.h"
 #include "base/memory.h"
 #include "base/random.h"
 

@@ -8,7 +8,7 @@
 
 #include "api/call.h"
 #include "api/errors.h"
-#include "api/transfer_params.h"
+#include "api/transfer/params.h"
 #include "fuzz/fuzz.h"
 #include "media/fetch_scheme.h"
 #include "server/request.h"

@@ -32,7 +32,7 @@ TARGETS = {
     "grammar": Target(seeds_text.grammar, ["text/grammar/*"], 512),
     "schema": Target(seeds_text.schema, ["text/schema/*"], 2048),
     "reply": Target(seeds_text.reply, ["text/reply/*"], 2048),
-    "requests": Target(seeds_peers.requests, ["api/*", "server/request"]),
+    "requests": Target(seeds_peers.requests, ["api/**/*", "server/request"]),
     "handshake": Target(seeds_peers.handshake, ["transfer/*"], 2048),
 }
 
