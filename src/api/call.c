@@ -78,7 +78,7 @@ static void read_priority(const char *text, int64_t *priority)
 static struct str id_of(const struct call_request *request, const struct fields *fields)
 {
     const bool from_body = !request->id || (request->id_is_default && fields->request_id);
-    return from_body ? fields_text(fields->request_id) : str_from(request->id);
+    return from_body ? str_from_json(fields->request_id) : str_from(request->id);
 }
 
 static bool generate(struct call *call, const struct api *api, const struct call_request *request,
@@ -142,7 +142,7 @@ static bool begin_with_adapter(struct call *call, const struct call_request *req
                                struct fields *fields, struct error *error)
 {
     const struct api *model = call->model;
-    const struct str name = fields_text(fields->model);
+    const struct str name = str_from_json(fields->model);
     if (!call->claim && model->lora) {
         call->claim = lora_claim(model->lora, name, request->waker);
         call->claims++;
@@ -189,7 +189,7 @@ static bool dispatch(struct call *call, const struct call_request *request, stru
     if (request->endpoint & ENDPOINTS_OF_ADAPTERS)
         return update_adapters(call, fields, request->waker, error);
     fields->is_offline = request->is_offline;
-    const struct str name = fields_text(fields->model);
+    const struct str name = str_from_json(fields->model);
     const bool wants_adapter = name.size > 0 && !api_find_name(call->model, name);
     const bool reads_media =
         request->endpoint & (ENDPOINT_CHAT | ENDPOINT_TOKENIZE | ENDPOINT_OFFLINE);

@@ -25,7 +25,7 @@ static bool read_json_file(const char *path, struct buffer *source, struct error
         json_is_string(text) ||
         error_fail(error, ERROR_MALFORMED, "%s has no chat_template that is text", path);
     if (ok)
-        buffer_append(source, (struct str){json_string_value(text), json_string_length(text)});
+        buffer_append(source, str_from_json(text));
     json_decref(json);
     return ok;
 }

@@ -74,7 +74,7 @@ static void write_setting(json_t *value, struct buffer *out)
     json_t *item;
 
     if (json_is_string(value) || json_is_string(content)) {
-        emit_text(out, NULL, fields_text(content ? content : value));
+        emit_text(out, NULL, str_from_json(content ? content : value));
     } else if (json_is_object(value)) {
         emit_object(out, NULL);
         json_object_foreach (value, key, item) {

@@ -36,10 +36,8 @@ static bool read_stream(FILE *file, struct buffer *text, struct error *error)
     char chunk[1 << 16];
     size_t total = 0;
     for (size_t size; (size = fread(chunk, 1, sizeof chunk, file)) > 0; total += size) {
-        struct str piece = {chunk, size};
-        if (total == 0 && str_starts_with(piece, STR("\xEF\xBB\xBF")))
-            piece = str_slice(piece, 3, size);
-        buffer_append(text, piece);
+        const struct str piece = {chunk, size};
+        buffer_append(text, total == 0 ? str_skip_byte_order_mark(piece) : piece);
         if (text->size > MAX_TEXT_SIZE)
             return error_fail(error, ERROR_TOO_LARGE, "larger than 1 GiB");
     }

@@ -2,9 +2,11 @@
 #include "base/machine.h"
 
 #include <hwloc.h>
+#include <limits.h>
 #include <math.h>
 #include <stdio.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "base/arena.h"
 #include "base/array.h"
@@ -171,6 +173,15 @@ bool machine_check_room(size_t bytes, struct error *error)
     return bytes < LARGE_SIZE || (can_map(bytes) && bytes <= machine_free_memory()) ||
            error_fail(error, ERROR_OVERLOADED, "it needs %zu MiB of memory, and less is free now",
                       bytes >> 20);
+}
+
+int machine_take_descriptors(void)
+{
+    struct rlimit limit;
+    getrlimit(RLIMIT_NOFILE, &limit);
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
+        limit.rlim_cur = limit.rlim_max;
+    return (int)MIN_OF(limit.rlim_cur, INT_MAX);
 }
 
 void machine_cpu_name(struct buffer *name)

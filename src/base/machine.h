@@ -22,6 +22,9 @@ size_t machine_free_memory(void);
  * nothing. Less than a few MiB always passes, at no cost. */
 bool machine_check_room(size_t bytes, struct error *error);
 
+/* Raises the limit on open files, which is usually only 1,024, as far as it goes. Returns it. */
+int machine_take_descriptors(void);
+
 /* Appends the processor's marketing name. */
 void machine_cpu_name(struct buffer *name);
 

@@ -1,16 +1,20 @@
 /* String views and growable buffers. */
 #include "base/str.h"
 
-#include <ctype.h>
-
 #include <assert.h>
 #include <ctype.h>
+#include <jansson.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <utf8proc.h>
 
 #include "base/array.h"
 #include "base/machine.h"
+
+struct str str_from_json(const json_t *string)
+{
+    return (struct str){json_string_value(string), json_string_length(string)};
+}
 
 bool str_starts_with(struct str text, struct str prefix)
 {
@@ -35,6 +39,12 @@ struct str str_trim(struct str text)
     while (text.size > 0 && isspace((unsigned char)text.data[0]))
         text = str_slice(text, 1, text.size);
     return str_trim_end(text);
+}
+
+struct str str_skip_byte_order_mark(struct str text)
+{
+    const struct str mark = STR("\xEF\xBB\xBF");
+    return str_starts_with(text, mark) ? str_slice(text, mark.size, text.size) : text;
 }
 
 size_t str_find(struct str text, struct str needle)
@@ -140,6 +150,23 @@ bool buffer_check_room(const struct buffer *buffer, size_t size, struct error *e
     const size_t total = buffer->size + size;
     return total < buffer->capacity ||
            machine_check_room(MAX_OF(total, 2 * buffer->capacity), error);
+}
+
+void buffer_append_unescaped(struct buffer *buffer, struct str text)
+{
+    const size_t start = buffer->size;
+    char *to = buffer_extend(buffer, text.size);
+    size_t size = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        uint8_t byte;
+        if (text.data[i] == '%' && i + 2 < text.size &&
+            str_read_hex(str_slice(text, i + 1, i + 3), &byte))
+            i += 2;
+        else
+            byte = text.data[i];
+        to[size++] = (char)byte;
+    }
+    buffer_truncate(buffer, start + size);
 }
 
 void buffer_truncate(struct buffer *buffer, size_t size)

@@ -36,6 +36,10 @@ static inline struct str str_from(const char *text)
     return (struct str){text, strlen(text)};
 }
 
+/* `data` is NULL for what is not a JSON string. */
+struct json_t;
+struct str str_from_json(const struct json_t *string);
+
 /* Bytes [start, end). */
 static inline struct str str_slice(struct str text, size_t start, size_t end)
 {
@@ -56,6 +60,9 @@ void str_take(struct str *from, void *to, size_t size);
 /* Without ASCII white space at its end, or at both ends. */
 struct str str_trim_end(struct str text);
 struct str str_trim(struct str text);
+
+/* Without the byte-order mark that some editors put before UTF-8. */
+struct str str_skip_byte_order_mark(struct str text);
 
 /* The offset of the first `needle` in `text`, or STR_NOT_FOUND. Linear time. */
 size_t str_find(struct str text, struct str needle);
@@ -80,6 +87,9 @@ struct buffer {
 void buffer_append(struct buffer *buffer, struct str text);
 void buffer_append_byte(struct buffer *buffer, char byte);
 void buffer_format(struct buffer *buffer, const char *format, ...) PRINTF_LIKE(2, 3);
+
+/* Appends a part of a URL, with its percent escapes decoded. A stray "%" stays. */
+void buffer_append_unescaped(struct buffer *buffer, struct str text);
 
 /* Appends `size` bytes for the caller to fill, and returns them. */
 char *buffer_extend(struct buffer *buffer, size_t size);

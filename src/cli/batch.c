@@ -131,7 +131,7 @@ static bool start_request(struct batch *batch, const struct batch_request *reque
     if (!request->custom_id)
         return write_failure(batch, NULL, line, fault, error);
 
-    struct batch_id *id = batch_ids_get(&batch->ids, fields_text(request->custom_id));
+    struct batch_id *id = batch_ids_get(&batch->ids, str_from_json(request->custom_id));
     if (id->line > 0) {
         struct error twice = {0};
         (void)field_fail(&twice, ERROR_INVALID, "custom_id",

@@ -121,7 +121,7 @@ void batch_write_result(const struct batch_result *result, struct buffer *out)
     emit_object(out, NULL);
     emit_string(out, "id", id);
     if (result->custom_id)
-        emit_text(out, "custom_id", fields_text(result->custom_id));
+        emit_text(out, "custom_id", str_from_json(result->custom_id));
     else
         emit_null(out, "custom_id");
     emit_object(out, "response");

@@ -66,7 +66,7 @@ static bool review_line(struct batch_output *output, struct review review,
         return true;
 
     if (review.ids)
-        batch_ids_get(review.ids, fields_text(request.custom_id))->request = request.fingerprint;
+        batch_ids_get(review.ids, str_from_json(request.custom_id))->request = request.fingerprint;
     batch_free_request(&request);
     return review.copy < 0 || (write_all(review.copy, line) && write_all(review.copy, STR("\n"))) ||
            fail_system(output, error);

@@ -1,10 +1,10 @@
 /* Sends a benchmark's requests from one thread, and times the chunks of their answers. */
 #include <curl/curl.h>
 #include <math.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/machine.h"
 #include "cli/bench_serve.h"
 
 enum {
@@ -199,19 +199,9 @@ static void finish_request(CURLM *multi, const CURLMsg *done)
     close_transfer(transfer);
 }
 
-/* Each request in flight has a socket, and the usual soft limit is 1024. */
-static void allow_many_sockets(void)
-{
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
-}
-
 void bench_load(struct bench_run *run)
 {
-    allow_many_sockets();
+    machine_take_descriptors(); /* each request in flight has a socket */
     CURLM *multi = curl_multi_init();
     bool shows_progress = isatty(STDERR_FILENO);
     int limit = run->max_concurrency > 0 ? run->max_concurrency : run->count;

@@ -7,9 +7,7 @@
 
 static struct str trim(struct str line)
 {
-    if (str_starts_with(line, STR("\xEF\xBB\xBF")))
-        line = str_slice(line, 3, line.size);
-    return str_trim_end(line);
+    return str_trim_end(str_skip_byte_order_mark(line));
 }
 
 /* The next line among the bytes that have been read. */

@@ -108,10 +108,7 @@ static bool read_piped(struct terminal *terminal, struct str *line)
     if (size < 0)
         return false;
 
-    const struct str byte_order_mark = STR("\xEF\xBB\xBF");
-    *line = (struct str){terminal->piped_line, (size_t)size};
-    if (str_starts_with(*line, byte_order_mark))
-        *line = str_slice(*line, byte_order_mark.size, line->size);
+    *line = str_skip_byte_order_mark((struct str){terminal->piped_line, (size_t)size});
     return true;
 }
 

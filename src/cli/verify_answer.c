@@ -15,8 +15,7 @@ static void read_choice(struct verify_answer *answer, const json_t *choice)
 {
     const json_t *text = json_object_get(choice, "text");
     if (json_is_string(text))
-        buffer_append(&answer->text,
-                      (struct str){json_string_value(text), json_string_length(text)});
+        buffer_append(&answer->text, str_from_json(text));
 
     const json_t *logprobs = json_object_get(choice, "logprobs");
     const json_t *names = json_object_get(logprobs, "tokens");

@@ -55,7 +55,7 @@ static bool check_key(const char *name, const json_t *value, struct error *error
         return true;
     if (i == COUNT_OF(keys))
         return error_fail(error, ERROR_UNSUPPORTED, "%.100s is not a supported key", name);
-    const struct str text = {json_string_value(value), json_string_length(value)};
+    const struct str text = str_from_json(value);
     return !keys[i].choices || str_is_among(text, str_from(keys[i].choices)) ||
            error_fail(error, ERROR_UNSUPPORTED, "%s must be %s", name, keys[i].choices);
 }

@@ -58,23 +58,6 @@ bool fetch_bytes(struct fetch fetch, struct buffer *bytes, struct error *error)
     return ok;
 }
 
-void fetch_unescape(struct str text, struct buffer *bytes)
-{
-    const size_t start = bytes->size;
-    char *to = buffer_extend(bytes, text.size);
-    size_t size = 0;
-    for (size_t i = 0; i < text.size; i++) {
-        uint8_t byte;
-        if (text.data[i] == '%' && i + 2 < text.size &&
-            str_read_hex(str_slice(text, i + 1, i + 3), &byte))
-            i += 2;
-        else
-            byte = text.data[i];
-        to[size++] = (char)byte;
-    }
-    buffer_truncate(bytes, start + size);
-}
-
 bool fetch_too_large(size_t max_bytes, struct error *error)
 {
     return error_fail(error, ERROR_TOO_LARGE, "the file is larger than %zu bytes", max_bytes);

@@ -91,7 +91,7 @@ bool fetch_data(const struct fetch *fetch, struct str rest, struct buffer *bytes
     struct str content = str_slice(rest, comma + 1, rest.size);
     struct buffer unescaped = {0};
     if (memchr(content.data, '%', content.size)) {
-        fetch_unescape(content, &unescaped);
+        buffer_append_unescaped(&unescaped, content);
         content = buffer_str(&unescaped);
     }
 

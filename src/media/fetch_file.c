@@ -28,7 +28,7 @@ static bool read_path(struct str rest, struct buffer *path, struct error *error)
     rest.size = MIN_OF(rest.size, str_find(rest, STR("#")));
 
     struct buffer text = {0};
-    fetch_unescape(rest, &text);
+    buffer_append_unescaped(&text, rest);
     const bool ok = !names_host && text.data[0] == '/' && strlen(text.data) == text.size;
     if (ok)
         append_without_dots(text.data, path);

@@ -11,8 +11,5 @@ bool fetch_file(const struct fetch *fetch, struct str rest, struct buffer *bytes
 bool fetch_http(const struct fetch *fetch, struct str rest, struct buffer *bytes,
                 struct error *error);
 
-/* Appends `text` with each %XX as its byte. Any other % stands for itself. */
-void fetch_unescape(struct str text, struct buffer *bytes);
-
 /* Sets the error, and returns false. */
 bool fetch_too_large(size_t max_bytes, struct error *error);

@@ -1,10 +1,9 @@
 /* Accepts connections and counts them. evhttp 2.1 has no callback for a new one, but lets us make
  * its bufferevent; everything here hangs on that. */
 #include <event2/bufferevent_ssl.h>
-#include <limits.h>
-#include <sys/resource.h>
 
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/memory.h"
 #include "server/connection_state.h"
 
@@ -126,18 +125,11 @@ bool connection_claim_place(struct connection *connection, struct error *error)
                       placed->limit);
 }
 
-/* Each connection takes a descriptor, and the usual soft limit is only 1,024. */
+/* Each connection takes a descriptor. */
 static void fit_to_descriptors(struct connections *all)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) != 0)
-        return;
-    limit.rlim_cur = limit.rlim_max;
-    setrlimit(RLIMIT_NOFILE, &limit);
-
-    const int room = MAX_OF((int)MIN_OF(limit.rlim_max, INT_MAX) - OTHER_DESCRIPTORS -
-                                all->options.limits.other_descriptors,
-                            8);
+    const int others = OTHER_DESCRIPTORS + all->options.limits.other_descriptors;
+    const int room = MAX_OF(machine_take_descriptors() - others, 8);
     all->surplus.limit = MIN_OF(all->surplus.limit, room / 8);
     if (all->placed.limit > room - all->surplus.limit) {
         all->placed.limit = room - all->surplus.limit;

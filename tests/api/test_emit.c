@@ -22,8 +22,7 @@ static void check_text(struct str text, struct str expected)
     emit_text(&out, NULL, text);
     assert_null(strchr(out.data, '\n'));
     json_t *json = read_back(&out);
-    assert_true(
-        str_equal((struct str){json_string_value(json), json_string_length(json)}, expected));
+    assert_true(str_equal(str_from_json(json), expected));
     json_decref(json);
     buffer_free(&out);
 }

@@ -89,8 +89,7 @@ static json_t *similar_value(const json_t *value)
         return json_real(json_number_value(value) * (4 * random_unit(&dice) - 1));
     if (!json_is_string(value))
         return NULL;
-    struct buffer text =
-        mutate_bytes((struct str){json_string_value(value), json_string_length(value)});
+    struct buffer text = mutate_bytes(str_from_json(value));
     json_t *similar = json_stringn(text.data, text.size);
     buffer_free(&text);
     return similar;

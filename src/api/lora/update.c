@@ -28,7 +28,7 @@ struct lora_update {
 bool lora_update_unload(struct lora *lora, const struct fields *fields, struct buffer *answer,
                         struct error *error)
 {
-    const struct str name = fields_text(fields->lora_name);
+    const struct str name = str_from_json(fields->lora_name);
     if (name.size == 0)
         return error_fail(error, ERROR_INVALID,
                           "'lora_name' needs to be provided to unload a LoRA adapter.");
@@ -99,7 +99,8 @@ static bool check_fields(struct str name, struct str path, struct error *error)
 struct lora_update *lora_update_start(struct lora *lora, const struct fields *fields,
                                       struct waker waker, struct error *error)
 {
-    const struct str name = fields_text(fields->lora_name), path = fields_text(fields->lora_path);
+    const struct str name = str_from_json(fields->lora_name),
+                     path = str_from_json(fields->lora_path);
     if (!check_fields(name, path, error) ||
         !lora_check_name(lora, name.data, fields->load_inplace, error))
         return NULL;

@@ -125,14 +125,17 @@ void media_free(struct media *media)
 static struct fetch fetch_of(struct media_job *job, const struct media_part *part)
 {
     struct media *media = job->media;
-    return (struct fetch){fields_text(part->source), &media->rules,
-                          media->settings->max_size, media->settings->fetch_seconds[part->kind],
-                          &job->cancelled,           &media->downloads};
+    return (struct fetch){str_from_json(part->source),
+                          &media->rules,
+                          media->settings->max_size,
+                          media->settings->fetch_seconds[part->kind],
+                          &job->cancelled,
+                          &media->downloads};
 }
 
 static bool is_download(const struct media_part *part)
 {
-    return !part->is_base64 && fetch_downloads(fields_text(part->source));
+    return !part->is_base64 && fetch_downloads(str_from_json(part->source));
 }
 
 static bool is_video(const struct media_part *part)

@@ -22,7 +22,7 @@ static const struct spelling {
 
 static struct str text_of(const json_t *string)
 {
-    return str_trim((struct str){json_string_value(string), json_string_length(string)});
+    return str_trim(str_from_json(string));
 }
 
 bool media_part_read(json_t *json, struct media_part *part)

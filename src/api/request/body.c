@@ -79,9 +79,7 @@ static bool check_room(struct str body, struct body_counts counts, struct error 
 
 json_t *body_parse(struct str body, const struct api_limits *limits, struct error *error)
 {
-    const struct str byte_order_mark = STR("\xEF\xBB\xBF");
-    if (str_starts_with(body, byte_order_mark))
-        body = str_slice(body, byte_order_mark.size, body.size);
+    body = str_skip_byte_order_mark(body);
     struct body_counts counts = {0};
     if (!body_count(body, limits, &counts, error) || !check_room(body, counts, error))
         return NULL;

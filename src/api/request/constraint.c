@@ -111,7 +111,7 @@ static bool take(struct constraint *constraint, struct constraint found, const s
         return true;
     }
     struct error cause = {0};
-    constraint->source = body_parse(fields_text(found.source), &api->settings.limits, &cause);
+    constraint->source = body_parse(str_from_json(found.source), &api->settings.limits, &cause);
     return constraint->source ||
            field_fail(error, cause.kind, found.field,
                       "is a string, and must then hold a schema as a body holds a request. %s",
@@ -121,7 +121,7 @@ static bool take(struct constraint *constraint, struct constraint found, const s
 static bool read_response_format(struct constraint *constraint, const struct api *api,
                                  const struct fields *fields, struct error *error)
 {
-    const struct str type = fields_text(json_object_get(fields->response_format, "type"));
+    const struct str type = str_from_json(json_object_get(fields->response_format, "type"));
     if (!fields->response_format || str_equal(type, STR("text")))
         return true;
     if (str_equal(type, STR("json_object"))) {
@@ -166,7 +166,7 @@ static phrase write_choice(struct phrasebook *book, const json_t *list)
 {
     phrase_list texts = {0};
     for (size_t i = 0; i < json_array_size(list); i++)
-        array_push(&texts, phrase_text(book, fields_text(json_array_get(list, i))));
+        array_push(&texts, phrase_text(book, str_from_json(json_array_get(list, i))));
     const phrase choice = phrase_choice(book, texts.items, texts.count);
     array_free(&texts);
     return choice;
@@ -183,11 +183,11 @@ static phrase write_content(struct phrasebook *book, const struct constraint *co
     case CONSTRAINT_SCHEMA:
         return schema_phrase(book, source, constraint->options);
     case CONSTRAINT_REGEX:
-        return regex_whole(book, fields_text(source));
+        return regex_whole(book, str_from_json(source));
     case CONSTRAINT_CHOICE:
         return write_choice(book, source);
     default:
-        return ebnf_read(book, fields_text(source));
+        return ebnf_read(book, str_from_json(source));
     }
 }
 

@@ -239,7 +239,7 @@ static bool read_scalar(const struct field *field, json_t *given, void *member, 
 {
     json_t *spelled = NULL;
     char lowered[MAX_SCALAR_SIZE];
-    const struct str text = fields_text(given);
+    const struct str text = str_from_json(given);
     for (size_t i = 0; i < MIN_OF(text.size, sizeof lowered); i++)
         lowered[i] = (char)tolower((unsigned char)text.data[i]);
 
@@ -295,7 +295,7 @@ static bool refuse(const struct unsupported_field *field, struct error *error)
 
 static bool is_among(const json_t *word, const char *choices)
 {
-    return str_is_among(fields_text(word), str_from(choices));
+    return str_is_among(str_from_json(word), str_from(choices));
 }
 
 static bool is_label(const json_t *label)

@@ -101,8 +101,3 @@ bool fields_read(struct fields *fields, const struct api *api, enum endpoint end
 
 /* NULL for a field that is absent or null. "a.b" is `b` inside the object `a`. */
 json_t *fields_find(const json_t *body, const char *name);
-
-static inline struct str fields_text(const json_t *string)
-{
-    return (struct str){json_string_value(string), json_string_length(string)};
-}

@@ -81,7 +81,7 @@ static void append_parts(const json_t *parts, struct buffer *text)
     for (size_t i = 0; i < json_array_size(parts); i++) {
         if (i > 0)
             buffer_append_byte(text, '\n');
-        buffer_append(text, fields_text(json_object_get(json_array_get(parts, i), "text")));
+        buffer_append(text, str_from_json(json_object_get(json_array_get(parts, i), "text")));
     }
 }
 
@@ -109,7 +109,7 @@ static json_t *join_parts(const json_t *parts)
  */
 static bool needs_string(const json_t *message, const json_t *parts)
 {
-    const bool is_result = str_equal(fields_text(json_object_get(message, "role")), STR("tool"));
+    const bool is_result = str_equal(str_from_json(json_object_get(message, "role")), STR("tool"));
     bool needs = is_result || json_array_size(json_object_get(message, "tool_calls")) > 0;
     for (size_t i = 0; needs && i < json_array_size(parts); i++) {
         const json_t *text = json_object_get(json_array_get(parts, i), "text");
@@ -164,7 +164,7 @@ static bool read_conversation(const json_t *messages, struct form form, struct c
 
 static bool has_role(const json_t *message, struct str role)
 {
-    return str_equal(fields_text(json_object_get(message, "role")), role);
+    return str_equal(str_from_json(json_object_get(message, "role")), role);
 }
 
 /* OpenAI's newer name for the system is unknown to most templates. As in vLLM, a conversation that
@@ -220,7 +220,7 @@ static json_t *make_variables(const struct api *api, const struct fields *fields
     json_t *variables = json_object();
     json_object_update(variables, api->settings.default_template_kwargs);
     if (fields->reasoning_effort) {
-        const bool thinks = !str_equal(fields_text(fields->reasoning_effort), STR("none"));
+        const bool thinks = !str_equal(str_from_json(fields->reasoning_effort), STR("none"));
         json_object_set_new(variables, "enable_thinking", json_boolean(thinks));
     }
 
@@ -336,7 +336,7 @@ static struct chat_template *compile_own_template(const struct api *api, const j
 {
     struct chat_template *template = NULL;
     if (api->settings.trust_request_template)
-        template = chat_template_derive(api->template, fields_text(source), error);
+        template = chat_template_derive(api->template, str_from_json(source), error);
     else
         error_set(error, ERROR_INVALID, "the server runs without --trust-request-chat-template");
 
@@ -371,11 +371,12 @@ bool messages_render(const struct api *api, const struct fields *fields, struct 
 struct str messages_answer_role(const struct api *api, const struct fields *fields)
 {
     return fields->add_generation_prompt ? str_from(api->settings.response_role)
-                                         : fields_text(of_last_message(fields, "role"));
+                                         : str_from_json(of_last_message(fields, "role"));
 }
 
 void messages_echo(const struct api *api, const struct fields *fields, struct buffer *text)
 {
-    if (str_equal(fields_text(of_last_message(fields, "role")), messages_answer_role(api, fields)))
+    if (str_equal(str_from_json(of_last_message(fields, "role")),
+                  messages_answer_role(api, fields)))
         append_content(of_last_message(fields, "content"), text);
 }

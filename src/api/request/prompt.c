@@ -106,7 +106,7 @@ static bool encode(const struct api *api, const struct fields *fields, const jso
         return field_fail(error, ERROR_MALFORMED, "prompt",
                           "must be a string, a list of token ids, or a list of either");
     return api_need_tokenizer(api, "prompt", error) &&
-           encode_text(api, fields, fields_text(given), ids, error);
+           encode_text(api, fields, str_from_json(given), ids, error);
 }
 
 /* -1 keeps what leaves room for the answer. */
@@ -131,7 +131,7 @@ static bool truncate_ids(const struct api *api, const struct fields *fields, boo
         return false;
 
     size_t head = 0;
-    if (str_equal(fields_text(fields->truncation_side), STR("right")))
+    if (str_equal(str_from_json(fields->truncation_side), STR("right")))
         head = keep;
     else if (!fields->truncation_side && from_text && fields->add_special_tokens)
         head = MIN_OF(tokenizer_leading_tokens(api->tokenizer), keep);
@@ -197,7 +197,7 @@ bool prompt_read(struct prompt *prompt, const struct api *api, const struct fiel
     if (is_chat)
         messages_echo(api, fields, &prompt->echo);
     else if (json_is_string(given) && !cut)
-        buffer_append(&prompt->echo, fields_text(given));
+        buffer_append(&prompt->echo, str_from_json(given));
     else if (api->tokenizer)
         prompt_decode(api->tokenizer, &prompt->ids, &prompt->echo);
     return true;

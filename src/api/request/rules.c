@@ -114,7 +114,7 @@ static bool read_bad_words(struct token_rules *rules, const struct api *api, con
         const json_t *word = json_array_get(words, i);
         if (!json_is_string(word))
             return field_fail(error, ERROR_MALFORMED, "bad_words", "has no string at index %zu", i);
-        if (!ban_word(rules, api->tokenizer, fields_text(word), &(struct error){0}))
+        if (!ban_word(rules, api->tokenizer, str_from_json(word), &(struct error){0}))
             return field_fail(error, ERROR_INVALID, "bad_words",
                               "has a word at index %zu that gives no tokens", i);
     }
@@ -136,7 +136,7 @@ static bool read_stop_strings(struct stop_set *set, const struct api *api, const
         if (!json_is_string(item))
             return field_fail(error, ERROR_MALFORMED, "stop",
                               "must be a string or a list of strings");
-        const struct str text = fields_text(item);
+        const struct str text = str_from_json(item);
         if (text.size == 0)
             return field_fail(error, ERROR_INVALID, "stop", "must not hold an empty string");
         if (text.size > (size_t)limits->max_stop_length)

@@ -209,7 +209,7 @@ bool task_prepare(struct task *task, const struct api *api, const struct fields 
         return false;
 
     if (fields->cache_salt)
-        buffer_append(&task->cache_salt, fields_text(fields->cache_salt));
+        buffer_append(&task->cache_salt, str_from_json(fields->cache_salt));
     if (task->is_chat)
         buffer_append(&task->role, messages_answer_role(api, fields));
     replies_list_markers(&task_prompt(task, 0)->style, api->tokenizer, &task->markers);

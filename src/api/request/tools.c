@@ -10,7 +10,7 @@ static json_t *read_function(const json_t *holder, struct error *error)
 {
     const json_t *type = fields_find(holder, "type");
     json_t *function = fields_find(holder, "function");
-    if (json_is_string(type) && !str_equal(fields_text(type), STR("function")))
+    if (json_is_string(type) && !str_equal(str_from_json(type), STR("function")))
         error_set(error, ERROR_UNSUPPORTED, "the type '%.40s' is not supported, only 'function'",
                   json_string_value(type));
     else if (!json_is_string(fields_find(function, "name")))
@@ -32,7 +32,7 @@ static bool add_tool(json_t *tools, const json_t *tool, struct error *error)
     json_t *function = read_function(tool, error);
     if (!function)
         return false;
-    const struct str name = fields_text(fields_find(function, "name"));
+    const struct str name = str_from_json(fields_find(function, "name"));
     json_t *parameters = fields_find(function, "parameters"),
            *strict = fields_find(function, "strict");
     if (!is_name(name))
@@ -71,7 +71,7 @@ static bool read_named_choice(struct reply_style *style, const json_t *choice, s
         errors_blame(error, "tool_choice");
         return false;
     }
-    const struct str name = fields_text(fields_find(function, "name"));
+    const struct str name = str_from_json(fields_find(function, "name"));
     json_t *tool = is_name(name) ? json_object_get(style->tools, name.data) : NULL;
     if (!tool)
         return field_fail(error, ERROR_INVALID, "tool_choice",
@@ -87,7 +87,7 @@ static bool read_named_choice(struct reply_style *style, const json_t *choice, s
 
 static bool read_choice(struct reply_style *style, const json_t *choice, struct error *error)
 {
-    const struct str word = choice ? fields_text(choice) : STR("auto");
+    const struct str word = choice ? str_from_json(choice) : STR("auto");
     const bool has_tools = json_object_size(style->tools) > 0;
     if (str_equal(word, STR("none")) || (str_equal(word, STR("auto")) && !has_tools))
         style->calls = CALLS_NONE;
@@ -125,7 +125,7 @@ bool tools_read(struct reply_style *style, const struct api *api, const struct f
 json_t *tools_to_show(const struct api *api, const struct fields *fields)
 {
     const bool is_excluded = api->settings.exclude_unwanted_tools &&
-                             str_equal(fields_text(fields->tool_choice), STR("none"));
+                             str_equal(str_from_json(fields->tool_choice), STR("none"));
     return json_array_size(fields->tools) > 0 && !is_excluded ? fields->tools : NULL;
 }
 
@@ -147,7 +147,7 @@ bool tools_check_shown(const struct reply_style *style, struct str text, struct 
 /* A conversation may have begun with another model, whose ids this template would refuse. */
 static json_t *fit_id(const struct call_history *history, json_t *id)
 {
-    const struct str text = fields_text(id);
+    const struct str text = str_from_json(id);
     if (!json_is_string(id))
         return NULL;
     if (!history->format || !history->format->has_short_ids || text.size == SHORT_ID_SIZE)
@@ -162,7 +162,7 @@ static json_t *fit_id(const struct call_history *history, json_t *id)
 
 static json_t *read_arguments(struct call_history *history, json_t *given, struct error *error)
 {
-    const struct str text = fields_text(given);
+    const struct str text = str_from_json(given);
     if (json_is_object(given))
         return json_incref(given);
     if (!given ||

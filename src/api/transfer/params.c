@@ -20,13 +20,13 @@ static bool read_secret(struct str id, uint8_t *secret)
 bool transfer_params_read_lease(struct lease *lease, const json_t *given, struct error *error)
 {
     *lease = (struct lease){.ticket.prompt = EVERY_PROMPT};
-    if (!read_secret(fields_text(json_object_get(given, "remote_request_id")),
+    if (!read_secret(str_from_json(json_object_get(given, "remote_request_id")),
                      lease->ticket.secret))
         return field_fail(error, ERROR_INVALID, FIELD,
                           "has no `remote_request_id` from samewise. Pass on the object that the "
                           "prefill server answers with; both servers must be samewise.");
 
-    const struct str host = fields_text(json_object_get(given, "remote_host"));
+    const struct str host = str_from_json(json_object_get(given, "remote_host"));
     const double port = json_number_value(json_object_get(given, "remote_port"));
     if (host.size == 0 || host.size >= sizeof lease->lender.host || !(port >= 1 && port <= 65535))
         return field_fail(error, ERROR_INVALID, FIELD,

@@ -124,7 +124,7 @@ static void write_labels(const struct vector_task *task, const float *row, struc
     snprintf(usual, sizeof usual, "LABEL_%d", best);
     const json_t *name = json_object_get(task->model.pooler->labels, usual + strlen("LABEL_"));
 
-    emit_text(out, "label", json_is_string(name) ? fields_text(name) : str_from(usual));
+    emit_text(out, "label", json_is_string(name) ? str_from_json(name) : str_from(usual));
     write_numbers("probs", row, task->dimensions, out);
     emit_int(out, "num_classes", task->dimensions);
 }

@@ -93,7 +93,7 @@ static bool check_text(struct reader *reader, const json_t *text)
 static bool add_text(struct reader *reader, const json_t *text, int64_t own_limit)
 {
     struct tokenizer_input input = reader->settings;
-    input.first = fields_text(text);
+    input.first = str_from_json(text);
     input.first_limit = (size_t)own_limit;
     return check_text(reader, text) && add_texts(reader, input);
 }
@@ -223,8 +223,8 @@ static bool add_pair(struct reader *reader, const json_t *query, const json_t *d
     const struct fields *fields = reader->fields;
     struct tokenizer_input input = reader->settings;
     input.is_pair = true;
-    input.first = fields_text(query);
-    input.second = fields_text(document);
+    input.first = str_from_json(query);
+    input.second = str_from_json(document);
     input.first_limit = (size_t)fields->max_tokens_per_query;
     input.second_limit = (size_t)fields->max_tokens_per_doc;
     if (!reader->api->settings.chat_template)
@@ -312,7 +312,7 @@ static bool choose_prompt(struct reader *reader, const struct pooler *pooler)
     const json_t *prompt = json_object_get(pooler->prompts, name);
     if (!prompt)
         return refuse_prompt_name(reader, (json_t *)pooler->prompts);
-    reader->prefix = fields_text(prompt);
+    reader->prefix = str_from_json(prompt);
     if (!pooler->skips_prompt || reader->prefix.size == 0 || !reader->api->tokenizer)
         return true;
 
@@ -337,7 +337,7 @@ bool inputs_read(struct inputs *inputs, const struct api *api, const struct fiel
         .lower_case = pooler->lower_case,
         .limit = (size_t)(keep > 0 ? MIN_OF(keep, context) : context),
         .cut_left = fields->truncation_side
-                        ? str_equal(fields_text(fields->truncation_side), STR("left"))
+                        ? str_equal(str_from_json(fields->truncation_side), STR("left"))
                         : api->tokenizer && tokenizer_cuts_left(api->tokenizer),
     };
     struct reader reader = {inputs, api, fields, error, settings, .field = "prompt_name"};

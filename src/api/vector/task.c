@@ -34,7 +34,7 @@ bool vector_task_check_endpoint(const struct api *api, enum endpoint endpoint, s
 
 static bool is(const json_t *value, const char *text)
 {
-    return str_equal(fields_text(value), str_from(text));
+    return str_equal(str_from_json(value), str_from(text));
 }
 
 static bool settle_encoding(struct vector_task *task, const struct fields *fields,
@@ -112,7 +112,7 @@ static void keep_documents(struct vector_task *task, const struct fields *fields
     const size_t count = task->inputs.items.count - task->inputs.queries;
     task->top_n = fields->top_n > 0 ? MIN_OF((size_t)fields->top_n, count) : count;
     for (size_t i = 0; i < count; i++) {
-        const struct str text = fields_text(inputs_text_at(fields->items, i));
+        const struct str text = str_from_json(inputs_text_at(fields->items, i));
         char *copy = memcpy(arena_alloc(&task->inputs.arena, text.size, 1), text.data, text.size);
         array_push(&task->documents, (struct str){copy, text.size});
     }
@@ -132,7 +132,7 @@ bool vector_task_prepare(struct vector_task *task, const struct api *api,
         return false;
 
     if (fields->cache_salt)
-        buffer_append(&task->cache_salt, fields_text(fields->cache_salt));
+        buffer_append(&task->cache_salt, str_from_json(fields->cache_salt));
     if (fields->endpoint == ENDPOINT_RERANK)
         keep_documents(task, fields);
     return true;

@@ -70,7 +70,7 @@ static const struct values *read_type_name(const struct reading *reading, const 
 
     struct compiler *compiler = reading->compiler;
     for (size_t i = 0; i < COUNT_OF(types); i++) {
-        if (!str_equal(text_of_json(name), str_from(types[i].name)))
+        if (!str_equal(str_from_json(name), str_from(types[i].name)))
             continue;
         if (types[i].is_whole)
             return values_with(compiler, compiler->no_value, SHAPE_NUMBER, numbers_whole(compiler));
@@ -220,7 +220,8 @@ static const struct values *narrow_tag(const struct reading *reading, const stru
     const json_t *tag = find_tag(reading->schema->json);
     if (!tag || reading->fit != FIT_WITHIN)
         return values;
-    return narrow_kind(compiler, values, SHAPE_OBJECT, objects_having(compiler, text_of_json(tag)));
+    return narrow_kind(compiler, values, SHAPE_OBJECT,
+                       objects_having(compiler, str_from_json(tag)));
 }
 
 static const struct values *narrow_one(const struct reading *reading, const struct values *values)

@@ -326,7 +326,7 @@ struct shape *objects_requiring(const struct reading *reading, const json_t *nam
             reading_reject(reading, "must be a list of names");
         if (!phrasebook_spend(compiler->book, 1))
             break;
-        array_push(&list, (struct property){text_of_json(name), compiler->anything, true});
+        array_push(&list, (struct property){str_from_json(name), compiler->anything, true});
     }
     struct object_shape object = every_object;
     set_properties(compiler, &object, &list);

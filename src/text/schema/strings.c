@@ -95,7 +95,7 @@ phrase strings_read(const struct reading *reading)
         const struct reading here = reading_at(reading, readers[i].keyword);
         const json_t *value = reading_value(&here);
         if (json_is_string(value))
-            strings = strings_both(compiler, strings, readers[i].read(&here, text_of_json(value)));
+            strings = strings_both(compiler, strings, readers[i].read(&here, str_from_json(value)));
         else if (value)
             reading_reject(&here, "must be a string");
     }

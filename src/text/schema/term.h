@@ -123,8 +123,3 @@ int32_t reading_count(const struct reading *reading, const char *keyword, int32_
  * follows "cannot be enforced: ". */
 void reading_reject(const struct reading *reading, const char *fault);
 void reading_refuse(const struct reading *reading, const char *reason);
-
-static inline struct str text_of_json(const json_t *string)
-{
-    return (struct str){json_string_value(string), json_string_length(string)};
-}

@@ -53,18 +53,9 @@ const char *uri_resolve(struct arena *arena, const char *base, const char *refer
 struct str uri_fragment(struct arena *arena, const char *reference)
 {
     const char *mark = strchr(reference, '#');
-    const struct str coded = mark ? str_from(mark + 1) : STR("");
-    char *fragment = arena_alloc(arena, coded.size + 1, 1);
-
-    size_t size = 0;
-    for (size_t i = 0; i < coded.size; i++) {
-        uint8_t byte;
-        if (coded.data[i] == '%' && i + 2 < coded.size &&
-            str_read_hex(str_slice(coded, i + 1, i + 3), &byte))
-            i += 2;
-        else
-            byte = (uint8_t)coded.data[i];
-        fragment[size++] = (char)byte;
-    }
-    return (struct str){fragment, size};
+    struct buffer decoded = {0};
+    buffer_append_unescaped(&decoded, mark ? str_from(mark + 1) : STR(""));
+    const struct str fragment = arena_copy(arena, buffer_str(&decoded));
+    buffer_free(&decoded);
+    return fragment;
 }

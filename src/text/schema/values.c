@@ -70,7 +70,7 @@ const struct values *values_of_scalar(struct compiler *compiler, json_t *scalar)
         struct shape *number = numbers_literal(compiler, scalar);
         values.shapes[SHAPE_NUMBER] = keep_shapes(compiler, &number, 1);
     } else if (json_is_string(scalar)) {
-        values.strings = phrase_text(compiler->book, text_of_json(scalar));
+        values.strings = phrase_text(compiler->book, str_from_json(scalar));
     } else if (json_is_boolean(scalar)) {
         values.words = json_is_true(scalar) ? WORD_TRUE : WORD_FALSE;
     } else {

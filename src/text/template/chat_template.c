@@ -145,7 +145,7 @@ bool chat_template_quotes(const struct chat_template *template, struct str word)
 struct str chat_template_special_token(const struct chat_template *template, const char *name)
 {
     json_t *token = json_object_get(template->sources.special_tokens, name);
-    return token ? (struct str){json_string_value(token), json_string_length(token)} : STR("");
+    return token ? str_from_json(token) : STR("");
 }
 
 static json_t *get_unless_null(json_t *object, const char *key)
@@ -266,7 +266,7 @@ static bool cut_at_mark(struct buffer *rendered, const json_t *text)
     while (end > 0 && !str_ends_with(str_slice(all, 0, end), STR(CONTINUATION_MARK)))
         end--;
 
-    struct str kept = {json_string_value(text), json_string_length(text)};
+    struct str kept = str_from_json(text);
     kept.size = jinja_skip_space_back(kept, kept.size);
     kept = str_slice(kept, jinja_skip_space(kept, 0), kept.size);
     if (end == 0 || str_find(all, kept) == STR_NOT_FOUND)

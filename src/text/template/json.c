@@ -32,7 +32,7 @@ struct value jinja_from_json(struct run *run, json_t *json)
     else if (json_is_array(json))
         value = from_array(run, json);
     else if (json_is_string(json))
-        value = value_string((struct str){json_string_value(json), json_string_length(json)});
+        value = value_string(str_from_json(json));
     else if (json_is_integer(json))
         value = value_int(json_integer_value(json));
     else if (json_is_real(json))

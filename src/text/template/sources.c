@@ -54,7 +54,7 @@ static bool take_template(struct chat_sources *sources, const struct settings *s
                           "and a template",
                           settings->path);
 
-    struct str text = {json_string_value(template), json_string_length(template)};
+    struct str text = str_from_json(template);
     for (int role = 0; role < TEMPLATE_ROLE_COUNT; role++)
         if (strcmp(name, roles[role].name) == 0)
             sources->templates[role] =

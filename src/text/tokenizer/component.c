@@ -77,7 +77,7 @@ struct str component_string(struct component component, const char *key)
 {
     const json_t *value = json_object_get(component.json, key);
     if (json_is_string(value))
-        return (struct str){json_string_value(value), json_string_length(value)};
+        return str_from_json(value);
     expect(component, key, "a string");
     return STR("");
 }

@@ -84,7 +84,7 @@ static bool read_string(struct reader *reader, struct buffer *contents)
     json_t *value = read_value(reader);
     if (!value)
         return false;
-    buffer_append(contents, (struct str){json_string_value(value), json_string_length(value)});
+    buffer_append(contents, str_from_json(value));
     json_decref(value);
     return true;
 }

@@ -29,7 +29,7 @@ struct probe {
 static struct str text_at(const json_t *list, size_t index)
 {
     const json_t *text = json_array_get(list, index);
-    return (struct str){json_string_value(text), json_string_length(text)};
+    return str_from_json(text);
 }
 
 static int32_t number_at(const json_t *list, size_t index)

@@ -22,7 +22,7 @@ static bool is_cut(size_t way, size_t at, size_t size)
 static json_t *answer(const struct reply_style *style, const json_t *request)
 {
     const json_t *given = json_object_get(request, "text");
-    const struct str text = {json_string_value(given), json_string_length(given)};
+    const struct str text = str_from_json(given);
     const bool pairs = json_is_true(json_object_get(request, "pairs"));
     const size_t ways =
         text.size > LONG_TEXT ? 2 : 2 + RANDOM_WAYS + text.size * (pairs ? text.size : 1);

@@ -29,7 +29,7 @@ static bool accepts(const struct vocabulary *vocabulary, struct grammar *grammar
 {
     struct error error = {0};
     int_array tokens = {0};
-    const struct str bytes = {json_string_value(text), json_string_length(text)};
+    const struct str bytes = str_from_json(text);
     if (!tokenizer_encode(vocabulary->tokenizer, bytes, (struct encode_options){0}, &tokens,
                           &error))
         abort();

@@ -16,7 +16,7 @@
 static struct str text_of(const json_t *request, const char *key)
 {
     const json_t *value = json_object_get(request, key);
-    return (struct str){json_string_value(value), json_string_length(value)};
+    return str_from_json(value);
 }
 
 static json_t *list_of(const int_array *ids)
