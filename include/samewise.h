@@ -46,8 +46,8 @@ struct samewise *samewise_open(const char *const *arguments, struct samewise_err
  * the load did. */
 bool samewise_wait(struct samewise *model, int milliseconds, struct samewise_error *error);
 
-/* Stops the threads and frees the memory. Gives up a download, but waits for weights that are being
- * read. No other call on the model may be running, and its queues must be freed. Takes NULL too. */
+/* Stops the threads and frees the memory, and gives up a load that is under way. No other call on
+ * the model may be running, and its queues must be freed. Takes NULL too. */
 void samewise_close(struct samewise *model);
 
 /* Sends `body` to a route, and waits for the whole answer. Release that with free(). NULL on

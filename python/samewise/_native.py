@@ -206,7 +206,7 @@ class Model:
                 if error.status:
                     raise error.for_model()
         except BaseException:
-            # It takes long while weights are being read, and nobody should wait for that.
+            # A download or a read may have stalled, and nobody should wait for that.
             closer = threading.Thread(target=_library.samewise_close, args=[pointer], daemon=False)
             closer.start()
             closer.join(0.2)

@@ -83,7 +83,7 @@ static bool find_folders(struct folders *folders, const struct api_options *opti
         .revision = options->revision,
         .cache_folder = options->download_folder,
         .token = options->hub_token,
-        .cancelled = options->cancelled,
+        .cancelled = options->engine.cancelled,
         .load_format = format,
         .skip_weights = format && strcmp(format, "dummy") == 0,
         .skip_tokenizer =
@@ -113,7 +113,7 @@ static bool find_draft(struct folders *folders, struct api_options *options, str
     struct hub_request wanted = {
         .cache_folder = options->download_folder,
         .token = options->hub_token,
-        .cancelled = options->cancelled,
+        .cancelled = options->engine.cancelled,
         .load_format = format,
         .skip_weights = format && strcmp(format, "dummy") == 0,
         .skip_tokenizer = true,

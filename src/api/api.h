@@ -40,12 +40,11 @@ struct api_options {
     struct text_list names;       /* what requests may call the model; by default `model` */
     bool skip_tokenizer;          /* prompts are then token ids, and answers have no text */
     struct api_settings settings; /* starts as api_default_settings */
-    struct engine_options engine; /* all but the folder */
+    struct engine_options engine; /* all but the folder; `cancelled` ends downloads too */
     struct lora_options lora;
     struct prefill_options prefill;
     const char *engine_id;                 /* for answers that lend */
     struct speculative_config speculative; /* fills in the engine's `speculation` */
-    const _Atomic bool *cancelled;         /* once true, a model's download fails soon; or NULL */
 };
 
 /* What requests change. */

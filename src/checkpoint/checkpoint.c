@@ -29,6 +29,7 @@ struct checkpoint {
     const char *invented_module; /* with a final dot; or NULL */
     json_t *config;
     int max_model_len;
+    const _Atomic bool *cancelled;
     enum weight_source source;
     enum dtype declared_dtype;
     int_array descriptors;
@@ -63,6 +64,7 @@ static bool open_file(struct checkpoint *checkpoint, const struct weights_source
 
     for (size_t i = 0; ok && i < tensors.count; i++) {
         struct tensor *tensor = tensors.items[i];
+        tensor->cancelled = checkpoint->cancelled;
         if (*source->prefix)
             tensor->name = arena_format(&checkpoint->arena, "%s%s", source->prefix, tensor->name);
         const struct tensor *twin = catalog_find(&checkpoint->stored, tensor->name);
@@ -222,6 +224,7 @@ struct checkpoint *checkpoint_open(const char *folder, struct checkpoint_options
     checkpoint->folder = arena_format(&checkpoint->arena, "%s", folder);
     checkpoint->source = options.source;
     checkpoint->max_model_len = options.max_model_len;
+    checkpoint->cancelled = options.cancelled;
     checkpoint->stripes = stripes_create();
 
     struct buffer found = {0};
@@ -289,6 +292,7 @@ static struct tensor *invent(struct checkpoint *checkpoint, const struct tensor 
     *tensor = *wanted;
     tensor->name = arena_format(&checkpoint->arena, "%s", wanted->name);
     tensor->descriptor = -1;
+    tensor->cancelled = checkpoint->cancelled;
     tensor->offset = checkpoint->stored.tensors.count;
     tensor->dtype = checkpoint->declared_dtype;
     catalog_add(&checkpoint->stored, tensor);

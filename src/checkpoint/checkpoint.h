@@ -16,8 +16,9 @@ enum weight_source {
 
 struct checkpoint_options {
     enum weight_source source;
-    const json_t *overrides; /* of config.json, as overrides.h says; or NULL */
-    int max_model_len;       /* as the user set it, or 0 */
+    const json_t *overrides;       /* of config.json, as overrides.h says; or NULL */
+    int max_model_len;             /* as the user set it, or 0 */
+    const _Atomic bool *cancelled; /* once true, its tensors cannot be read; or NULL */
 };
 
 /* By the value of --load-format, which may be NULL. */

@@ -37,6 +37,7 @@ struct tensor {
     uint64_t skipped;              /* so many of the elements of `stored` come before ours */
     const struct quantized *quantized; /* of a matrix that is stored as codes; otherwise NULL */
     enum code_type code_type;          /* where `dtype` is DTYPE_OTHER */
+    const _Atomic bool *cancelled;     /* once true, reading fails; or NULL */
 };
 
 typedef ARRAY(struct tensor *) tensor_array;

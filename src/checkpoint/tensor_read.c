@@ -26,6 +26,8 @@ bool tensor_read(const struct tensor *tensor, size_t first, size_t count, void *
 {
     for (; tensor->stored; tensor = tensor->stored)
         first += tensor->skipped;
+    if (tensor->cancelled && *tensor->cancelled)
+        return error_fail(error, ERROR_UNAVAILABLE, "the load was cancelled");
     if (tensor->quantized)
         return dequantize(tensor, first, count, to, error);
     if (tensor->view)

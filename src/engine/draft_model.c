@@ -37,6 +37,7 @@ static bool load_runner(struct runner *runner, const struct engine_options *serv
         .gpu_memory_utilization =
             served->kv_cache_memory_bytes ? 0 : served->gpu_memory_utilization,
         .enforce_eager = served->enforce_eager,
+        .cancelled = served->cancelled,
     };
     if (!runner_plan(runner, &options, error))
         return false;

@@ -85,6 +85,8 @@ struct engine_options {
 
     struct speculation_options speculation;
     size_t gpu_bytes_taken; /* by its draft model, on the first GPU; the engine sets this */
+
+    const _Atomic bool *cancelled; /* once true, loading fails soon; or NULL */
 };
 
 /* Loads the model. Errors name the file or the flag at fault. */

@@ -5,9 +5,14 @@
 
 #include "base/log.h"
 #include "base/machine.h"
+#include "cluster/link.h"
 #include "cluster/team.h"
 #include "engine/orders.h"
 #include "plan/passes.h"
+
+enum {
+    CANCEL_MILLISECONDS = 100
+};
 
 static const double default_timeout_seconds = 5;
 
@@ -54,10 +59,22 @@ static void pass_on(const struct error *of_rank, int rank, struct error *error)
         error_set(error, of_rank->kind, "rank %d: %s", rank, of_rank->message);
 }
 
-static bool ask_for_reports(struct ranks *ranks, struct str message, struct error *error)
+/* Ranks hear nothing while they load, so to cancel that is to end them. */
+static void await_report(struct ranks *ranks, int rank, const _Atomic bool *cancelled)
+{
+    const int link = team_link(ranks->team, rank, CHANNEL_STEPS);
+    while (cancelled && !link_wait(link, CANCEL_MILLISECONDS)) {
+        if (*cancelled)
+            team_abandon(ranks->team);
+    }
+}
+
+static bool ask_for_reports(struct ranks *ranks, struct str message, const _Atomic bool *cancelled,
+                            struct error *error)
 {
     bool ok = send_to_all(ranks, CHANNEL_STEPS, message);
     for (int rank = 0; ok && rank < ranks->count; rank++) {
+        await_report(ranks, rank, cancelled);
         ok = receive_struct(ranks, rank, CHANNEL_STEPS, STR_OF_ITEMS(&ranks->reports[rank], 1));
         pass_on(&ranks->reports[rank].error, rank, error);
     }
@@ -104,11 +121,11 @@ static bool load_shares(struct runner *runner, const struct engine_options *opti
     struct ranks *ranks = runner->ranks;
     const struct engine_options settled = runner_settle_device(runner, options);
     orders_pack_options(&settled, &ranks->message);
-    if (!ask_for_reports(ranks, buffer_str(&ranks->message), error) ||
+    if (!ask_for_reports(ranks, buffer_str(&ranks->message), options->cancelled, error) ||
         !check_identities(ranks, error))
         return false;
     runner->limits = least_limits(ranks);
-    if (!ask_for_reports(ranks, STR_OF_ITEMS(&runner->limits, 1), error))
+    if (!ask_for_reports(ranks, STR_OF_ITEMS(&runner->limits, 1), options->cancelled, error))
         return false;
 
     /* An adapter is counted whole, which no rank's share of it exceeds. */

@@ -35,6 +35,7 @@ bool runner_plan(struct runner *runner, const struct engine_options *options, st
         .source = checkpoint_source(options->load_format),
         .overrides = options->hf_overrides,
         .max_model_len = options->max_model_len,
+        .cancelled = options->cancelled,
     };
     runner->checkpoint = checkpoint_open(options->folder, wanted, error);
     if (!runner->checkpoint)

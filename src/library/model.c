@@ -45,7 +45,7 @@ static bool read_flags(struct samewise *model, const char *const *arguments, str
     options->settings = api_default_settings;
     options->settings.trust_request_template = true; /* the requests are the operator's own */
     options->engine.rank_program = find_program(&model->storage.arena);
-    options->cancelled = &model->is_closing;
+    options->engine.cancelled = &model->is_closing;
 
     int count = 0;
     while (arguments[count])

@@ -78,6 +78,26 @@ def test_ctrl_c_ends_a_download(script, tmp_path):
             assert process.communicate(timeout=20)[0] == "interrupted\n"
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_ctrl_c_ends_the_reading_of_weights(script, ranks, capfd):
+    source = f"""
+        import signal
+        from samewise._native import _library
+        def load(**overrides):
+            LLM(MODEL, load_format="dummy", hf_overrides=overrides, threads=1,
+                tensor_parallel_size={ranks})
+        load()
+        _library.samewise_wait = lambda *_: signal.raise_signal(signal.SIGINT)
+        try:
+            load(intermediate_size=1 << 19)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    with script(source) as process:
+        assert process.stdout.read() == "interrupted\n"
+    assert capfd.readouterr().err.count("KV cache") == ranks  # The first load's sizes.
+
+
 def test_a_fork_neither_hangs_nor_harms_its_parent(script):
     with script("""
         import os, sys

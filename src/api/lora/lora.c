@@ -209,7 +209,7 @@ static struct lora *allocate(const struct api *model, const struct api_options *
     struct lora *lora = memory_alloc(1, sizeof *lora);
     *lora = (struct lora){
         .model = model,
-        .hub = {.cancelled = options->cancelled,
+        .hub = {.cancelled = options->engine.cancelled,
                 .cache_folder = options->download_folder,
                 .token = options->hub_token,
                 .skip_tokenizer = options->skip_tokenizer,

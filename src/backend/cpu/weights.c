@@ -318,6 +318,16 @@ static void link_matrices(struct cpu *cpu)
     cpu->head.next = next;
 }
 
+static bool has_failed(const struct loader *loader, struct error *error)
+{
+    for (int i = 0; i < pool_threads(loader->cpu->pool); i++) {
+        const struct error *own = &loader->threads[i].error;
+        if (own->kind)
+            error_set(error, own->kind, "%s", own->message);
+    }
+    return error->kind != ERROR_NONE;
+}
+
 bool weights_load(struct cpu *cpu, struct error *error)
 {
     const struct plan *plan = cpu->base.plan;
@@ -328,7 +338,7 @@ bool weights_load(struct cpu *cpu, struct error *error)
         load_matrix(&loader, &cpu->head, &plan->head, 1);
     if (plan->head_has_unit_rows)
         head_measure(cpu);
-    for (size_t i = 0; i < plan->ops.count; i++) {
+    for (size_t i = 0; !has_failed(&loader, error) && i < plan->ops.count; i++) {
         const struct op *op = &plan->ops.items[i];
         struct op_weights *weights = &cpu->weights[i];
         if (op_shares_the_head(plan, op))
@@ -349,8 +359,6 @@ bool weights_load(struct cpu *cpu, struct error *error)
 
     for (int i = 0; i < threads; i++) {
         struct loader_thread *thread = &loader.threads[i];
-        if (thread->error.kind)
-            error_set(error, thread->error.kind, "%s", thread->error.message);
         array_free(&thread->stored);
         array_free(&thread->widened);
         coded_free_scratch(&thread->coded);
