@@ -40,5 +40,5 @@ const char *fuzz_folder(void);
  * until the next call. */
 const char *fuzz_write(const char *name, struct str contents);
 
-/* The path of a model that seeds.py has made, valid until the next call. */
+/* The path of a model that the seeds have made, valid until the next call. */
 const char *fuzz_fixture(const char *name);

@@ -21,6 +21,8 @@ PROCESSORS = ["image_processor", "video_processor", "feature_extractor"]
 CHECKED = ("g_idx", "weight_shape")
 QUANTIZED = ["gptq-random", "awq-random", "fp8-block", "ct-w4a16-zeros", "ct-w4a16-order"]
 QUANTIZED += ["ct-fp8-tensor", "ct-mixed"]
+LISTINGS = ["modules.json", "sentence_bert_config.json", "tokenizer_config.json"]
+LISTINGS += ["config_sentence_transformers.json", "1_Pooling/config.json", "2_Dense/config.json"]
 ADAPTERS = [
     ("llama", {"use_rslora": True, "rank_pattern": {"q_proj": 2}, "alpha_pattern": {".*up.*": 3}}),
     ("llama", {"use_dora": True, "target_modules": ".*(v_proj|lm_head)"}),
@@ -104,3 +106,20 @@ def checkpoint(fixtures):
     for models in decoders, other_models, quantized_models, adapted_models:
         with tempfile.TemporaryDirectory() as root:
             yield from models(Path(root))
+
+
+def folder(fixtures):
+    after = encoders.modules.Dense(encoders.WIDTH, 20), encoders.modules.Normalize()
+    prompts = {"prompts": {"query": "a "}, "default_prompt_name": "query"}
+    encoders.save_embedder(fixtures, "bert", *after, **prompts)
+    tensors = list(safetensors.torch.load_file(fixtures / "model.safetensors").items())
+    shards = {"a.safetensors": dict(tensors[::2]), "b.safetensors": dict(tensors[1::2])}
+    for name, shard in shards.items():
+        safetensors.torch.save_file(shard, fixtures / name)
+    index = {"weight_map": {min(shard): name for name, shard in shards.items()}}
+
+    modules, *others = (read(fixtures, name) for name in LISTINGS)
+    yield joined(modules, index, *others)
+    yield joined(None, index)
+    old_pooling = {"word_embedding_dimension": encoders.WIDTH, "pooling_mode_cls_token": True}
+    yield joined(modules[:2], index, {"max_seq_length": 50}, None, None, old_pooling)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fuzz import seeds_files, seeds_peers, seeds_text, seeds_tokens
+from fuzz import seeds_files, seeds_flags, seeds_media, seeds_peers, seeds_text, seeds_tokens
 
 ROOT = Path(__file__).parents[2]
 REGRESSIONS = Path(__file__).with_name("regressions")
@@ -23,15 +23,20 @@ class Target:
 
 
 PICKLE_SOURCES = [f"checkpoint/{name}" for name in ("pickle", "state_dict", "torch_*", "zip")]
+FOLDER_SOURCES = [f"checkpoint/{name}" for name in ("modules", "sentence_files")]
+MEDIA_SOURCES = [f"media/{name}" for name in ("image*", "sound_framing", "mixer")]
 TARGETS = {
     "checkpoint": Target(seeds_files.checkpoint, ["checkpoint/*", "models/*"], 20000),
     "pickle": Target(seeds_files.pickle, PICKLE_SOURCES),
+    "folder": Target(seeds_files.folder, FOLDER_SOURCES),
     "sentencepiece": Target(seeds_tokens.sentencepiece, ["text/tokenizer/*"], 8192),
     "tokenizer": Target(seeds_tokens.tokenizer, ["text/tokenizer/*"]),
     "jinja": Target(seeds_text.jinja, ["text/template/*"], 2048),
     "grammar": Target(seeds_text.grammar, ["text/grammar/*"], 512),
     "schema": Target(seeds_text.schema, ["text/schema/*"], 2048),
     "reply": Target(seeds_text.reply, ["text/reply/*"], 2048),
+    "media": Target(seeds_media.media, MEDIA_SOURCES),
+    "flags": Target(seeds_flags.flags, ["flags/*"], 1024),
     "requests": Target(seeds_peers.requests, ["api/**/*", "server/request"]),
     "handshake": Target(seeds_peers.handshake, ["transfer/*"], 2048),
 }
