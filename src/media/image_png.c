@@ -34,7 +34,8 @@ static bool is_metadata_text(struct str type, struct str body)
 }
 
 /* Copies the chunks that bear on the pixels, so that no other can fail the file or inflate to
- * gigabytes. The EXIF block goes to `exif`, as only some versions of libpng read a late one. */
+ * gigabytes. A text must be whole, since libpng allocates whatever length it claims. The EXIF block
+ * goes to `exif`, as only some versions of libpng read a late one. */
 static void sift_chunks(struct str file, struct buffer *kept, struct buffer *exif)
 {
     buffer_append(kept, str_slice(file, 0, SIGNATURE_BYTES));
@@ -46,7 +47,7 @@ static void sift_chunks(struct str file, struct buffer *kept, struct buffer *exi
         const struct str body = str_slice(file, start, MIN_OF(end, file.size));
 
         if (str_is_among(type, STR("IHDR|PLTE|tRNS|IDAT|IEND")) ||
-            (is_metadata_text(type, body) && texts++ < MAX_TEXTS))
+            (end <= file.size && is_metadata_text(type, body) && texts++ < MAX_TEXTS))
             buffer_append(kept, str_slice(file, at, MIN_OF(end + CHECKSUM_BYTES, file.size)));
         if (str_equal(type, STR("eXIf")) && exif->size == 0)
             buffer_append(exif, body);

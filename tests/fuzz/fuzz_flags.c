@@ -41,6 +41,8 @@ void fuzz_one(struct str input)
     if (config.size > 0)
         array_push(&arguments,
                    arena_format(&storage.arena, "--config=%s", fuzz_write("serve.yaml", config)));
+    const int count = (int)arguments.count;
+    array_push(&arguments, NULL);
 
     struct options options = {.api.settings = api_default_settings};
     const struct flag_group groups[] = {
@@ -51,7 +53,7 @@ void fuzz_one(struct str input)
     };
     const struct command_line command = {.groups = groups, .model = &options.api.model};
     struct error error = {0};
-    fuzz_outcome(flags_parse(&command, (int)arguments.count, arguments.items, &storage, &error) &&
+    fuzz_outcome(flags_parse(&command, count, arguments.items, &storage, &error) &&
                      apply(&options, &error),
                  &error);
 

@@ -349,6 +349,16 @@ def test_size_is_limited_by_the_header(decode):
     assert all(answer.startswith("invalid") for answer in decode(claiming(12032, 9024)))
 
 
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("kind", [b"tEXt", b"zTXt", b"iTXt", b"eXIf", b"PLTE", b"tRNS", b"IDAT"])
+def test_a_png_chunk_takes_no_more_memory_than_the_file_has_bytes(build, kind):
+    file = png_header(1, 1) + struct.pack(">I", 2**31 - 1) + kind + b"XML:com.adobe.xmp\0"
+    command = ["prlimit", f"--as={1 << 30}", build / "tests/probe_image"]
+    done = subprocess.run(command, input=b"%d 0 0\n" % len(file) + file, capture_output=True)
+    assert done.returncode == 0, done.stderr
+    assert read_answer(io.BytesIO(done.stdout)).startswith("invalid the PNG file is")
+
+
 def test_scans_are_limited(decode):
     file = saved(noise(mode="L"), "JPEG", progressive=True)
     first = file.index(b"\xff\xda")
