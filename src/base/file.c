@@ -6,11 +6,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/json_size.h"
 #include "base/machine.h"
 
 enum {
-    MAX_TEXT_SIZE = 1 << 30,
-    JSON_BYTES_PER_BYTE = 16, /* of memory, with the short values of an index or a vocabulary */
+    MAX_TEXT_SIZE = 1 << 30
 };
 
 bool file_exists(const char *path)
@@ -63,7 +63,7 @@ bool file_read_text(const char *path, struct buffer *text, struct error *error)
 
 static json_t *parse_object(struct str text, struct error *error)
 {
-    if (!machine_check_room(JSON_BYTES_PER_BYTE * text.size, error))
+    if (!json_size_fits(text, error))
         return NULL;
     json_error_t why;
     json_t *json = json_loadb(text.data, text.size, JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &why);

@@ -2,6 +2,7 @@
 #include "checkpoint/modules.h"
 
 #include "base/file.h"
+#include "base/json_size.h"
 
 static bool read_module(struct module *module, const json_t *entry, struct arena *arena,
                         struct error *error)
@@ -24,6 +25,8 @@ static bool read_module(struct module *module, const json_t *entry, struct arena
 static bool read_list(struct modules *modules, struct str text, struct arena *arena,
                       struct error *error)
 {
+    if (!json_size_fits(text, error))
+        return false;
     json_error_t why;
     json_t *list = json_loadb(text.data, text.size, 0, &why);
     if (!list)

@@ -4,10 +4,12 @@
 #include <errno.h>
 
 #include "base/array.h"
+#include "base/machine.h"
 
 enum {
     MAX_SIZE = 64 << 20,
-    MAX_INSTRUCTIONS = 1 << 22, /* a tensor takes about 30 */
+    MAX_INSTRUCTIONS = 1 << 22,  /* a tensor takes about 30 */
+    BYTES_PER_INSTRUCTION = 128, /* of memory */
     MAX_GLOBAL_PART = 200,
     MAX_PROTOCOL = 5,
 };
@@ -128,7 +130,7 @@ static bool push_integer(struct machine *machine, int64_t integer)
 
 static bool push_bytes(struct machine *machine, enum pickle_kind kind, uint64_t size)
 {
-    if (!has_room(machine, size))
+    if (!has_room(machine, size) || !machine_check_room(size, machine->error))
         return false;
     char *bytes = arena_alloc(machine->arena, size + 1, 1);
     push(machine, (struct pickle_value){kind, .text = {bytes, size}});
@@ -382,12 +384,20 @@ static bool execute(struct machine *machine, unsigned char opcode, uint64_t oper
     }
 }
 
+/* Whenever the count of instructions has doubled, for as many again. */
+static bool check_room(const struct machine *machine)
+{
+    const size_t count = machine->instructions;
+    return (count & (count - 1)) != 0 ||
+           machine_check_room(count * BYTES_PER_INSTRUCTION, machine->error);
+}
+
 static bool run(struct machine *machine)
 {
     for (; machine->instructions < MAX_INSTRUCTIONS; machine->instructions++) {
         unsigned char opcode;
         uint64_t operand;
-        if (!read_bytes(machine, &opcode, 1))
+        if (!check_room(machine) || !read_bytes(machine, &opcode, 1))
             return false;
         if (machine->instructions == 0 && opcode != PROTO)
             return refuse_protocol(machine);

@@ -6,6 +6,9 @@
 #include <jansson.h>
 #include <unistd.h>
 
+#include "base/json_size.h"
+#include "base/machine.h"
+
 enum {
     MAX_TABLE_SIZE = 100 * 1000 * 1000 /* the format's own limit */
 };
@@ -30,9 +33,12 @@ static json_t *read_table(struct reader *reader)
     }
 
     reader->data_start = sizeof size + size;
+    if (!machine_check_room(size, reader->error))
+        return NULL;
     char *text = memory_alloc(size, 1);
     json_t *table = NULL;
-    if (tensor_file_read(reader->descriptor, text, size, sizeof size, reader->error))
+    if (tensor_file_read(reader->descriptor, text, size, sizeof size, reader->error) &&
+        json_size_fits((struct str){text, size}, reader->error))
         table = json_loadb(text, size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, NULL);
     free(text);
     if (json_is_object(table))
@@ -116,8 +122,10 @@ static bool read_tensors(struct reader *reader, tensor_array *tensors)
         tensor->name = arena_format(reader->arena, "%s", name);
         tensor->path = reader->path;
         tensor->descriptor = reader->descriptor;
-        ok = ok && parse_tensor(reader, tensor, entry);
         array_push(tensors, tensor);
+        ok = parse_tensor(reader, tensor, entry);
+        if (!ok)
+            break;
     }
     json_decref(table);
     return ok;

@@ -39,6 +39,13 @@ def load(folder):
     return LOAD, {"lora_name": "a", "lora_path": str(folder), "load_inplace": True}
 
 
+def set_metadata(path, metadata):
+    file = path.read_bytes()
+    end = 8 + int.from_bytes(file[:8], "little")
+    table = json.dumps(json.loads(file[8:end]) | {"__metadata__": metadata}).encode()
+    path.write_bytes(len(table).to_bytes(8, "little") + table + file[end:])
+
+
 @pytest.fixture
 def large_requests(omni_model, tmp_path, monkeypatch):
     """Each takes some tens of MiB in a way of its own."""
@@ -46,6 +53,11 @@ def large_requests(omni_model, tmp_path, monkeypatch):
     monkeypatch.setattr(Handler, "serve_file", lambda to, _: to.answer(200, padded), raising=False)
     adapter = omni.save_adapter(omni_model, tmp_path / "adapter", 0)
     (adapter / "tokenizer_config.json").write_text(json.dumps({"unused": ["x"] * 500_000}))
+    objects = {"unused": [{}] * 300_000}
+    dense = omni.save_adapter(omni_model, tmp_path / "dense", 1)
+    (dense / "tokenizer_config.json").write_text(json.dumps(objects, separators=",:"))
+    tabled = omni.save_adapter(omni_model, tmp_path / "tabled", 2)
+    set_metadata(tabled / "adapter_model.safetensors", objects)
     path, small = SMALL
     with serving() as mock:
         yield {
@@ -56,6 +68,8 @@ def large_requests(omni_model, tmp_path, monkeypatch):
             "a progressive JPEG": show(image_on_its_side("JPEG", LARGE, progressive=True)),
             "a download": show(samples.url_part("image", f"{mock.url}/file")),
             "an adapter": load(adapter),
+            "an adapter with dense JSON": load(dense),
+            "an adapter with a large table": load(tabled),
         }
 
 

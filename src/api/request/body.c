@@ -3,39 +3,18 @@
 
 #include <math.h>
 
-#include "base/machine.h"
 #include "base/memory.h"
 
 enum {
-    VALUES_PER_CONTAINER = 16,
-
-    /* The memory to parse a body, and for the copies that a chat's texts go through. */
-    BYTES_PER_BYTE = 6,
-    BYTES_PER_VALUE = 100,
-    BYTES_PER_CONTAINER = 300,
+    VALUES_PER_CONTAINER = 16
 };
 
-bool body_count(struct str body, const struct api_limits *limits, struct body_counts *counts,
+bool body_count(struct str body, const struct api_limits *limits, struct json_size *counts,
                 struct error *error)
 {
-    int64_t depth = 0, deepest = 0;
-    bool in_string = false;
-    for (size_t i = 0; i < body.size; i++) {
-        const char byte = body.data[i];
-        if (byte == '"') {
-            in_string = !in_string;
-        } else if (in_string) {
-            i += byte == '\\';
-        } else {
-            counts->values += byte == ',' || byte == ':';
-            counts->containers += byte == '{' || byte == '[';
-            depth += (byte == '{' || byte == '[') - (byte == '}' || byte == ']');
-            deepest = MAX_OF(deepest, depth);
-        }
-    }
-
+    json_size_add(counts, body);
     const size_t most = limits->max_json_values;
-    if (deepest > limits->max_json_depth)
+    if (counts->depth > limits->max_json_depth)
         return error_fail(error, ERROR_INVALID,
                           "The body's JSON may be nested at most %d deep (--max-json-depth).",
                           limits->max_json_depth);
@@ -67,11 +46,9 @@ static void blame_large_number(struct str body, struct error *error)
     json_decref(json);
 }
 
-static bool check_room(struct str body, struct body_counts counts, struct error *error)
+static bool check_room(struct json_size counts, struct error *error)
 {
-    if (machine_check_room(BYTES_PER_BYTE * body.size + BYTES_PER_VALUE * counts.values +
-                               BYTES_PER_CONTAINER * counts.containers,
-                           error))
+    if (json_size_check_room(counts, error))
         return true;
     error_prefix(error, "The body cannot be parsed");
     return false;
@@ -80,8 +57,8 @@ static bool check_room(struct str body, struct body_counts counts, struct error 
 json_t *body_parse(struct str body, const struct api_limits *limits, struct error *error)
 {
     body = str_skip_byte_order_mark(body);
-    struct body_counts counts = {0};
-    if (!body_count(body, limits, &counts, error) || !check_room(body, counts, error))
+    struct json_size counts = {0};
+    if (!body_count(body, limits, &counts, error) || !check_room(counts, error))
         return NULL;
 
     json_error_t why;

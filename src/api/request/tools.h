@@ -21,7 +21,7 @@ struct call_history {
     const struct api_limits *limits;
     const struct call_format *format; /* or NULL */
     bool is_rendered;                 /* by the template */
-    struct body_counts counts;        /* of the arguments so far; starts as `{0}` */
+    struct json_size counts;          /* of the arguments so far; starts as `{0}` */
 };
 
 /* Gives the message for the template the calls or the call's id of the request's message. */
