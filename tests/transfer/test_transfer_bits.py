@@ -147,7 +147,7 @@ def chat(url, index, key="none"):
 
 
 def test_prefill_url_needs_no_router(build, chat_model, server, pair):
-    flags = ["--served-model-name=tiny", "--api-key=key", "--prefill-url", pair[0].url]
+    flags = ["--served-model-name=tiny", "--api-key=key\n", "--prefill-url", pair[0].url]
     with start(build, chat_model, None, *flags, f"{pair[1].url}/") as decode:
         before = [other.metric("prompt_tokens_total") for other in pair]
         for index in range(4):

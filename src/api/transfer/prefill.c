@@ -281,7 +281,8 @@ struct prefill *prefill_create(struct engine *engine, const struct prefill_optio
     curl_multi_setopt(prefill->multi, CURLMOPT_MAXCONNECTS, (long)IDLE_CONNECTIONS);
 
     struct buffer key = {0};
-    buffer_format(&key, "Authorization: Bearer %s", options->key ? options->key : "");
+    buffer_append(&key, STR("Authorization: Bearer "));
+    buffer_append(&key, str_trim(str_from(options->key ? options->key : "")));
     prefill->headers = curl_slist_append(NULL, "Content-Type: application/json");
     curl_slist_append(prefill->headers, "Expect:");
     if (options->key)
