@@ -260,16 +260,19 @@ static void move(json_t *from, const char *key, json_t *to, const char *new_key)
     json_object_del(from, key);
 }
 
-/* Makes `settings` the scaling of a kind of layer, and lifts out of it what is not scaling. */
+/* Makes `settings` the scaling of a kind of layer, and lifts out of it what is not scaling. If that
+ * was all, it says nothing of the scaling. */
 static void adopt(json_t *config, struct layer_keys keys, json_t *settings)
 {
     if (!settings)
         return;
+    const bool was_empty = json_object_size(settings) == 0;
     move(settings, "rope_theta", config, keys.theta);
     move(settings, partial_key, config, partial_key);
     if (!json_is_string(json_object_get(settings, "rope_type")))
         move(settings, "type", settings, "rope_type");
-    json_object_set(config, keys.scaling, settings);
+    if (was_empty || json_object_size(settings) > 0)
+        json_object_set(config, keys.scaling, settings);
 }
 
 void rope_unify(struct config *config)

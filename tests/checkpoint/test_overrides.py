@@ -30,6 +30,7 @@ CASES = {
     "old scaling keeps theta": ("qwen3", rope(PLAIN), {"rope_scaling": YARN}, rope(YARN)),
     "new scaling keeps theta": ("qwen3", rope(PLAIN), {"rope_parameters": YARN}, rope(YARN)),
     "theta keeps the scaling": ("llama", rope(LINEAR), {"rope_theta": 90}, rope(LINEAR, 90)),
+    "new theta keeps the scaling": ("llama", rope(LINEAR), rope({}, 90), rope(LINEAR, 90)),
     "theta among the parameters": ("llama", rope(LINEAR), rope(YARN, 90), rope(YARN, 90)),
     "no old scaling": ("llama", rope(LINEAR), {"rope_scaling": None}, rope(PLAIN)),
     "no new scaling": ("llama", rope(LINEAR), {"rope_parameters": None}, rope(PLAIN)),
