@@ -60,7 +60,9 @@ static bool pools(struct sources *from, const struct checkpoint *checkpoint)
                       from->architecture.name);
     if (converts || json_object_size(options->overrides) > 0)
         error_set(from->model.error, ERROR_INVALID, "%s needs --runner pooling",
-                  converts ? "--convert" : "--pooler-config");
+                  !converts       ? "--pooler-config"
+                  : options->task ? "--task"
+                                  : "--convert");
     return false;
 }
 
@@ -186,15 +188,14 @@ static void read_embedding(struct pooler *pooler, struct sources *from)
     pooler->matryoshka = json_array_size(listed) > 0 ? listed : NULL;
 }
 
+/* The names that vLLM has had for one setting. A later one wins. */
+static const char *const activation_keys[] = {"softmax", "normalize", "activation",
+                                              "use_activation"};
+
 static void check_override_keys(const struct pooler *pooler, struct config *overrides)
 {
-    static const char *const common[] = {"task",
-                                         "pooling_type",
-                                         "seq_pooling_type",
-                                         "tok_pooling_type",
-                                         "use_activation",
-                                         "normalize",
-                                         "enable_flash_late_interaction"};
+    static const char *const common[] = {"task", "pooling_type", "seq_pooling_type",
+                                         "tok_pooling_type", "enable_flash_late_interaction"};
     const char *key;
     json_t *value;
     json_object_foreach (overrides->json, key, value) {
@@ -202,7 +203,10 @@ static void check_override_keys(const struct pooler *pooler, struct config *over
                                                : is(key, "dimensions");
         for (size_t i = 0; i < COUNT_OF(common); i++)
             known |= is(key, common[i]);
-        if (!known && !json_is_null(value) && !json_is_false(value))
+        for (size_t i = 0; i < COUNT_OF(activation_keys); i++)
+            known |= is(key, activation_keys[i]);
+        known |= is(key, "enable_chunked_processing") && json_is_false(value);
+        if (!known && !json_is_null(value))
             config_refuse(overrides, "%.100s is not supported for the task %s", key,
                           task_names[pooler->task]);
     }
@@ -229,8 +233,9 @@ bool pooler_load(struct pooler *pooler, struct checkpoint *checkpoint,
         read_embedding(pooler, &from);
     choose_modes(pooler, &from);
 
-    const bool older = config_bool_or(&from.overrides, "normalize", pooler->use_activation);
-    pooler->use_activation = config_bool_or(&from.overrides, "use_activation", older);
+    for (size_t i = 0; i < COUNT_OF(activation_keys); i++)
+        pooler->use_activation =
+            config_bool_or(&from.overrides, activation_keys[i], pooler->use_activation);
     check_override_keys(pooler, &from.overrides);
     return error->kind == ERROR_NONE;
 }

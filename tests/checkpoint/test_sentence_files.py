@@ -136,6 +136,16 @@ def test_the_pooler_config_overrides_the_files(build, tmp_path):
         assert_close(embed(server, TEXTS), firsts / np.linalg.norm(firsts, axis=1, keepdims=True))
 
 
+@pytest.mark.parametrize("key", ["activation", "normalize", "softmax"])
+def test_older_names_of_use_activation(build, tmp_path, key):
+    folder = save_embedder(tmp_path / "unit", "bert", modules.Normalize())
+    config = json.dumps({key: False, "enable_chunked_processing": False})
+    with Server(build, folder, "--pooler-config", config) as server:
+        assert_close(
+            embed(server, TEXTS), load_embedder(save_embedder(tmp_path / "bare")).encode(TEXTS)
+        )
+
+
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory):
     return save_embedder(tmp_path_factory.mktemp("sound"), "bert", modules.Dense(WIDTH, 20))
@@ -190,6 +200,7 @@ def test_what_cannot_be_run_is_refused(build, sound, tmp_path, spoil, cause):
         (["--convert=classify"], "classifier"),
         (["--pooler-config.pooling_type=STEP"], "STEP"),
         (["--pooler-config.enable_chunked_processing=true"], "enable_chunked_processing"),
+        (["--pooler-config.normalise=false"], "normalise is not supported"),
         (["--pooler-config.dimensions=21"], "20 dimensions"),
         (["--max-model-len=201"], "allows 200"),
     ],
