@@ -9,6 +9,7 @@
 #include "cli/terminal.h"
 #include "flags/engine_flags.h"
 #include "flags/environment.h"
+#include "flags/lora_flags.h"
 
 struct chat_options {
     const char *system_prompt;
@@ -28,6 +29,7 @@ static const struct flag chat_flags[] = {
      .help = "Images, sounds or videos to send with the first message"},
     {"lora-path", OPTION(adapter.path), .value_name = "ADAPTER",
      .help = "Talk to this LoRA adapter of the model: a folder or a Hugging Face id"},
+    LORA_DTYPE_FLAG(OPTION(api.engine.lora_dtype)),
     {0},
 };
 

@@ -18,8 +18,7 @@ const struct flag lora_flags[] = {
      .help = "Most memory for adapters, such as 2G"},
     {"max-lora-rank", OPTION(max_rank), .min = 1, .default_text = "1024",
      .help = "Highest rank of an adapter"},
-    {"lora-dtype", OPTION(dtype), .choices = "auto|float32|float|bfloat16|float16|half",
-     .value_name = "TYPE", .default_text = "auto", .help = "Precision of adapters' weights"},
+    LORA_DTYPE_FLAG(OPTION(dtype)),
     {0},
 };
 

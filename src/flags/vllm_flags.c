@@ -20,7 +20,7 @@ static const struct vllm_rule {
     {IGNORED, FLAG_BOOL,
      "disable-cascade-attn use-fp64-gumbel enable-cumem-allocator "
      "enable-flashinfer-autotune jit-monitor-verbose sleep-mode-offload-cudagraph "
-     "enable-flash-late-interaction calculate-kv-scales use-replayssm "
+     "enable-flash-late-interaction use-replayssm "
      "enable-mamba-cache-stochastic-rounding enable-mamba-shared-prefix-checkpoint"},
     {IGNORED, FLAG_TEXT,
      "optimization-level,O "
@@ -67,6 +67,7 @@ static const struct vllm_rule {
      "prefix-caching-hash-algo prefix-cache-retention-interval prefix-match-unit "
      "kv-offloading-backend offload-backend offload-num-in-group offload-prefetch-step"},
     {IGNORED, FLAG_LIST, "cpu-offload-params offload-params"},
+    {REFUSED, FLAG_BOOL, "calculate-kv-scales"},
     {REFUSED, FLAG_LIST, "kv-cache-dtype-skip-layers"},
     {REFUSED, FLAG_TEXT,
      "scheduler-cls max-num-queued-tokens cpu-offload-gb=0|0.0 offload-group-size=0 "
@@ -107,7 +108,7 @@ static const struct vllm_rule {
      "fully-sharded-loras specialize-active-lora enable-tower-connector-lora "
      "enable-mixed-moe-lora-format enable-moe-shared-loras enable-auto-tool-choice "
      "enable-reasoning "
-     "mm-device-do-normalize interleave-mm-strings skip-mm-profiling "
+     "mm-device-do-normalize skip-mm-profiling "
      "disable-chunked-mm-input disable-mm-preprocessor-cache trust-request-mm-kwargs"},
     {IGNORED, FLAG_TEXT,
      "max-loras max-cpu-loras max-lora-rank lora-dtype lora-extra-vocab-size max-lora-cls-labels "
@@ -115,15 +116,14 @@ static const struct vllm_rule {
      "mm-processor-cache-type mm-processor-device mm-hasher-algorithm "
      "mm-shm-cache-max-object-size-mb mm-encoder-tp-mode mm-encoder-attn-backend "
      "mm-encoder-attn-dtype mm-encoder-fp8-scale-path mm-encoder-fp8-scale-save-path "
-     "mm-encoder-fp8-scale-save-margin mm-tensor-ipc mm-ipc-gpu-memory-gb video-pruning-rate "
-     "video-pruning-method"},
+     "mm-encoder-fp8-scale-save-margin mm-tensor-ipc mm-ipc-gpu-memory-gb video-pruning-method"},
     {IGNORED, FLAG_JSON, "ec-manager-config"},
     {REFUSED, FLAG_BOOL,
-     "enable-lora enable-prompt-embeds enable-mm-embeds "
+     "enable-lora enable-prompt-embeds enable-mm-embeds interleave-mm-strings "
      "mm-encoder-only enable-return-routed-experts return-sampling-mask enable-trace-replay"},
     {REFUSED, FLAG_TEXT,
      "tool-strict-level=auto tool-parser-plugin tool-server reasoning-parser-plugin "
-     "io-processor-plugin"},
+     "io-processor-plugin video-pruning-rate=0|0.0"},
     {REFUSED, FLAG_LIST, "lora-modules lora-target-modules logits-processors"},
     {REFUSED, FLAG_JSON,
      "default-mm-loras reasoning-config "

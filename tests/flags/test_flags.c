@@ -248,6 +248,8 @@ TEST(mistakes_are_named)
         {"m --patch.a \xff", "--patch is not UTF-8"},
         {"m -dp 2", "--data-parallel-size is not supported, except with the value 1"},
         {"m -dc {\"a\":1}", "--diffusion-config is not supported"},
+        {"m --video-pruning-rate 0.5", "--video-pruning-rate is not supported, except"},
+        {"m --calculate-kv-scales", "--calculate-kv-scales is not supported"},
         {"m --enable-lora", "--enable-lora is not supported"},
         {"m --reasoning-config.a b", "--reasoning-config is not supported"},
         {"m --rope-theta 1e6", "use --hf-overrides"},
