@@ -74,21 +74,27 @@ static bool check_for_adapter(const char *folder, struct error *error)
                       "%s: is an adapter; give its base model, and this to --lora-modules", folder);
 }
 
-static bool find_folders(struct folders *folders, const struct api_options *options,
-                         struct error *error)
+/* What is the same for the model, its tokenizer and its draft model. */
+static struct hub_request hub_request_of(const struct api_options *options)
 {
     const char *format = options->engine.load_format;
-    struct hub_request wanted = {
-        .model = options->model,
-        .revision = options->revision,
+    return (struct hub_request){
         .cache_folder = options->download_folder,
         .token = options->hub_token,
         .cancelled = options->engine.cancelled,
         .load_format = format,
-        .skip_weights = format && strcmp(format, "dummy") == 0,
-        .skip_tokenizer =
-            options->skip_tokenizer || options->tokenizer || options->tokenizer_revision,
+        .skip_weights = checkpoint_source(format) == WEIGHTS_INVENTED,
     };
+}
+
+static bool find_folders(struct folders *folders, const struct api_options *options,
+                         struct error *error)
+{
+    struct hub_request wanted = hub_request_of(options);
+    wanted.model = options->model;
+    wanted.revision = options->revision;
+    wanted.skip_tokenizer =
+        options->skip_tokenizer || options->tokenizer || options->tokenizer_revision;
     if (!hub_resolve(wanted, &folders->model, error) ||
         !check_for_adapter(folders->model.data, error))
         return false;
@@ -109,15 +115,8 @@ static bool find_folders(struct folders *folders, const struct api_options *opti
 static bool find_draft(struct folders *folders, struct api_options *options, struct error *error)
 {
     struct speculation_options *speculation = &options->engine.speculation;
-    const char *format = options->engine.load_format;
-    struct hub_request wanted = {
-        .cache_folder = options->download_folder,
-        .token = options->hub_token,
-        .cancelled = options->engine.cancelled,
-        .load_format = format,
-        .skip_weights = format && strcmp(format, "dummy") == 0,
-        .skip_tokenizer = true,
-    };
+    struct hub_request wanted = hub_request_of(options);
+    wanted.skip_tokenizer = true;
     if (!speculative_config_read(&options->speculative, speculation, &wanted.revision, error))
         return false;
     wanted.model = speculation->folder;
@@ -333,4 +332,10 @@ void api_write_models(const struct api *api, struct buffer *out)
         lora_write_models(api->lora, out);
     emit_array_end(out);
     emit_object_end(out);
+}
+
+void api_reset_prefix_cache(const struct api *api, struct buffer *out)
+{
+    engine_reset_prefix_cache(api->engine);
+    buffer_append(out, STR("{\"success\":true}"));
 }

@@ -107,3 +107,6 @@ int32_t api_find_eos_token(const struct api *api);
 /* Appends the JSON of /v1/models, or one entry of it. */
 void api_write_models(const struct api *api, struct buffer *out);
 void api_write_model(const struct api *api, const struct lora_module *entry, struct buffer *out);
+
+/* Does so, and appends the JSON of /reset_prefix_cache. */
+void api_reset_prefix_cache(const struct api *api, struct buffer *out);

@@ -4,8 +4,9 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
-#include <sys/random.h>
 #include <utf8proc.h>
+
+#include "base/machine.h"
 
 /* No value ends with one of these bytes, so the last byte tells whether a comma is due. */
 static void begin_value(struct buffer *out, const char *key)
@@ -142,8 +143,7 @@ void emit_id(struct buffer *out, const char *prefix, struct str suffix)
         buffer_append(&id, suffix);
     } else {
         uint64_t bits[2];
-        if (getentropy(bits, sizeof bits) != 0)
-            abort();
+        machine_random(bits, sizeof bits);
         buffer_format(&id, "%016" PRIx64 "%016" PRIx64, bits[0], bits[1]);
     }
     emit_text(out, "id", buffer_str(&id));

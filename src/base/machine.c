@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/arena.h"
 #include "base/array.h"
@@ -182,6 +183,14 @@ int machine_take_descriptors(void)
     if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
         limit.rlim_cur = limit.rlim_max;
     return (int)MIN_OF(limit.rlim_cur, INT_MAX);
+}
+
+void machine_random(void *bytes, size_t size)
+{
+    if (getentropy(bytes, size) == 0)
+        return;
+    perror("samewise: getentropy");
+    abort();
 }
 
 void machine_cpu_name(struct buffer *name)

@@ -25,6 +25,9 @@ bool machine_check_room(size_t bytes, struct error *error);
 /* Raises the limit on open files, which is usually only 1,024, as far as it goes. Returns it. */
 int machine_take_descriptors(void);
 
+/* Up to 256 bytes that nobody can guess. Aborts if the system gives none. */
+void machine_random(void *bytes, size_t size);
+
 /* Appends the processor's marketing name. */
 void machine_cpu_name(struct buffer *name);
 

@@ -82,6 +82,23 @@ bool str_is_among(struct str text, struct str choices)
     return false;
 }
 
+struct str str_next_item(const char **list)
+{
+    static const char separators[] = ", \t\r\n";
+    *list += strspn(*list, separators);
+    const struct str item = {*list, strcspn(*list, separators)};
+    *list += item.size;
+    return item;
+}
+
+uint64_t str_read_little_endian(const void *bytes, size_t size)
+{
+    uint64_t number = 0;
+    for (size_t i = 0; i < size; i++)
+        number |= (uint64_t)((const uint8_t *)bytes)[i] << 8 * i;
+    return number;
+}
+
 void str_write_hex(struct str bytes, char *digits)
 {
     for (size_t i = 0; i < bytes.size; i++)

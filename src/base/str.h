@@ -71,6 +71,12 @@ size_t str_find(struct str text, struct str needle);
 struct str str_next_choice(struct str *choices);
 bool str_is_among(struct str text, struct str choices);
 
+/* Takes the next item off a list that commas or white space part. Empty at its end. */
+struct str str_next_item(const char **list);
+
+/* Of up to eight bytes. */
+uint64_t str_read_little_endian(const void *bytes, size_t size);
+
 /* Two digits a byte. The first adds a NUL; the second is false for anything but digits. */
 void str_write_hex(struct str bytes, char *digits);
 bool str_read_hex(struct str digits, uint8_t *bytes);

@@ -92,21 +92,13 @@ static bool read_bytes(struct machine *machine, void *to, size_t size)
     return error_fail(machine->error, ERROR_MALFORMED, "its pickle is truncated");
 }
 
-static uint64_t little_endian(const void *bytes, size_t size)
-{
-    uint64_t number = 0;
-    for (size_t i = 0; i < size; i++)
-        number |= (uint64_t)((const unsigned char *)bytes)[i] << 8 * i;
-    return number;
-}
-
 /* The number of up to 8 bytes that follows an opcode. */
 static bool read_operand(struct machine *machine, size_t size, uint64_t *operand)
 {
     char bytes[8];
     if (!read_bytes(machine, bytes, size))
         return false;
-    *operand = little_endian(bytes, size);
+    *operand = str_read_little_endian(bytes, size);
     return true;
 }
 

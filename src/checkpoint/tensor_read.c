@@ -69,7 +69,7 @@ bool tensor_is_zero(const struct tensor *tensor, struct error *error)
 
 bool tensor_equal(const struct tensor *a, const struct tensor *b, struct error *error)
 {
-    size_t count = (size_t)(a->shape[0] * a->shape[1]);
+    const size_t count = tensor_elements(a);
     float left[4 * PIECE];
     float right[4 * PIECE];
     bool equal = a->dtype == b->dtype;

@@ -23,20 +23,12 @@ enum {
     MAX_EXTRA = 1024,
 };
 
-static uint64_t number_at(const char *bytes, size_t size)
-{
-    uint64_t number = 0;
-    for (size_t i = 0; i < size; i++)
-        number |= (uint64_t)(unsigned char)bytes[i] << 8 * i;
-    return number;
-}
-
 /* Extra fields are a row of tag, size and data. Empty if there is none of zip64. */
 static struct str find_zip64(struct str extra)
 {
     while (extra.size >= 4) {
-        const size_t end = MIN_OF(4 + number_at(extra.data + 2, 2), extra.size);
-        if (number_at(extra.data, 2) == ZIP64_TAG)
+        const size_t end = MIN_OF(4 + str_read_little_endian(extra.data + 2, 2), extra.size);
+        if (str_read_little_endian(extra.data, 2) == ZIP64_TAG)
             return str_slice(extra, 4, end);
         extra = str_slice(extra, end, extra.size);
     }
@@ -46,9 +38,9 @@ static struct str find_zip64(struct str extra)
 /* A field of 32 bits or, if they are all set, the next of 64 bits in `zip64`. */
 static uint64_t read_field(const char *field, struct str *zip64)
 {
-    if (number_at(field, 4) != UINT32_MAX || zip64->size < 8)
-        return number_at(field, 4);
-    const uint64_t number = number_at(zip64->data, 8);
+    if (str_read_little_endian(field, 4) != UINT32_MAX || zip64->size < 8)
+        return str_read_little_endian(field, 4);
+    const uint64_t number = str_read_little_endian(zip64->data, 8);
     *zip64 = str_slice(*zip64, 8, zip64->size);
     return number;
 }
@@ -73,8 +65,9 @@ static bool locate(FILE *file, uint64_t central_offset, struct str extra, struct
     if (packed_size != record->size ||
         !read_header(file, local_offset, "PK\3\4", local, sizeof local))
         return false;
-    record->offset = local_offset + sizeof local + number_at(local + LOCAL_NAME_SIZE, 2) +
-                     number_at(local + LOCAL_EXTRA_SIZE, 2);
+    record->offset = local_offset + sizeof local +
+                     str_read_little_endian(local + LOCAL_NAME_SIZE, 2) +
+                     str_read_little_endian(local + LOCAL_EXTRA_SIZE, 2);
     return true;
 }
 

@@ -3,11 +3,11 @@
 
 #include <inttypes.h>
 #include <strings.h>
-#include <sys/random.h>
 
 #include "api/emit.h"
 #include "api/errors.h"
 #include "api/request/body.h"
+#include "base/machine.h"
 #include "cli/batch_ids.h"
 
 #define ID_PREFIX "vllm-"
@@ -110,8 +110,7 @@ void batch_free_request(struct batch_request *request)
 void batch_write_result(const struct batch_result *result, struct buffer *out)
 {
     uint64_t bits[3];
-    if (getentropy(bits, sizeof bits) != 0)
-        abort();
+    machine_random(bits, sizeof bits);
     char id[48], request_id[48];
     snprintf(id, sizeof id, ID_PREFIX "%016" PRIx64 "%016" PRIx64, bits[0], result->fingerprint);
     snprintf(request_id, sizeof request_id, "vllm-batch-%016" PRIx64 "%016" PRIx64, bits[1],

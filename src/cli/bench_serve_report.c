@@ -18,19 +18,10 @@ static const struct {
     [BENCH_E2EL] = {"e2el", "E2EL", "End-to-end Latency"},
 };
 
-/* The next item of a list that commas or spaces part; empty at its end. */
-static struct str take_item(const char **list)
-{
-    *list += strspn(*list, ", ");
-    struct str item = {*list, strcspn(*list, ", ")};
-    *list += item.size;
-    return item;
-}
-
 bool bench_choose_figures(struct bench_figures *figures, const char *latencies,
                           const char *percentiles, struct error *error)
 {
-    for (struct str item; (item = take_item(&latencies)).size > 0;) {
+    for (struct str item; (item = str_next_item(&latencies)).size > 0;) {
         int i = 0;
         while (i < BENCH_LATENCY_COUNT && !str_equal(item, str_from(latency_names[i].key)))
             i++;
@@ -41,7 +32,7 @@ bool bench_choose_figures(struct bench_figures *figures, const char *latencies,
         figures->latencies[i] = true;
     }
 
-    for (struct str item; (item = take_item(&percentiles)).size > 0;) {
+    for (struct str item; (item = str_next_item(&percentiles)).size > 0;) {
         char *end;
         double percentile = strtod(item.data, &end);
         if (end != item.data + item.size || !(percentile >= 0 && percentile <= 100))

@@ -5,11 +5,11 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <sys/random.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/machine.h"
 #include "base/memory.h"
 #include "base/thread.h"
 #include "cluster/launcher.h"
@@ -193,8 +193,7 @@ static int invite(struct team *team, struct error *error)
 {
     struct invitation *invitation = &team->invitation;
     uint8_t secret[SECRET_SIZE / 2];
-    if (getentropy(secret, sizeof secret) != 0)
-        abort();
+    machine_random(secret, sizeof secret);
     str_write_hex(STR_OF_ITEMS(secret, sizeof secret), invitation->secret);
 
     const char *host = launcher_spans_hosts() ? team->options.host : "127.0.0.1";

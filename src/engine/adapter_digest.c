@@ -60,8 +60,7 @@ static void add_tensor(struct hasher *hasher, const struct tensor *tensor)
     const bool present = tensor != NULL;
     EVP_DigestUpdate(hasher->sha, &present, sizeof present);
     if (present)
-        add_elements(hasher, tensor, 0,
-                     tensor->shape[0] * (tensor->rank == 2 ? tensor->shape[1] : 1));
+        add_elements(hasher, tensor, 0, tensor_elements(tensor));
 }
 
 static void add_change(struct hasher *hasher, const struct change *change)

@@ -40,7 +40,7 @@ struct speculation_options {
 struct engine_options {
     const char *folder;      /* holds config.json and the weights */
     const char *dtype;       /* auto, float32 (or float), bfloat16, float16 (or half) */
-    const char *load_format; /* auto, safetensors, or dummy for seeded random weights */
+    const char *load_format; /* auto, safetensors, pt, or dummy for seeded random weights */
     json_t *hf_overrides;    /* an object that patches config.json */
     struct pooler_options pooler;
     int max_model_len; /* prompt plus output; the model's, or what fits */

@@ -58,7 +58,7 @@ static void add_tensor(struct record *record, const struct tensor *tensor)
         add_codes(record, tensor);
         return;
     }
-    const size_t size = tensor->shape[0] * (tensor->rank == 2 ? tensor->shape[1] : 1);
+    const size_t size = tensor_elements(tensor);
     for (size_t done = 0; done < size; done += PIECE_ELEMENTS) {
         const size_t count = MIN_OF(size - done, PIECE_ELEMENTS);
         if (record->error->kind || !tensor_read(tensor, done, count, record->piece, record->error))

@@ -2,9 +2,9 @@
 #include "flags/transfer_flags.h"
 
 #include <curl/curl.h>
-#include <sys/random.h>
 
 #include "base/log.h"
+#include "base/machine.h"
 #include "transfer/networks.h"
 
 #define OPTION(member) FLAG_FIELD(struct transfer_flags, member)
@@ -172,8 +172,7 @@ bool transfer_flags_apply(struct transfer_flags *flags, struct api_options *opti
     setenv("UCX_ERROR_SIGNALS", "", 0);
 
     uint8_t random[sizeof flags->engine_id / 2] = {0};
-    if (getentropy(random, sizeof random) != 0)
-        return error_fail(error, ERROR_SYSTEM, "the system gave no random bytes");
+    machine_random(random, sizeof random);
     str_write_hex(STR_OF_ITEMS(random, sizeof random), flags->engine_id);
     options->engine_id = flags->engine_id;
     options->prefill = (struct prefill_options){urls->items, urls->count};

@@ -14,12 +14,6 @@ struct samewise_queue {
     struct samewise_event event;
 };
 
-static void reset_prefix_cache(const struct api *api, struct buffer *out)
-{
-    engine_reset_prefix_cache(api->engine);
-    buffer_append(out, STR("{\"success\":true}"));
-}
-
 /* The routes that take no body. */
 static const struct report {
     const char *route;
@@ -27,7 +21,7 @@ static const struct report {
 } reports[] = {
     {"/v1/models", api_write_models},
     {"/metrics", metrics_write},
-    {"/reset_prefix_cache", reset_prefix_cache},
+    {"/reset_prefix_cache", api_reset_prefix_cache},
     {OFFLINE "/model", offline_write_model},
     {OFFLINE "/vocabulary", offline_write_vocabulary},
 };

@@ -12,19 +12,10 @@ struct cors {
     bool credentials;
 };
 
-/* Takes the next item from a list. Empty at the end. */
-static struct str next_item(const char **list)
-{
-    *list += strspn(*list, ", \t\r\n");
-    const struct str item = {*list, strcspn(*list, ", \t\r\n")};
-    *list += item.size;
-    return item;
-}
-
 static bool holds(const struct buffer *list, struct str wanted)
 {
     const char *rest = buffer_str(list).data;
-    for (struct str item; (item = next_item(&rest)).size > 0;) {
+    for (struct str item; (item = str_next_item(&rest)).size > 0;) {
         if (item.size == wanted.size && strncasecmp(item.data, wanted.data, item.size) == 0)
             return true;
     }
@@ -39,7 +30,7 @@ static bool allows(const struct buffer *list, struct str wanted)
 /* An origin that is copied from a browser's address bar ends with a slash. */
 static void add_items(struct buffer *list, const char *text)
 {
-    for (struct str item; (item = next_item(&text)).size > 0;) {
+    for (struct str item; (item = str_next_item(&text)).size > 0;) {
         item.size -= str_ends_with(item, STR("/"));
         buffer_format(list, "%.*s,", STR_ARGS(item));
     }
@@ -78,7 +69,7 @@ static bool read_list(struct buffer *list, const char *flag, struct text_list te
 static bool check_origins(const struct buffer *list, struct error *error)
 {
     const char *rest = buffer_str(list).data;
-    for (struct str origin; (origin = next_item(&rest)).size > 0;) {
+    for (struct str origin; (origin = str_next_item(&rest)).size > 0;) {
         if (str_equal(origin, STR("*")) || str_equal(origin, STR("null")))
             continue;
         const size_t scheme = str_find(origin, STR("://"));
@@ -156,7 +147,7 @@ bool cors_permit(const struct cors *cors, struct request *request, struct error 
         !check_allowed(&cors->methods, "allowed-methods", str_from(method), error))
         return false;
     const char *rest = headers ? headers : "";
-    for (struct str header; (header = next_item(&rest)).size > 0;) {
+    for (struct str header; (header = str_next_item(&rest)).size > 0;) {
         if (!check_allowed(&cors->headers, "allowed-headers", header, error))
             return false;
     }

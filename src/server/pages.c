@@ -54,8 +54,7 @@ static bool reset_prefix_cache(const struct routes *routes, struct buffer *out, 
     if (!routes->options->dev_mode)
         return error_fail(error, ERROR_NOT_FOUND,
                           "/reset_prefix_cache needs VLLM_SERVER_DEV_MODE=1.");
-    engine_reset_prefix_cache(routes->api->engine);
-    buffer_append(out, STR("{\"success\":true}"));
+    api_reset_prefix_cache(routes->api, out);
     return true;
 }
 

@@ -27,7 +27,7 @@ enum {
     PROMPT_DIGEST_SIZE = 32,
 };
 
-/* All that must be equal for two servers to compute the same bits. */
+/* All that must be equal for two servers to share keys and values. The back end need not be. */
 struct terms {
     char texts[TERMS][TERM_SIZE];
 };

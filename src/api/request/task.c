@@ -3,35 +3,34 @@
 
 #include <float.h>
 #include <math.h>
-#include <sys/random.h>
 
 #include "api/errors.h"
 #include "api/request/constraint.h"
 #include "api/request/messages.h"
 #include "api/request/replies.h"
 #include "base/clock.h"
+#include "base/machine.h"
 #include "base/random.h"
 
 static const double LOWEST_TEMPERATURE = 0.01;
 
-static bool settle_seed(uint64_t *seed, const struct api *api, const struct fields *fields,
-                        struct error *error)
+static uint64_t choose_seed(const struct api *api, const struct fields *fields)
 {
     if (fields->seed != RANDOM_SEED)
-        *seed = (uint64_t)fields->seed;
-    else if (api->settings.seed != RANDOM_SEED)
-        *seed = random_at(api->settings.seed,
-                          fields->seed_key ? fields->seed_key : api->counters->unseeded_requests++);
-    else if (getentropy(seed, sizeof *seed) != 0)
-        return error_fail(error, ERROR_SYSTEM, "the system gave no random seed");
-    return true;
+        return (uint64_t)fields->seed;
+    if (api->settings.seed != RANDOM_SEED)
+        return random_at(api->settings.seed,
+                         fields->seed_key ? fields->seed_key : api->counters->unseeded_requests++);
+    uint64_t seed;
+    machine_random(&seed, sizeof seed);
+    return seed;
 }
 
-static bool settle_sampling(struct sampling *sampling, const struct api *api,
-                            const struct fields *fields, struct error *error)
+static struct sampling sampling_of(const struct api *api, const struct fields *fields)
 {
     const struct str mode = str_from(api->settings.logprobs_mode);
-    *sampling = (struct sampling){
+    return (struct sampling){
+        .seed = choose_seed(api, fields),
         .temperature = fields->temperature > 0 ? fmax(fields->temperature, LOWEST_TEMPERATURE) : 0,
         .top_p = fmax(fields->top_p, FLT_MIN),
         .top_k = fields->top_k > 0 && fields->top_k <= INT32_MAX ? (int32_t)fields->top_k : 0,
@@ -42,7 +41,6 @@ static bool settle_sampling(struct sampling *sampling, const struct api *api,
         .logprobs_mode = (str_starts_with(mode, STR("processed")) ? LOGPROBS_PROCESSED : 0) |
                          (str_ends_with(mode, STR("logits")) ? LOGPROBS_AS_LOGITS : 0),
     };
-    return settle_seed(&sampling->seed, api, fields, error);
 }
 
 /* -1 stands for the whole vocabulary. */
@@ -200,9 +198,8 @@ bool task_prepare(struct task *task, const struct api *api, const struct fields 
         .return_token_ids = fields->return_token_ids,
         .return_tokens_as_token_ids = fields->return_tokens_as_token_ids,
     };
-    if (!settle_transfer(task, api, fields, error) ||
-        !settle_sampling(&task->sampling, api, fields, error) ||
-        !settle_reports(task, api, fields, error) ||
+    task->sampling = sampling_of(api, fields);
+    if (!settle_transfer(task, api, fields, error) || !settle_reports(task, api, fields, error) ||
         !rules_read(&task->rules, api, fields, error) ||
         !settle_prompts(task, api, fields, error) || !check_copies(task, api, error) ||
         !constraint_settle(&task->rules.tokens, &task->prompts.items[0].style, api, fields, error))

@@ -1,11 +1,10 @@
 /* The members are vLLM's. The lease's secret travels as `remote_request_id`. */
 #include "api/transfer/params.h"
 
-#include <sys/random.h>
-
 #include "api/emit.h"
 #include "api/errors.h"
 #include "api/request/fields.h"
+#include "base/machine.h"
 
 #define FIELD "kv_transfer_params"
 #define ID_PREFIX "samewise-"
@@ -62,8 +61,8 @@ bool transfer_params_read(struct transfer_params *params, const struct api *api,
 
     if (borrows && !transfer_params_read_lease(&params->lease, given, error))
         return false;
-    if (lends && getentropy(params->lease.ticket.secret, LEASE_SECRET_SIZE) != 0)
-        return error_fail(error, ERROR_SYSTEM, "the system gave no random bytes");
+    if (lends)
+        machine_random(params->lease.ticket.secret, LEASE_SECRET_SIZE);
     params->lends = lends;
     params->borrows = borrows;
     return true;

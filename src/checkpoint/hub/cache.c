@@ -5,13 +5,13 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/file.h>
-#include <sys/random.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/file.h"
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/memory.h"
 
 static const struct timespec pause_between_locks = {.tv_nsec = 50000000};
@@ -98,8 +98,7 @@ bool hub_cache_write_ref(const struct hub_cache *cache, const char *revision, co
 {
     /* Process ids repeat among containers that share a cache. */
     unsigned long unique = 0;
-    if (getentropy(&unique, sizeof unique) != 0)
-        return error_fail(error, ERROR_SYSTEM, "getentropy: %s", strerror(errno));
+    machine_random(&unique, sizeof unique);
     const char *path = ref_path(cache, revision);
     const char *draft = arena_format(cache->arena, "%s/ref.%lx.tmp", cache->folder, unique);
     const int descriptor = make_parents(path, error) ? hub_cache_open(draft, error) : -1;
