@@ -160,6 +160,7 @@ static const struct vllm_rule {
     {IGNORED, FLAG_LIST, "served-model-name"},
     {REFUSED, FLAG_BOOL, "enable-metrics use-beam-search"},
     {REFUSED, FLAG_TEXT, "dataset-path lora-path"},
+    {REFUSED, FLAG_LIST, "api-key ssl-certfile ssl-keyfile ssl-ca-certs", "only `serve` listens"},
 };
 
 /* Ends `word` at `separator`, and returns what followed that, or NULL. */

@@ -83,7 +83,8 @@ def test_a_trusted_request_may_bring_a_template(custom, tokenizer):
 
     for fields, cause in [
         ({"chat_template": "{% if %}"}, "line 1"),
-        ({"chat_template": "fixed", "continue_final_message": True}, "cannot be continued"),
+        ({"chat_template": "tools.jinja"}, "not a template's name or path"),
+        ({"chat_template": "{{ 1 }}", "continue_final_message": True}, "cannot be continued"),
     ]:
         status, body = custom.request(CHAT, {"messages": MESSAGES, **fields})
         assert status == 400

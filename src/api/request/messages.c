@@ -335,10 +335,12 @@ static struct chat_template *compile_own_template(const struct api *api, const j
                                                   struct error *error)
 {
     struct chat_template *template = NULL;
-    if (api->settings.trust_request_template)
-        template = chat_template_derive(api->template, str_from_json(source), error);
-    else
+    if (!api->settings.trust_request_template)
         error_set(error, ERROR_INVALID, "the server runs without --trust-request-chat-template");
+    else if (str_find(str_from_json(source), STR("{")) == STR_NOT_FOUND)
+        error_set(error, ERROR_INVALID, "it must be Jinja source, not a template's name or path");
+    else
+        template = chat_template_derive(api->template, str_from_json(source), error);
 
     if (!template) {
         error->kind = ERROR_INVALID;
