@@ -21,6 +21,7 @@ from samewise._outputs import (
 )
 from samewise._params import (
     LoRARequest,
+    PoolerConfig,
     PoolingParams,
     RequestOutputKind,
     SamplingParams,
@@ -44,6 +45,7 @@ __all__ = [
     "LoRARequest",
     "Logprob",
     "Metric",
+    "PoolerConfig",
     "PoolingOutput",
     "PoolingParams",
     "PoolingRequestOutput",

@@ -52,9 +52,12 @@ class LLMEngine(Loaded):
         priority: int = 0,
     ) -> str:
         """Checks a request and starts it. `arrival_time` has no effect."""
+        if not isinstance(request_id, str):
+            raise TypeError(f"request_id must be a str, not {type(request_id).__name__}")
         if request_id in self._numbers:
             raise ValueError(f"the request {request_id!r} has not finished yet")
-        body = fields_of(params) | _requests.tokenization_fields(tokenization_kwargs)
+        kind = PoolingParams if isinstance(params, PoolingParams) else SamplingParams
+        body = fields_of(params, kind) | _requests.tokenization_fields(tokenization_kwargs)
         body |= {"priority": priority, "model": lora_request and self._load_adapter(lora_request)}
 
         generation = None

@@ -6,7 +6,19 @@ import os
 from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
+from samewise._params import PoolerConfig
+
 Object = dict[str, Any]
+SHORT_NAMES = {
+    "tensor_parallel_size": ["-tp"],
+    "pipeline_parallel_size": ["-pp"],
+    "quantization": ["-q"],
+}
+
+
+def _count(text: str) -> int | str:
+    """The library reads such as "4k" and "auto"."""
+    return int(text) if text.removeprefix("-").isdecimal() else text
 
 
 @dataclass
@@ -19,7 +31,7 @@ class EngineArgs:
     model: str | os.PathLike[str]
     _: KW_ONLY
     config: str | None = None
-    served_model_name: str | None = None
+    served_model_name: str | list[str] | None = None
     revision: str | None = None
     download_dir: str | None = None
     hf_token: str | None = None
@@ -30,7 +42,7 @@ class EngineArgs:
     skip_tokenizer_init: bool | None = None
     runner: str | None = None
     convert: str | None = None
-    pooler_config: Object | None = None
+    pooler_config: PoolerConfig | Object | None = None
 
     device: str | None = None
     threads: int | None = None
@@ -81,20 +93,26 @@ class EngineArgs:
     distributed_executor_backend: str | None = None
     compilation_config: Object | None = None
     swap_space: float | None = None
+    disable_custom_all_reduce: bool | None = None
+    cpu_offload_gb: float | None = None  # only 0
+    data_parallel_size: int | None = None  # only 1
 
     @staticmethod
     def add_cli_args(parser: argparse.ArgumentParser) -> argparse.ArgumentParser:
         forms: dict[Any, dict[str, Any]] = {
             bool | None: {"action": argparse.BooleanOptionalAction},
             Object | None: {"type": json.loads, "metavar": "JSON"},
+            PoolerConfig | Object | None: {"type": json.loads, "metavar": "JSON"},
             list[str] | None: {"nargs": "+"},
-            int | None: {"type": int, "metavar": "N"},
+            str | list[str] | None: {"nargs": "+"},
+            int | None: {"type": _count, "metavar": "N"},
             float | None: {"type": float, "metavar": "X"},
         }
         group = parser.add_argument_group("engine", "See `samewise serve --help`.")
         for field in fields(EngineArgs):
             spellings = dict.fromkeys([f"--{field.name.replace('_', '-')}", f"--{field.name}"])
-            group.add_argument(*spellings, **forms.get(field.type, {}))
+            short = SHORT_NAMES.get(field.name, [])
+            group.add_argument(*spellings, *short, **forms.get(field.type, {}))
         return parser
 
     @classmethod

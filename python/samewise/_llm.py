@@ -3,13 +3,13 @@
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar
 
 from samewise import _answers, _batch, _requests
 from samewise._batch import ProgressBar, Request
 from samewise._engine_args import EngineArgs
-from samewise._loaded import Loaded
+from samewise._loaded import Loaded, id_of
 from samewise._outputs import (
     ClassificationRequestOutput,
     EmbeddingRequestOutput,
@@ -18,7 +18,7 @@ from samewise._outputs import (
     RequestOutput,
     ScoringRequestOutput,
 )
-from samewise._params import LoRARequest, PoolingParams, SamplingParams, fields_of
+from samewise._params import LoRARequest, PoolingParams, SamplingParams, fields_of, pooling_fields
 from samewise._requests import Message, PromptType
 
 Item = TypeVar("Item")
@@ -32,11 +32,11 @@ Adapters = LoRARequest | Sequence[LoRARequest | None] | None
 
 def _for_each(given: Any, count: int, name: str) -> Sequence[Any]:
     given = given.tolist() if hasattr(given, "tolist") else given
-    if not isinstance(given, Sequence):
+    if isinstance(given, str) or not isinstance(given, Sequence):
         return [given] * count
     if len(given) != count:
         raise ValueError(f"there are {count} prompts, but {name} has {len(given)} items")
-    return given
+    return list(given)
 
 
 class LLM(Loaded):
@@ -101,10 +101,11 @@ class LLM(Loaded):
         """An output for each conversation. Calls of tools and reasoning stay in its text."""
         if isinstance(messages, str | Mapping):
             raise ValueError("a conversation must be a list of messages")
-        is_one = bool(messages) and isinstance(messages[0], Mapping)
+        is_one = len(messages) > 0 and isinstance(messages[0], Mapping)
         listed: Sequence[Any] = [messages] if is_one else messages
+        assigned = self._tokenizer._assigned_template if self._tokenizer else None
         shared = {
-            "chat_template": chat_template,
+            "chat_template": chat_template or assigned,
             "chat_template_content_format": chat_template_content_format,
             "add_generation_prompt": add_generation_prompt,
             "continue_final_message": continue_final_message,
@@ -131,7 +132,7 @@ class LLM(Loaded):
         lora_request: Adapters = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
     ) -> list[EmbeddingRequestOutput]:
-        bodies = self._inputs(prompts, pooling_params, tokenization_kwargs)
+        bodies = self._inputs(prompts, pooling_params, "embed", tokenization_kwargs)
         return self._pool("/v1/embeddings", bodies, _answers.read_embedding, lora_request, use_tqdm)
 
     def classify(
@@ -143,7 +144,7 @@ class LLM(Loaded):
         lora_request: Adapters = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
     ) -> list[ClassificationRequestOutput]:
-        bodies = self._inputs(prompts, pooling_params, tokenization_kwargs)
+        bodies = self._inputs(prompts, pooling_params, "classify", tokenization_kwargs)
         return self._pool("/classify", bodies, _answers.read_classification, lora_request, use_tqdm)
 
     def encode(
@@ -157,42 +158,51 @@ class LLM(Loaded):
         tokenization_kwargs: Mapping[str, Any] | None = None,
     ) -> list[PoolingRequestOutput[PoolingOutput]]:
         """The results of the model's task, as NumPy arrays."""
-        bodies = self._inputs(prompts, pooling_params, tokenization_kwargs)
-        bodies = [{"task": pooling_task} | body for body in bodies]
+        bodies = self._inputs(prompts, pooling_params, pooling_task, tokenization_kwargs)
         read = partial(_answers.read_pooling, task=self._about["task"])
         return self._pool("/pooling", bodies, read, lora_request, use_tqdm)
 
     def score(
         self,
-        data_1: str | Sequence[str],
-        data_2: str | Sequence[str],
+        data_1: Prompts,
+        data_2: Prompts,
         /,
         *,
         use_tqdm: ProgressBar = True,
-        pooling_params: PoolingParams | None = None,
+        pooling_params: Pooling = None,
         lora_request: Adapters = None,
         tokenization_kwargs: Mapping[str, Any] | None = None,
     ) -> list[ScoringRequestOutput]:
         """Scores one query with many documents, or as many of each in pairs."""
-        queries = [data_1] if isinstance(data_1, str) else list(data_1)
-        documents = [data_2] if isinstance(data_2, str) else list(data_2)
+        queries, documents = _requests.list_texts(data_1), _requests.list_texts(data_2)
         if len(queries) not in (1, len(documents)):
             raise ValueError(
                 f"{len(documents)} documents need one query or as many, not {len(queries)}"
             )
-        shared = fields_of(pooling_params or PoolingParams())
-        shared |= _requests.tokenization_fields(tokenization_kwargs)
+        each_params = _for_each(pooling_params, len(documents), "pooling_params")
+        shared = _requests.tokenization_fields(tokenization_kwargs)
+        task = self._about["task"]
         bodies = [
-            shared | {"queries": [query], "documents": [document]}
-            for query, document in zip(itertools.cycle(queries), documents)
+            shared | pooling_fields(params, task) | {"queries": [query], "documents": [document]}
+            for query, document, params in zip(itertools.cycle(queries), documents, each_params)
         ]
         return self._pool("/score", bodies, _answers.read_score, lora_request, use_tqdm)
 
     def _adapter_fields(self, given: Adapters, count: int) -> Callable[[int], dict[str, Any]]:
-        """Even with load_inplace, a call loads an adapter only once."""
+        """Even with load_inplace, an adapter is loaded again only after another had its id."""
         adapters = _for_each(given, count, "lora_request")
-        load = cache(self._load_adapter)
-        return lambda index: {"model": load(adapters[index])} if adapters[index] else {}
+        holders: dict[int, tuple[LoRARequest, str]] = {}
+
+        def fields(index: int) -> dict[str, Any]:
+            if (lora := adapters[index]) is None:
+                return {}
+            holder, name = holders.get(id_of(lora), (None, ""))
+            if holder != lora:
+                name = self._load_adapter(lora)
+                holders[lora.lora_int_id] = lora, name
+            return {"model": name}
+
+        return fields
 
     def _generate(
         self,
@@ -210,7 +220,7 @@ class LLM(Loaded):
         adapter_fields = self._adapter_fields(adapters, count)
 
         def make(index: int) -> Request[RequestOutput]:
-            params = each_params[index] or usual
+            params = usual if each_params[index] is None else each_params[index]
             request_id = next(self._request_ids)
 
             def read(answer: bytes) -> RequestOutput:
@@ -218,7 +228,7 @@ class LLM(Loaded):
                 generation.add(answer)
                 return generation.whole(finished=True)
 
-            body = fields_of(params) | prompt_fields(index) | adapter_fields(index)
+            body = fields_of(params, SamplingParams) | prompt_fields(index) | adapter_fields(index)
             return Request("/offline/generate", body | {"priority": priorities[index]}, read)
 
         order = sorted(range(count), key=lambda index: priorities[index] or 0)
@@ -226,13 +236,13 @@ class LLM(Loaded):
 
     @staticmethod
     def _inputs(
-        prompts: Prompts, params: Pooling, tokenization: Mapping[str, Any] | None
+        prompts: Prompts, params: Pooling, task: str | None, tokenization: Mapping[str, Any] | None
     ) -> list[dict[str, Any]]:
         listed = _requests.list_prompts(prompts)
         each_params = _for_each(params, len(listed), "pooling_params")
         shared = _requests.tokenization_fields(tokenization)
         return [
-            shared | _requests.input_fields(prompt) | fields_of(own or PoolingParams())
+            shared | _requests.input_fields(prompt) | pooling_fields(own, task)
             for prompt, own in zip(listed, each_params, strict=True)
         ]
 

@@ -4,12 +4,12 @@ import json
 import os
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any, TypeVar
 
 from samewise import _metrics
 from samewise._native import Model, to_json
-from samewise._params import LoRARequest
+from samewise._params import LoRARequest, PoolerConfig
 from samewise._tokenizer import Tokenizer
 
 Self = TypeVar("Self")
@@ -20,12 +20,17 @@ def _text_of(value: Any) -> str:
         return os.fsdecode(value)
     if isinstance(value, Mapping):
         return to_json(value)
+    if isinstance(value, PoolerConfig):
+        return to_json(asdict(value))
     return str(value).removeprefix("torch.") if type(value).__name__ == "dtype" else str(value)
 
 
 def _flags_of(settings: Mapping[str, Any]) -> Iterator[str]:
     for keyword, value in settings.items():
         name = keyword.replace("_", "-")
+        value = value.tolist() if hasattr(value, "tolist") else value
+        if callable(value):
+            raise ValueError(f"{keyword} must be a value, not a function")
         if isinstance(value, bool):
             yield f"--{name}" if value else f"--no-{name}"
         elif isinstance(value, list | tuple):
@@ -33,6 +38,12 @@ def _flags_of(settings: Mapping[str, Any]) -> Iterator[str]:
             yield from map(_text_of, value or [""])
         elif value is not None:
             yield f"--{name}={_text_of(value)}"
+
+
+def id_of(lora: LoRARequest) -> int:
+    if not isinstance(lora, LoRARequest):
+        raise ValueError(f"expected LoRARequest, not {type(lora).__name__}")
+    return lora.lora_int_id
 
 
 def _name_of(lora: LoRARequest) -> str:
@@ -72,9 +83,9 @@ class Loaded:
     def _load_adapter(self, lora: LoRARequest) -> str:
         """Returns the `model` of its requests."""
         with self._adapters_lock:
-            known = self._adapters.get(lora.lora_int_id)
+            known = self._adapters.get(id_of(lora))
             if known and not lora.load_inplace:
-                if os.path.normpath(known.lora_path) != os.path.normpath(lora.lora_path):
+                if os.path.realpath(known.lora_path) != os.path.realpath(lora.lora_path):
                     raise ValueError(
                         f"lora_int_id {lora.lora_int_id} stands for {known.lora_path} already; "
                         f"give {lora.lora_path} another, or set load_inplace"

@@ -90,8 +90,20 @@ def _plain(value: Any) -> Any:
     raise ValueError(f"a value of the type {type(value).__name__} cannot be used here")
 
 
-def to_json(value: Any) -> str:
-    return json.dumps(value, default=_plain, allow_nan=False)
+_encoder = json.JSONEncoder(default=_plain, allow_nan=False)
+
+
+def to_json(members: Mapping[str, Any]) -> str:
+    """An error names the member at fault."""
+    try:
+        return _encoder.encode(members)
+    except ValueError:
+        for name, value in members.items():
+            try:
+                _encoder.encode(value)
+            except ValueError as cause:
+                raise ValueError(f"`{name}`: {cause}") from None
+        raise
 
 
 class _Thread(threading.local):

@@ -46,6 +46,7 @@ class RequestOutput:
     lora_request: LoRARequest | None = None
     num_cached_tokens: int = 0
     error: str | None = None
+    metrics: None = None  # as in vLLM with disable_log_stats, its offline default
 
 
 @dataclass

@@ -2,9 +2,17 @@
 
 import copy
 import enum
+import math
 import os
-from dataclasses import dataclass, fields, is_dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
 from typing import Any
+
+
+def _listed(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 class RequestOutputKind(enum.Enum):
@@ -57,6 +65,11 @@ class SamplingParams:
     allowed_token_ids: list[int] | None = None
     bad_words: list[str] | None = None
 
+    def __post_init__(self) -> None:
+        self.stop = _listed(self.stop)
+        self.stop_token_ids = _listed(self.stop_token_ids)
+        self.bad_words = _listed(self.bad_words)
+
     def clone(self) -> "SamplingParams":
         return copy.deepcopy(self)
 
@@ -68,6 +81,21 @@ class PoolingParams:
     use_activation: bool | None = None
     dimensions: int | None = None
     task: str | None = None
+
+
+@dataclass(slots=True, kw_only=True)
+class PoolerConfig:
+    """The keys of --pooler-config."""
+
+    task: str | None = None
+    pooling_type: str | None = None
+    seq_pooling_type: str | None = None
+    tok_pooling_type: str | None = None
+    use_activation: bool | None = None
+    normalize: bool | None = None
+    dimensions: int | None = None
+    logit_mean: float | None = None
+    logit_sigma: float | None = None
 
 
 @dataclass(frozen=True)
@@ -85,17 +113,28 @@ class LoRARequest:
             raise ValueError(f"lora_int_id must be above 0, not {self.lora_int_id}")
 
 
-def fields_of(params: SamplingParams | PoolingParams | StructuredOutputsParams) -> dict[str, Any]:
+def fields_of(params: Any, kind: type[Any]) -> dict[str, Any]:
     """The members of a request's body."""
-    if not is_dataclass(params):
-        raise ValueError(f"give SamplingParams or its like, not a {type(params).__name__}")
+    if not isinstance(params, kind):
+        raise ValueError(f"expected {kind.__name__}, not {type(params).__name__}")
     given = {field.name: getattr(params, field.name) for field in fields(params)}
     if isinstance(params, SamplingParams):
         if params.stop and not params.detokenize:
             raise ValueError("stop strings need detokenize=True")
         del given["output_kind"]
-        if params.structured_outputs:
-            given["structured_outputs"] = fields_of(params.structured_outputs)
-        if params.logit_bias:
-            given["logit_bias"] = {int(token): bias for token, bias in params.logit_bias.items()}
+        if (form := params.structured_outputs) is not None:
+            given["structured_outputs"] = fields_of(form, StructuredOutputsParams)
+        if params.logit_bias:  # JSON has no infinity, and the library keeps a bias within 100.
+            given["logit_bias"] = {
+                int(token): math.copysign(100, bias) if bias in (math.inf, -math.inf) else bias
+                for token, bias in params.logit_bias.items()
+            }
     return {name: value for name, value in given.items() if value is not None}
+
+
+def pooling_fields(params: PoolingParams | None, task: str | None) -> dict[str, Any]:
+    """`task` is the one that the call stands for, if any."""
+    given = {} if params is None else fields_of(params, PoolingParams)
+    if task and given.setdefault("task", task) != task:
+        raise ValueError(f"PoolingParams has the task {given['task']}, but the call is for {task}")
+    return given

@@ -35,6 +35,14 @@ def list_prompts(prompts: PromptType | Sequence[PromptType]) -> list[PromptType]
     return [listed] if listed and isinstance(listed[0], Integral) else listed
 
 
+def list_texts(prompts: PromptType | Sequence[PromptType]) -> list[Any]:
+    """For scores. The library refuses what is then neither a text nor {"text": ...}."""
+    return [
+        prompt["prompt"] if isinstance(prompt, Mapping) and prompt.keys() == {"prompt"} else prompt
+        for prompt in list_prompts(prompts)
+    ]
+
+
 def text_of(prompt: PromptType) -> str | None:
     text = prompt.get("prompt") if isinstance(prompt, Mapping) else prompt
     return text if isinstance(text, str) else None
@@ -72,8 +80,13 @@ def input_fields(prompt: PromptType) -> dict[str, Any]:
 
 def tokenization_fields(given: Mapping[str, Any] | None) -> dict[str, Any]:
     fields = dict(given or {})
-    if fields.pop("truncation", None) not in (None, False, "do_not_truncate"):
+    truncation = fields.pop("truncation", None)
+    if truncation in (True, "longest_first"):
+        if "truncate_prompt_tokens" in fields:
+            raise ValueError("give truncation or truncate_prompt_tokens, not both")
         fields["truncate_prompt_tokens"] = fields.pop("max_length", None) or -1
+    elif truncation not in (None, False, "do_not_truncate"):
+        raise ValueError(f"truncation={truncation!r} is not supported; only longest_first is")
     known = {"add_special_tokens", "truncate_prompt_tokens", "truncation_side", "prompt_name"}
     if unknown := fields.keys() - known:
         raise ValueError(f"tokenization_kwargs with {min(unknown)!r} is not supported")

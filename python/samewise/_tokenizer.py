@@ -13,6 +13,10 @@ class Encoding(dict[str, Any]):
     def input_ids(self) -> Any:
         return self["input_ids"]
 
+    @property
+    def attention_mask(self) -> Any:
+        return self["attention_mask"]
+
 
 class Tokenizer:
     def __init__(self, model: Model) -> None:
@@ -22,8 +26,12 @@ class Tokenizer:
         self._model = model
         self._tokens: list[str] = vocabulary["tokens"]
         self._ids = {token: index for index, token in enumerate(self._tokens) if token}
+        self._models_template: str | None = vocabulary["chat_template"] or None
+        self._assigned_template: str | None = None
 
+        self.vocab_size: int = vocabulary["base_size"]
         self.all_special_ids: list[int] = vocabulary["special_ids"]
+        self.all_special_tokens: list[str] = self.convert_ids_to_tokens(self.all_special_ids)
         self.bos_token: str | None = vocabulary["bos_token"] or None
         self.eos_token: str | None = vocabulary["eos_token"] or None
         self.pad_token: str | None = vocabulary["pad_token"] or None
@@ -32,6 +40,15 @@ class Tokenizer:
         self.eos_token_id = self._ids.get(self.eos_token or "")
         self.pad_token_id = self._ids.get(self.pad_token or "")
         self.unk_token_id = self._ids.get(self.unk_token or "")
+
+    @property
+    def chat_template(self) -> str | None:
+        """One that is assigned is also used by `LLM.chat`."""
+        return self._assigned_template or self._models_template
+
+    @chat_template.setter
+    def chat_template(self, source: str | None) -> None:
+        self._assigned_template = source
 
     def __len__(self) -> int:
         return len(self._tokens)
@@ -51,10 +68,15 @@ class Tokenizer:
         body = {"prompt": text, "add_special_tokens": add_special_tokens}
         return list(json.loads(self._model.ask("/tokenize", body))["tokens"])
 
+    def tokenize(self, text: str, add_special_tokens: bool = False) -> list[str]:
+        return [self._tokens[i] for i in self.encode(text, add_special_tokens)]
+
     def __call__(self, text: str | Iterable[str], add_special_tokens: bool = True) -> Encoding:
         if isinstance(text, str):
-            return Encoding(input_ids=self.encode(text, add_special_tokens))
-        return Encoding(input_ids=[self.encode(one, add_special_tokens) for one in text])
+            ids = self.encode(text, add_special_tokens)
+            return Encoding(input_ids=ids, attention_mask=[1] * len(ids))
+        rows = [self.encode(one, add_special_tokens) for one in text]
+        return Encoding(input_ids=rows, attention_mask=[[1] * len(row) for row in rows])
 
     def batch_decode(
         self, sequences: Iterable[Iterable[int]], skip_special_tokens: bool = False
@@ -79,14 +101,15 @@ class Tokenizer:
         **variables: Any,
     ) -> Any:
         """Ids or a text, or a list of those for a list of conversations."""
-        if variables.pop("return_dict", False) or variables.pop("return_tensors", None):
+        forms = [variables.pop(name, None) for name in ("return_dict", "return_tensors")]
+        if tokenize and any(forms):
             raise ValueError("apply_chat_template gives only lists of ids, and texts")
         for name in "padding", "truncation", "max_length", "tokenizer_kwargs":
             if variables.pop(name, None):
                 raise ValueError(f"apply_chat_template with {name} is not supported")
         body = {
             "tools": tools,
-            "chat_template": chat_template,
+            "chat_template": chat_template or self._assigned_template,
             "add_generation_prompt": add_generation_prompt,
             "continue_final_message": continue_final_message,
             "chat_template_kwargs": variables,

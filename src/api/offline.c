@@ -29,6 +29,7 @@ void offline_write_model(const struct api *api, struct buffer *out)
 static void write_tokens(const struct api *api, struct buffer *out)
 {
     const int size = tokenizer_size(api->tokenizer);
+    emit_int(out, "base_size", tokenizer_base_size(api->tokenizer));
     emit_array(out, "tokens");
     for (int32_t id = 0; id < size; id++)
         emit_text(out, NULL, tokenizer_spelling(api->tokenizer, id));
@@ -44,6 +45,7 @@ static void write_tokens(const struct api *api, struct buffer *out)
     static const char *const roles[] = {"bos_token", "eos_token", "pad_token", "unk_token"};
     for (size_t i = 0; i < COUNT_OF(roles); i++)
         emit_text(out, roles[i], chat_template_special_token(api->template, roles[i]));
+    emit_text(out, "chat_template", chat_template_source(api->template, NULL));
 }
 
 void offline_write_vocabulary(const struct api *api, struct buffer *out)

@@ -16,6 +16,6 @@
  */
 void offline_write_model(const struct api *api, struct buffer *out);
 
-/* Appends JSON with every token's spelling, the special ids, and the special tokens by role. All
- * are missing with skip_tokenizer. */
+/* Appends JSON with every token's spelling, the special ids, the special tokens by role, and the
+ * default chat template. All are missing with skip_tokenizer. */
 void offline_write_vocabulary(const struct api *api, struct buffer *out);

@@ -99,6 +99,8 @@ def test_an_interrupted_step_fails_the_open_requests(engine, monkeypatch):
 def test_a_refused_request_is_not_open(engine):
     with pytest.raises(ValueError, match="`top_p`"):
         engine.add_request("a", "the", SamplingParams(top_p=3))
+    with pytest.raises(TypeError, match="request_id must be a str"):
+        engine.add_request(5, "the", PARAMS)
     assert not engine.has_unfinished_requests()
 
 
@@ -114,6 +116,7 @@ def test_adapters_come_and_go(engine, llm, chat_model, tmp_path):
 def test_arguments_from_a_command_line(chat_model):
     parser = EngineArgs.add_cli_args(argparse.ArgumentParser())
     words = ["--model", str(chat_model), "--max_model_len=20", "--no-enable-prefix-caching"]
+    words += ["-tp", "1", "--max-num-batched-tokens=1k", "--cpu-offload-gb=0"]
     words += ["--trust-remote-code", "--override-generation-config", '{"top_k": 3}']
     arguments = EngineArgs.from_cli_args(parser.parse_args(words))
     assert arguments.enable_prefix_caching is False

@@ -88,8 +88,6 @@ def test_each_prompt_may_have_its_own_params(llm):
     assert [len(output.outputs[0].token_ids) for output in outputs] == [9, 1, 4]
     with pytest.raises(ValueError, match="3 prompts, but sampling_params has 2"):
         llm.generate(PROMPTS, each[:2])
-    with pytest.raises(ValueError, match="give SamplingParams or its like, not a dict"):
-        llm.generate(PROMPTS, {"temperature": 0})
 
 
 def test_an_answer_is_cut_to_the_context(llm):
@@ -177,13 +175,53 @@ def test_adapters_mix_in_one_call(llm, chat_model, tmp_path):
         llm.generate("the", lora_request=LoRARequest("bad", 3, tmp_path))
 
 
+def test_adapters_that_take_turns_under_one_id(llm, chat_model, tmp_path):
+    folders = [adapters.save(tmp_path / str(seed), chat_model, seed=seed) for seed in (1, 2, 1)]
+    requests = [LoRARequest("turns", 9, folder, load_inplace=True) for folder in folders]
+    outputs = llm.generate(PROMPTS, GREEDY, lora_request=requests)
+    for output, folder in zip(outputs, folders, strict=True):
+        assert_follows(output, adapters.load(folder, chat_model))
+
+
+@pytest.mark.parametrize(
+    "arguments, cause",
+    [
+        ({"sampling_params": {"temperature": 0}}, "expected SamplingParams, not dict"),
+        ({"sampling_params": {}}, "expected SamplingParams, not dict"),
+        ({"lora_request": "a"}, "expected LoRARequest, not str"),
+        ({"tokenization_kwargs": {"truncation": "only_second"}}, "only_second"),
+        ({"tokenization_kwargs": {"truncation": True, "truncate_prompt_tokens": 3}}, "not both"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_named(llm, arguments, cause):
+    with pytest.raises(ValueError, match=cause):
+        llm.generate("the", **arguments)
+
+
+def test_params_hold_lists_and_take_an_infinite_bias(llm):
+    (plain,) = llm.generate("the", SamplingParams(temperature=0, max_tokens=1, logprobs=2))
+    first, second = plain.outputs[0].logprobs[0]
+    params = SamplingParams(temperature=0, logit_bias={first: -math.inf}, stop=np.array(["zzz"]))
+    params.stop_token_ids.append(second)
+    assert llm.generate("the", params)[0].outputs[0].token_ids == [second]
+
+
+def test_a_template_that_is_assigned_to_the_tokenizer(chat_model, tokenizer):
+    with LLM(chat_model) as llm:
+        ours = llm.get_tokenizer()
+        assert ours.chat_template == tokenizer.chat_template
+        ours.chat_template = "X{{ messages[0].content }}"
+        assert ours.apply_chat_template(CHAT, tokenize=False, return_tensors="pt") == "Xthe fox"
+        assert llm.chat(CHAT)[0].prompt == "Xthe fox"
+
+
 @pytest.mark.parametrize(
     "prompt, settings, cause",
     [
         ("", {"max_tokens": 0}, "`max_tokens` must be at least 1"),
         ("the " * 2000, {}, "maximum context length is 1024"),
         ("the", {"top_p": 0}, "`top_p` must be above 0"),
-        ("the", {"temperature": math.nan}, "Out of range float"),
+        ("the", {"temperature": math.nan}, "`temperature`: Out of range float"),
         ("the", {"stop": "a", "detokenize": False}, "need detokenize"),
         ([tiny.VOCAB], {}, "out of vocabulary"),
         (["a", "b"], {}, "has no token id at index 0"),
@@ -192,8 +230,9 @@ def test_adapters_mix_in_one_call(llm, chat_model, tmp_path):
         ("\ud800", {}, "Unicode"),
         ({"prompt_embeds": [1.0]}, {}, "'prompt_embeds' is not supported"),
         ({"prompt": "a", "multi_modal_data": {"audio": np.ones(9)}}, {}, "not supported by this"),
+        ("the", {"structured_outputs": {"regex": "a"}}, "expected StructuredOutputsParams"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_bad_prompt_is_named_and_cancels_the_others(llm, prompt, settings, cause):
     endless = SamplingParams(n=100, max_tokens=None, ignore_eos=True)
@@ -244,11 +283,12 @@ def test_the_cache_and_the_metrics(chat_model):
 def test_the_tokenizer_is_that_of_transformers(llm, tokenizer):
     ours, text = llm.get_tokenizer(), "the fox</s> é"
     assert (len(ours), ours.get_vocab()) == (len(tokenizer), tokenizer.get_vocab())
-    for name in "bos_token", "eos_token", "eos_token_id", "pad_token_id", "unk_token":
+    for name in "bos_token", "eos_token", "eos_token_id", "pad_token_id", "unk_token", "vocab_size":
         assert getattr(ours, name) == getattr(tokenizer, name)
     ids = tokenizer.encode(text)
     for method, *arguments in [
         ("encode", text),
+        ("tokenize", text),
         ("decode", ids),
         ("batch_decode", [ids, ids[:2]]),
         ("convert_ids_to_tokens", ids),
@@ -257,6 +297,7 @@ def test_the_tokenizer_is_that_of_transformers(llm, tokenizer):
         assert getattr(ours, method)(*arguments) == getattr(tokenizer, method)(*arguments)
     for texts in text, PROMPTS:
         assert ours(texts).input_ids == tokenizer(texts).input_ids
+        assert ours(texts).attention_mask == tokenizer(texts).attention_mask
     assert ours.decode(np.array(ids), True) == tokenizer.decode(ids, skip_special_tokens=True)
     for messages in CHAT, [CHAT, CHAT]:
         for tokenize in True, False:

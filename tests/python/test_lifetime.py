@@ -189,6 +189,8 @@ def test_ranks_give_the_same_bits(llm, chat_model):
         ({"max_model_length": 5}, "--max-model-length"),
         ({"dtype": "int3"}, "--dtype"),
         ({"cpu_offload_gb": 4}, "--cpu-offload-gb is not supported"),
+        ({"api_key": "a"}, "--api-key is not supported: only `serve` listens"),
+        ({"hf_overrides": print}, "hf_overrides must be a value"),
         ({"revision": "a\0b"}, "NUL"),
         ({"hf_overrides": {"architectures": ["Nothing"]}}, "Nothing"),
     ],

@@ -7,7 +7,7 @@ import torch
 
 import encoders
 from encoders import TEXTS, assert_close
-from samewise import LLM, EngineArgs, LLMEngine, PoolingParams, RequestError
+from samewise import LLM, EngineArgs, LLMEngine, PoolerConfig, PoolingParams, RequestError
 from serving import Server
 
 
@@ -45,6 +45,19 @@ def test_what_an_embedder_refuses(embedder):
         assert llm.embed("a " * 5000, tokenization_kwargs={"truncate_prompt_tokens": -1})
         with pytest.raises(ValueError, match="3 documents need one query or as many, not 2"):
             llm.score(TEXTS[:2], TEXTS[:3])
+        with pytest.raises(RequestError, match="must be a string"):
+            llm.score({"prompt_token_ids": [5]}, "a")
+        with pytest.raises(ValueError, match="the task token_embed, but the call is for embed"):
+            llm.embed("a", pooling_params=PoolingParams(task="token_embed"))
+        with pytest.raises(ValueError, match="the task embed, but the call is for token_embed"):
+            llm.encode("a", PoolingParams(task="embed"), pooling_task="token_embed")
+
+
+def test_a_pooler_config(embedder, tmp_path):
+    reference = encoders.load_embedder(encoders.save_embedder(tmp_path, mode="cls"))
+    with LLM(embedder, pooler_config=PoolerConfig(pooling_type="CLS")) as llm:
+        vectors = [output.outputs.embedding for output in llm.embed(TEXTS)]
+    assert_close(np.array(vectors), reference.encode(TEXTS))
 
 
 def test_classes(tmp_path):
@@ -61,6 +74,8 @@ def test_a_cross_encoders_scores(tmp_path):
     reference = sentence_transformers.CrossEncoder(str(tmp_path), device="cpu")
     with LLM(tmp_path) as llm:
         scores = [output.outputs.score for output in llm.score(queries, documents)]
+        (wrapped,) = llm.score({"prompt": queries[1]}, [{"text": documents[1]}])
+    assert wrapped.outputs.score == scores[1]
     assert_close(
         [np.array(scores)], [reference.predict(list(zip(queries, documents, strict=True)))]
     )

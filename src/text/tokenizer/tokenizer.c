@@ -204,6 +204,11 @@ int tokenizer_size(const struct tokenizer *tokenizer)
     return (int)MAX_OF(tokenizer->vocabulary.by_id.count, tokenizer->added.vocabulary.by_id.count);
 }
 
+int tokenizer_base_size(const struct tokenizer *tokenizer)
+{
+    return (int)tokenizer->vocabulary.by_id.count;
+}
+
 size_t tokenizer_longest_token(const struct tokenizer *tokenizer)
 {
     return MAX_OF(tokenizer->vocabulary.longest, tokenizer->added.vocabulary.longest);

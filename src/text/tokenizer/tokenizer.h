@@ -21,6 +21,9 @@ void tokenizer_free(struct tokenizer *tokenizer);
 /* One more than the largest id. A model's vocabulary may be padded beyond it. */
 int tokenizer_size(const struct tokenizer *tokenizer);
 
+/* The same without the tokens that were added to its model. */
+int tokenizer_base_size(const struct tokenizer *tokenizer);
+
 /* The bytes of the longest spelling, which bound the text that one token stands for. */
 size_t tokenizer_longest_token(const struct tokenizer *tokenizer);
 
