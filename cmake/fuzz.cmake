@@ -8,6 +8,10 @@ if(SAMEWISE_FUZZ)
     endforeach()
     add_compile_options(-fsanitize=fuzzer-no-link -fprofile-instr-generate -fcoverage-mapping)
     add_link_options(-fprofile-instr-generate)
+
+    # Tracing the search for the nearest flag would take half of that target's time.
+    set_source_files_properties(src/flags/flags_names.c PROPERTIES COMPILE_OPTIONS
+                                -fno-sanitize-coverage=trace-cmp)
 endif()
 
 # add_fuzz_target(NAME MODULE...)
