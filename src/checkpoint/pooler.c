@@ -188,23 +188,31 @@ static void read_embedding(struct pooler *pooler, struct sources *from)
     pooler->matryoshka = json_array_size(listed) > 0 ? listed : NULL;
 }
 
-/* The names that vLLM has had for one setting. A later one wins. */
-static const char *const activation_keys[] = {"softmax", "normalize", "activation",
-                                              "use_activation"};
+/* Older versions of vLLM have a key for each kind of task, and their users set those of both kinds.
+ * A later key wins. */
+static void read_use_activation(struct pooler *pooler, struct config *overrides)
+{
+    bool wanted = pooler->use_activation;
+    if (pooler_classifies(pooler)) {
+        wanted = config_bool_or(overrides, "softmax", wanted);
+        wanted = config_bool_or(overrides, "activation", wanted);
+    } else {
+        wanted = config_bool_or(overrides, "normalize", wanted);
+    }
+    pooler->use_activation = config_bool_or(overrides, "use_activation", wanted);
+}
 
 static void check_override_keys(const struct pooler *pooler, struct config *overrides)
 {
-    static const char *const common[] = {"task", "pooling_type", "seq_pooling_type",
-                                         "tok_pooling_type", "enable_flash_late_interaction"};
+    const struct str common = STR("task|pooling_type|seq_pooling_type|tok_pooling_type|"
+                                  "enable_flash_late_interaction|"
+                                  "use_activation|activation|softmax|normalize");
     const char *key;
     json_t *value;
     json_object_foreach (overrides->json, key, value) {
         bool known = pooler_classifies(pooler) ? is(key, "logit_mean") || is(key, "logit_sigma")
                                                : is(key, "dimensions");
-        for (size_t i = 0; i < COUNT_OF(common); i++)
-            known |= is(key, common[i]);
-        for (size_t i = 0; i < COUNT_OF(activation_keys); i++)
-            known |= is(key, activation_keys[i]);
+        known |= str_is_among(str_from(key), common);
         known |= is(key, "enable_chunked_processing") && json_is_false(value);
         if (!known && !json_is_null(value))
             config_refuse(overrides, "%.100s is not supported for the task %s", key,
@@ -232,10 +240,7 @@ bool pooler_load(struct pooler *pooler, struct checkpoint *checkpoint,
     else
         read_embedding(pooler, &from);
     choose_modes(pooler, &from);
-
-    for (size_t i = 0; i < COUNT_OF(activation_keys); i++)
-        pooler->use_activation =
-            config_bool_or(&from.overrides, activation_keys[i], pooler->use_activation);
+    read_use_activation(pooler, &from.overrides);
     check_override_keys(pooler, &from.overrides);
     return error->kind == ERROR_NONE;
 }

@@ -180,6 +180,28 @@ def test_each_side_of_a_pair_has_its_own_limit(reranker):
     assert "has 201 tokens" in refusal(reranker, "/score", pair)
 
 
+@pytest.mark.parametrize(
+    "key, is_off", [("normalize", False), ("activation", True), ("softmax", True)]
+)
+def test_a_classifier_heeds_only_its_own_older_names_of_use_activation(
+    build, reranker, key, is_off
+):
+    expected = score(reranker, "a", "b", use_activation=not is_off)
+    with Server(build, reranker.folder, "--pooler-config", json.dumps({key: False})) as server:
+        assert score(server, "a", "b") == expected
+    if is_off:
+        assert score(reranker, "a", "b", **{key: False}) == expected
+
+
+def test_what_each_conversation_repeats_is_limited(build, reranker):
+    flags = ["--chat-template", "{{ messages[0].content }}", "--max-repeated-size=1000"]
+    shared = {"chat_template_kwargs": {"note": "a" * 400}}
+    chat = [{"role": "user", "content": "c"}]
+    with Server(build, reranker.folder, *flags) as server:
+        assert len(server.post("/classify", {"input": [chat] * 3} | shared)["data"]) == 3
+        assert "--max-repeated-size" in refusal(server, "/classify", {"input": [chat] * 4} | shared)
+
+
 def test_a_given_template_joins_a_pair_and_renders_messages(build, reranker):
     template = "{% for m in messages %}{{ m.role }} {{ m.content }} {% endfor %}"
     tokenizer = encoders.make_tokenizer("bert")

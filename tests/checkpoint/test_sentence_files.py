@@ -136,14 +136,15 @@ def test_the_pooler_config_overrides_the_files(build, tmp_path):
         assert_close(embed(server, TEXTS), firsts / np.linalg.norm(firsts, axis=1, keepdims=True))
 
 
-@pytest.mark.parametrize("key", ["activation", "normalize", "softmax"])
-def test_older_names_of_use_activation(build, tmp_path, key):
-    folder = save_embedder(tmp_path / "unit", "bert", modules.Normalize())
+@pytest.mark.parametrize(
+    "key, is_off", [("normalize", True), ("activation", False), ("softmax", False)]
+)
+def test_an_embedder_heeds_only_its_own_older_name_of_use_activation(build, tmp_path, key, is_off):
+    unit = save_embedder(tmp_path / "unit", "bert", modules.Normalize())
+    expected = load_embedder(save_embedder(tmp_path / "bare") if is_off else unit).encode(TEXTS)
     config = json.dumps({key: False, "enable_chunked_processing": False})
-    with Server(build, folder, "--pooler-config", config) as server:
-        assert_close(
-            embed(server, TEXTS), load_embedder(save_embedder(tmp_path / "bare")).encode(TEXTS)
-        )
+    with Server(build, unit, "--pooler-config", config) as server:
+        assert_close(embed(server, TEXTS), expected)
 
 
 @pytest.fixture(scope="module")

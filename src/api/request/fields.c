@@ -138,7 +138,8 @@ static const struct field {
     {"max_tokens_per_doc", PAIRS, INTO(max_tokens_per_doc), 0, INFINITY},
     {"top_n", RERANK, INTO(top_n), 0, INFINITY},
     {"dimensions", VECTORS, INTO(dimensions), 1, INFINITY},
-    {"normalize", VECTORS, INTO(use_activation)}, /* these two are its older names */
+    {"normalize", VECTORS, INTO(use_activation)}, /* these three are its older names */
+    {"softmax", VECTORS & ~ENDPOINT_EMBEDDINGS, INTO(use_activation)},
     {"activation", VECTORS, INTO(use_activation)},
     {"use_activation", VECTORS, INTO(use_activation)},
     {"encoding_format", EMBED, INTO(encoding_format), .type = JSON_STRING},

@@ -16,6 +16,7 @@ struct reader {
     int unpooled;
     bool reads_pairs;
     const char *field; /* that is being read */
+    size_t conversations, shared_size;
 };
 
 static int32_t *keep_ids(struct reader *reader, const int_array *ids)
@@ -119,6 +120,26 @@ static bool add_ids(struct reader *reader, const json_t *list)
     return ok;
 }
 
+static size_t size_as_text(const json_t *value)
+{
+    return value ? json_dumpb(value, NULL, 0, JSON_COMPACT | JSON_ENCODE_ANY) : 0;
+}
+
+/* Each conversation reads anew what the request gives its template. */
+static bool count_conversation(struct reader *reader)
+{
+    const struct fields *fields = reader->fields;
+    const size_t limit = reader->api->settings.limits.max_repeated_size;
+    if (reader->conversations == 0)
+        reader->shared_size = size_as_text(fields->chat_template_kwargs) +
+                              size_as_text(fields->documents) + size_as_text(fields->chat_template);
+    return reader->shared_size * reader->conversations++ <= limit ||
+           field_fail(reader->error, ERROR_INVALID, reader->field,
+                      "would repeat the template and its variables in over %zu bytes "
+                      "(--max-repeated-size)",
+                      limit);
+}
+
 static bool add_conversation(struct reader *reader, json_t *messages)
 {
     struct fields fields = *reader->fields;
@@ -126,7 +147,7 @@ static bool add_conversation(struct reader *reader, json_t *messages)
     struct buffer text = {0};
     struct encoding encoding = {0};
     struct reply_style unused = {0}; /* there are no tools */
-    bool ok = check_no_prompt(reader) &&
+    bool ok = check_no_prompt(reader) && count_conversation(reader) &&
               api_need_tokenizer(reader->api, reader->field, reader->error) &&
               messages_render(reader->api, &fields, &text, &unused, reader->error);
 
