@@ -18,6 +18,9 @@
 /* By name, since ffmpeg cannot seek in what it takes for a pipe. */
 #define INPUT "file:/proc/self/fd/0"
 
+/* 512 MiB hold any frame. A few bytes of an index may claim far more. */
+#define MAX_ALLOCATION "536870912"
+
 enum {
     CHECK_MILLISECONDS = 20,
     LINE_SIZE = 256,
@@ -92,6 +95,7 @@ static word_array make_arguments(const struct ffmpeg_job *job, const char *max_p
     push_all(&words, (const char *[]){"-protocol_whitelist", "file", NULL});
     push_all(&words, (const char *[]){"-format_whitelist", job->demuxers, NULL});
     push_all(&words, (const char *[]){"-max_pixels", max_pixels, NULL});
+    push_all(&words, (const char *[]){"-max_alloc", MAX_ALLOCATION, NULL});
     push_all(&words, job->before);
     push_all(&words, (const char *[]){"-i", INPUT, NULL});
     push_all(&words, job->after);
@@ -283,9 +287,10 @@ bool ffmpeg_read_line(struct ffmpeg *child, char *line, size_t size)
     return false;
 }
 
-bool ffmpeg_met_large_picture(const struct ffmpeg *child)
+bool ffmpeg_check_pictures(const struct ffmpeg *child, struct error *error)
 {
-    return child->complained[LARGE_PICTURE];
+    return !child->complained[LARGE_PICTURE] ||
+           error_fail(error, ERROR_TOO_LARGE, "a frame has over %d pixels", FFMPEG_MAX_PIXELS);
 }
 
 void ffmpeg_abandon(struct ffmpeg *child)
@@ -312,7 +317,7 @@ static void explain_status(const struct ffmpeg *child, int status, struct error 
     else if (child->complained[NO_TRACK])
         error_set(error, ERROR_INVALID, "the file has no sound track");
     else if (child->complained[LARGE_PICTURE])
-        error_set(error, ERROR_TOO_LARGE, "a frame has over %d pixels", FFMPEG_MAX_PIXELS);
+        ffmpeg_check_pictures(child, error);
     else if (WIFSIGNALED(status))
         error_set(error, ERROR_INVALID, "%s ended with signal %d while reading the file",
                   job->program, WTERMSIG(status));

@@ -36,8 +36,8 @@ size_t ffmpeg_read(struct ffmpeg *child, void *bytes, size_t size);
 /* The same for a line, without its newline, and cut to fit. False when there are no more. */
 bool ffmpeg_read_line(struct ffmpeg *child, char *line, size_t size);
 
-/* Whether the child has so far skipped a picture of over FFMPEG_MAX_PIXELS. */
-bool ffmpeg_met_large_picture(const struct ffmpeg *child);
+/* Fails if the child has so far skipped a picture of over FFMPEG_MAX_PIXELS. */
+bool ffmpeg_check_pictures(const struct ffmpeg *child, struct error *error);
 
 /* Drops any further output and waits for the child. False unless it succeeded, and met no damage.
  */

@@ -6,6 +6,7 @@
 
 #include <jerror.h>
 
+#include "base/machine.h"
 #include "base/memory.h"
 #include "media/image_format.h"
 
@@ -125,6 +126,12 @@ static bool read_file(struct reader *reader, struct str file)
 
     struct image *image = &reader->stored->image;
     if (!image_allocate(image, jpeg->image_width, jpeg->image_height, 3, reader->error))
+        return false;
+
+    /* With several scans, the library holds every coefficient until the last. */
+    const size_t pixel_bytes = 3 + jpeg->num_components * sizeof(JCOEF);
+    if (jpeg_has_multiple_scans(jpeg) &&
+        !machine_check_room(pixel_bytes * image->width * image->height, reader->error))
         return false;
     reader->may_lack_end = !jpeg_has_multiple_scans(jpeg) && !jpeg->arith_code;
     jpeg->out_color_space = jpeg->num_components == 4 ? JCS_CMYK : JCS_RGB;

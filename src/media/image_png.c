@@ -15,13 +15,16 @@ enum {
     CHECKSUM_BYTES = 4,
     MAX_TEXTS = 4, /* libpng inflates each to 8 MB at most */
     MAX_TEXT_BYTES = 1 << 20,
+    MAX_PACKED_PIXEL_BYTES = 10, /* 8, if deflate could not shrink them, and a margin */
+    MAX_SURPLUS_BYTES = 1 << 16,
 };
 
 struct reader {
     png_structp png;
     png_infop info;
     struct str rest;
-    bool has_pixels; /* all of them, so that what follows cannot spoil the image */
+    size_t last_row_reserve; /* how much of the file must be left unread by the last row */
+    bool has_pixels;         /* all of them, so that what follows cannot spoil the image */
     struct stored_image *stored;
     struct error *error;
 };
@@ -83,6 +86,8 @@ static void on_read(png_structp png, png_bytep to, size_t size)
             error_set(reader->error, ERROR_INVALID, "the PNG file is truncated");
         png_longjmp(png, 1);
     }
+    if (reader->rest.size - size < reader->last_row_reserve)
+        png_error(png, "its data goes on past the last row");
     str_take(&reader->rest, to, size);
 }
 
@@ -111,7 +116,17 @@ static void whiten(const struct image *image, const uint8_t key[3])
     }
 }
 
-static bool read_pixels(const struct reader *reader)
+/* With the last row, libpng inflates whatever follows it: a thousand bytes for each of the file's.
+ */
+static void read_last_row(struct reader *reader, uint8_t *row, size_t width)
+{
+    const size_t allowance = width * MAX_PACKED_PIXEL_BYTES + MAX_SURPLUS_BYTES;
+    reader->last_row_reserve = reader->rest.size - MIN_OF(allowance, reader->rest.size);
+    png_read_row(reader->png, row, NULL);
+    reader->last_row_reserve = 0;
+}
+
+static bool read_pixels(struct reader *reader)
 {
     png_structp png = reader->png;
     png_infop info = reader->info;
@@ -136,10 +151,9 @@ static bool read_pixels(const struct reader *reader)
     if (png_get_rowbytes(png, info) != row_bytes)
         png_error(png, "its chunks disagree on transparency");
 
-    for (int pass = 0; pass < passes; pass++) {
-        for (int y = 0; y < image->height; y++)
-            png_read_row(png, image->pixels + y * row_bytes, NULL);
-    }
+    for (int i = 0; i < passes * image->height - 1; i++)
+        png_read_row(png, image->pixels + i % image->height * row_bytes, NULL);
+    read_last_row(reader, image->pixels + (image->height - 1) * row_bytes, image->width);
     if (has_alpha)
         image_lay_over_white(image);
     if (has_key)

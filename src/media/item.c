@@ -8,8 +8,8 @@
 #include "base/memory.h"
 #include "media/video.h"
 
-/* Of all the frames that come as pictures: twice the most frames at 1080p. */
-static const double max_listed_pixels = 0x1p33;
+/* Of all the pictures of a request: twice the most frames at 1080p. */
+static const double max_pixels = 0x1p33;
 
 void item_free(struct media_item *item)
 {
@@ -137,10 +137,9 @@ static struct image pad_to_square(const struct image *image, const uint8_t colou
 struct filling {
     struct media_item *item;
     const struct item_order *order;
-    double pixels_read;
 };
 
-static void put_frame(void *context, int index, const struct image *frame)
+static void put_frame(void *context, int index, int repeats, const struct image *frame)
 {
     const struct media_item *item = ((struct filling *)context)->item;
     const struct sight *sight = &((struct filling *)context)->order->senses->sight;
@@ -150,8 +149,10 @@ static void put_frame(void *context, int index, const struct image *frame)
     const struct image resized =
         image_resize(&square, edge ? (int)(edge * square.width / shorter) : item->width,
                      edge ? (int)(edge * square.height / shorter) : item->height);
-    uint8_t *place = item->pixels + index * (item->bytes / item->frames);
-    copy_middle(&(struct image){item->width, item->height, place}, &resized);
+    for (int i = index; i < index + repeats; i++) {
+        uint8_t *place = item->pixels + i * (item->bytes / item->frames);
+        copy_middle(&(struct image){item->width, item->height, place}, &resized);
+    }
     free(resized.pixels);
     if (sight->pads)
         free(square.pixels);
@@ -160,14 +161,17 @@ static void put_frame(void *context, int index, const struct image *frame)
 /* The first frame decides the size. */
 static bool read_frame(struct filling *filling, int index, struct str file, struct error *error)
 {
+    if (filling->order->pixels_before + filling->item->pixels_read > max_pixels)
+        return error_fail(error, ERROR_TOO_LARGE,
+                          "the request's pictures have over %.0f pixels in all", max_pixels);
     struct image image;
     if (!image_decode(file, &image, error))
         return false;
     const struct size size = {image.width, image.height};
-    filling->pixels_read += size.width * size.height;
+    filling->item->pixels_read += size.width * size.height;
     const bool ok = index > 0 || make_room(filling->item, size, filling->order, error);
     if (ok)
-        put_frame(filling, index, &image);
+        put_frame(filling, index, 1, &image);
     free(image.pixels);
     return ok;
 }
@@ -209,9 +213,6 @@ bool item_read_frames(struct media_item *item, const struct str *files, int coun
         const int index = (int)nearbyint((double)i * (count - 1) / MAX_OF(shown - 1, 1));
         if (*order->cancelled)
             return error_fail(error, ERROR_INVALID, "the request has ended");
-        if (filling.pixels_read > max_listed_pixels)
-            return error_fail(error, ERROR_TOO_LARGE, "its frames have over %.0f pixels in all",
-                              max_listed_pixels);
         if (!read_frame(&filling, i, files[index], error)) {
             error_prefix(error, "frame %d", index);
             return false;

@@ -19,6 +19,7 @@ struct media_item {
     float *features;   /* [frames][bands] */
     size_t bytes;      /* of either */
 
+    double pixels_read;   /* from files of pictures, before scaling */
     double slice_seconds; /* of a video */
     bool is_track;        /* the sound of the video before it */
     int end;              /* of its tokens in the prompt, once that is laid out */
@@ -37,6 +38,7 @@ struct item_order {
     const struct item_options *options;
     int max_tokens;         /* that are left of the context */
     int max_picture_tokens; /* that the tower has room for */
+    double pixels_before;   /* that the request's earlier items have read */
     const atomic_bool *cancelled;
 };
 

@@ -122,9 +122,7 @@ static bool read_listing(struct ffmpeg *child, struct survey *survey, struct err
         if (survey->packets.count > MAX_FRAMES)
             return error_fail(error, ERROR_TOO_LARGE, "the video has over %d frames", MAX_FRAMES);
     }
-    if (ffmpeg_met_large_picture(child))
-        return error_fail(error, ERROR_TOO_LARGE, "a frame has over %d pixels", FFMPEG_MAX_PIXELS);
-    return true;
+    return ffmpeg_check_pictures(child, error);
 }
 
 struct ffmpeg_job track_job(int file, const atomic_bool *cancelled)

@@ -182,8 +182,10 @@ struct audience {
 static void tell(struct audience *audience, const struct image *frame, int repeats,
                  const atomic_bool *cancelled)
 {
-    for (int i = 0; i < repeats && !(cancelled && atomic_load(cancelled)); i++)
-        audience->listener(audience->context, audience->told++, frame);
+    if (cancelled && atomic_load(cancelled))
+        return;
+    audience->listener(audience->context, audience->told, repeats, frame);
+    audience->told += repeats;
 }
 
 /* Ends the child. If the last frames do not come, the last pick that did stands in for them. */
@@ -199,8 +201,7 @@ static bool deliver(const struct video *video, struct ffmpeg *child, const pick_
         tell(audience, &frame, picks->items[done++].repeats, video->cancelled);
 
     bool ok = false;
-    if (ffmpeg_met_large_picture(child)) {
-        error_set(error, ERROR_TOO_LARGE, "a frame has over %d pixels", FFMPEG_MAX_PIXELS);
+    if (!ffmpeg_check_pictures(child, error)) {
         ffmpeg_abandon(child);
     } else if (ffmpeg_finish(child, error)) {
         ok = (done > 0 && got % size == 0) ||

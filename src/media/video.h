@@ -25,11 +25,12 @@ struct video *video_open(struct str file, const atomic_bool *cancelled, struct v
                          struct error *error);
 void video_close(struct video *video);
 
-/* `frame` is valid during the call, and has the size that the facts give. */
-typedef void video_listener(void *context, int index, const struct image *frame);
+/* `frame` stands for `repeats` frames, from `index` on. It is valid during the call, and has the
+ * size that the facts give. */
+typedef void video_listener(void *context, int index, int repeats, const struct image *frame);
 
 /* Gives, in order, the frames that are nearest to `count` evenly spaced times, from the first frame
- * to the last. One may come several times. Only one is in memory at a time. May fail after some
+ * to the last. Only one is in memory at a time. May fail after some
  * frames have come. */
 bool video_read(struct video *video, int count, video_listener *listener, void *context,
                 struct error *error);

@@ -217,6 +217,7 @@ def test_a_bad_host(server, mock, route, cause):
         ({"mm_processor_kwargs": {"max_pixels": 0.5}}, "a whole number from 1"),
         ({"mm_processor_kwargs": {"max_pixels": 9e15, "min_pixels": 9e15}}, "it would take"),
         ({"mm_processor_kwargs": {"fps": 1, "num_frames": 2}}, "but not both"),
+        ({"mm_processor_kwargs": {"videos_kwargs": {"num_frames": 2, "fps": [1]}}}, "but not both"),
         ({"mm_processor_kwargs": {"min_pixels": 9, "max_pixels": 8}}, "min_pixels above its"),
         ({"mm_processor_kwargs": {"size": 5}}, "in place of an object"),
         ({"media_io_kwargs": {"image": {"rgba_background_color": [0] * 3}}}, "has the key"),

@@ -10,13 +10,14 @@ struct recording {
     int frames;
 };
 
-static void record(void *context, int index, const struct image *frame)
+static void record(void *context, int index, int repeats, const struct image *frame)
 {
     struct recording *recording = context;
     assert(index == recording->frames);
     assert(frame->width == recording->facts.width && frame->height == recording->facts.height);
-    fwrite(frame->pixels, (size_t)frame->width * 3, frame->height, recording->output);
-    recording->frames++;
+    for (int i = 0; i < repeats; i++)
+        fwrite(frame->pixels, (size_t)frame->width * 3, frame->height, recording->output);
+    recording->frames += repeats;
 }
 
 static void probe(const char *path, int count, const atomic_bool *cancelled)

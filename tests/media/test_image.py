@@ -359,6 +359,27 @@ def test_a_png_chunk_takes_no_more_memory_than_the_file_has_bytes(build, kind):
     assert read_answer(io.BytesIO(done.stdout)).startswith("invalid the PNG file is")
 
 
+@pytest.mark.parametrize("interlaced", [False, True])
+def test_data_past_a_pngs_last_row_is_limited(decode, interlaced):
+    def with_surplus(size):
+        data = chunk(b"IDAT", zlib.compress(bytes(4 + size)))
+        return png_header(1, 1, interlaced=interlaced) + data + chunk(b"IEND", b"")
+
+    some, much = decode([with_surplus(1 << 20), with_surplus(100 << 20)])
+    assert_all_equal([some], [reference(with_surplus(1 << 20))])
+    assert much == "invalid the PNG file is corrupt (its data goes on past the last row)"
+    wide = png(random_samples((30000, 2), RGBA, 16), RGBA, 16, interlaced)
+    assert_all_equal(decode([wide]), [reference(wide)])
+
+
+@pytest.mark.unsanitized
+def test_a_progressive_jpeg_is_checked_for_room_for_its_coefficients(build):
+    file = saved(Image.new("CMYK", (6000, 6000)), "JPEG", progressive=True)
+    command = ["prlimit", f"--data={360 << 20}", build / "tests/probe_image"]
+    done = subprocess.run(command, input=b"%d 0 0\n" % len(file) + file, capture_output=True)
+    assert b"MiB of memory, and less is free" in done.stdout
+
+
 def test_scans_are_limited(decode):
     file = saved(noise(mode="L"), "JPEG", progressive=True)
     first = file.index(b"\xff\xda")

@@ -181,11 +181,16 @@ static bool read_processor_key(struct reader reader, const char *key, json_t *va
     return (is(key, "do_sample_frames") && json_is_true(value)) || refuse(reader, key);
 }
 
+static bool has_rate_and_count(const json_t *kwargs)
+{
+    const json_t *fps = json_object_get(kwargs, "fps");
+    return fps && !json_is_null(fps) && json_is_number(json_object_get(kwargs, "num_frames"));
+}
+
 bool media_options_read_processor(struct item_options *options, const struct senses *senses,
                                   json_t *kwargs, struct error *error)
 {
-    if (json_is_number(json_object_get(kwargs, "fps")) &&
-        json_is_number(json_object_get(kwargs, "num_frames")))
+    if (has_rate_and_count(kwargs) || has_rate_and_count(json_object_get(kwargs, "videos_kwargs")))
         return error_fail(error, ERROR_INVALID, "may have fps or num_frames, but not both");
 
     /* What it says by itself must agree. */

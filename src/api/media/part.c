@@ -112,11 +112,13 @@ void media_part_blame(const struct media_part *part, struct error *error)
 }
 
 /* The item belongs to the layout from the start, so that it is freed whatever happens. It has the
- * tokens that those before it have left. */
+ * tokens and pixels that those before it have left. */
 static struct media_item *next_item(struct media_layout *layout, struct part_order *order)
 {
-    if (layout->items.count > 0)
+    if (layout->items.count > 0) {
         order->item.max_tokens -= array_last(&layout->items).tokens;
+        order->item.pixels_before += array_last(&layout->items).pixels_read;
+    }
     array_push(&layout->items, (struct media_item){0});
     return &array_last(&layout->items);
 }

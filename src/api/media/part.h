@@ -10,7 +10,7 @@
 struct media_part {
     enum media_kind kind;
     const char *type; /* as requests spell it */
-    json_t *source;   /* a string, which the part owns; NULL if it has none */
+    json_t *source;   /* a string of the request; NULL if it has none */
     bool is_base64;   /* and not a URL */
     size_t message, index;
     bool is_beside; /* a prompt, and so in no message */
