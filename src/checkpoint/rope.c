@@ -226,6 +226,15 @@ struct rope rope_of_patches(struct config *config, int head_size)
     return rope;
 }
 
+/* Qwen's dual chunk attention is plain attention up to these lengths, and we have only that. */
+static int context_before_chunks(struct config *config, int context)
+{
+    struct config chunks = config_section(config, "dual_chunk_attention_config");
+    const int chunk = config_size_or(&chunks, "chunk_size", context);
+    const int unscaled = config_count_or(&chunks, "original_max_position_embeddings", 0);
+    return MIN_OF(context, unscaled ? MIN_OF(chunk, unscaled) : chunk);
+}
+
 struct rope config_rope(struct config *config, struct rope_shape shape)
 {
     struct layer_keys keys = shape.layers == ROPE_SLIDING_LAYERS ? sliding_keys : usual_keys;
@@ -247,6 +256,8 @@ struct rope config_rope(struct config *config, struct rope_shape shape)
         rope.frequencies[i] = 1 / scaling.periods[i];
     }
     apply_scaling(&rope, config, &scaling);
+    if (config_has(config, "dual_chunk_attention_config"))
+        rope.context = context_before_chunks(config, rope.context);
     if (shape.has_sections)
         read_sections(&rope, &scaling.settings);
     return rope;

@@ -187,6 +187,14 @@ def test_gemma3_does_not_scale_its_context_twice(build, tmp_path):
         assert server.request("/v1/models")[1]["data"][0]["max_model_len"] == tiny.CONTEXT
 
 
+@pytest.mark.parametrize(("chunk", "original"), [(96, 200), (200, 96), (96, 0)])
+def test_the_context_ends_where_dual_chunk_attention_would_begin(build, tmp_path, chunk, original):
+    chunks = {"chunk_size": chunk, "local_size": 8, "original_max_position_embeddings": original}
+    tiny.edit_json(tiny.save(tmp_path, "qwen2") / "config.json", dual_chunk_attention_config=chunks)
+    with Server(build, tmp_path, "--skip-tokenizer-init") as server:
+        assert server.request("/v1/models")[1]["data"][0]["max_model_len"] == 96
+
+
 @pytest.mark.parametrize(
     ("stored", "dtype", "runs_in"),
     [
