@@ -2,6 +2,7 @@
 #include "text/reply/kinds.h"
 
 #include "base/memory.h"
+#include "text/schema/uri.h"
 
 enum {
     MAX_VISITS = 512, /* of schemas and of an enum's values, for one property */
@@ -69,22 +70,25 @@ static unsigned of_any(struct walk *walk, const json_t *list, unsigned (*of_item
     return kinds ? kinds : ALL_KINDS;
 }
 
-/* NULL for all but a plain pointer into the document. */
+/* NULL for all but a pointer into the document. */
 static const json_t *follow(const json_t *root, const char *reference)
 {
-    if (!reference || *reference++ != '#')
+    if (!reference || *reference != '#' || strnlen(reference, MAX_POINTER_SIZE) == MAX_POINTER_SIZE)
         return NULL;
-    if (strnlen(reference, MAX_POINTER_SIZE) == MAX_POINTER_SIZE)
-        return NULL;
-    while (root && *reference == '/') {
-        char key[MAX_POINTER_SIZE] = {0};
-        const size_t size = strcspn(++reference, "/");
-        memcpy(key, reference, size);
+
+    struct arena arena = {0};
+    struct buffer step = {0};
+    const char *pointer = uri_fragment(&arena, reference).data;
+    while (root && *pointer == '/') {
+        pointer = uri_next_step(pointer, &step);
+        const char *key = buffer_str(&step).data;
         root = json_is_array(root) ? json_array_get(root, strtoul(key, NULL, 10))
                                    : json_object_get(root, key);
-        reference += size;
     }
-    return *reference ? NULL : root;
+    root = *pointer ? NULL : root;
+    buffer_free(&step);
+    arena_free(&arena);
+    return root;
 }
 
 /* The kinds of the schema's own values or, with a name, of that property of theirs. */

@@ -87,13 +87,7 @@ static struct term *follow_pointer(struct compiler *compiler, struct term *from,
 {
     struct buffer step = {0};
     while (from && *pointer) {
-        buffer_truncate(&step, 0);
-        for (pointer++; *pointer && *pointer != '/'; pointer++) {
-            if (pointer[0] == '~' && (pointer[1] == '0' || pointer[1] == '1'))
-                buffer_append_byte(&step, *++pointer == '0' ? '~' : '/');
-            else
-                buffer_append_byte(&step, *pointer);
-        }
+        pointer = uri_next_step(pointer, &step);
         from = find_step(compiler, from, buffer_str(&step).data);
     }
     buffer_free(&step);

@@ -59,3 +59,15 @@ struct str uri_fragment(struct arena *arena, const char *reference)
     buffer_free(&decoded);
     return fragment;
 }
+
+const char *uri_next_step(const char *pointer, struct buffer *step)
+{
+    buffer_truncate(step, 0);
+    for (pointer++; *pointer && *pointer != '/'; pointer++) {
+        if (pointer[0] == '~' && (pointer[1] == '0' || pointer[1] == '1'))
+            buffer_append_byte(step, *++pointer == '0' ? '~' : '/');
+        else
+            buffer_append_byte(step, *pointer);
+    }
+    return pointer;
+}

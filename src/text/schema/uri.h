@@ -8,3 +8,6 @@ const char *uri_resolve(struct arena *arena, const char *base, const char *refer
 
 /* What follows the '#', with its percent escapes decoded; empty if there is none. */
 struct str uri_fragment(struct arena *arena, const char *reference);
+
+/* Takes the first step of a JSON pointer, which starts with a slash, and returns the rest. */
+const char *uri_next_step(const char *pointer, struct buffer *step);

@@ -184,12 +184,14 @@ def test_either_of_mistrals_forms_is_read_under_its_name(parse):
         ({"const": 1}, "1", 1),
         ({"oneOf": [{"type": "null"}, {"$ref": "#/$defs/word"}]}, "true", "true"),
         ({"allOf": [{"$ref": "#/$defs/loop"}, {"type": "string"}], "type": "string"}, "1", "1"),
+        ({"$ref": "#/$defs/a%20b~1c"}, "1", "1"),
         ({}, "[1]", [1]),
         ({}, '"a"', '"a"'),
     ],
 )
 def test_a_parameter_is_typed_by_its_schema(parse, schema, text, value):
     definitions = {"word": {"type": "string"}, "loop": {"anyOf": [{"$ref": "#/$defs/loop"}] * 2}}
+    definitions["a b/c"] = {"type": "string"}
     tools = {"f": {"parameters": {"properties": {"a": schema}, "$defs": definitions}}}
     reply = parse(CODER, FORMATS["qwen3_coder"].write([("f", {"a": text})]), tools=tools)
     assert reply["calls"] == [["f", dumps({"a": value})]]
