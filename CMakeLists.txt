@@ -65,7 +65,7 @@ include(cmake/cuda.cmake)
 add_module(base PkgConfig::jansson PkgConfig::libutf8proc PkgConfig::hwloc Threads::Threads m
            ${CMAKE_DL_LIBS})
 add_module(text/tokenizer base PkgConfig::libpcre2-8 PkgConfig::libcrypto)
-add_module(text/template base)
+add_module(text/template text_tokenizer)
 add_module(text/grammar text_tokenizer PkgConfig::libxxhash)
 add_module(text/schema text_grammar)
 add_module(text/reply text_schema)

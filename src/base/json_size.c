@@ -10,11 +10,17 @@ enum {
     BYTES_PER_CONTAINER = 300,
 };
 
-void json_size_add(struct json_size *size, struct str text)
+enum extent {
+    WHOLE_TEXT,
+    FIRST_CONTAINER,
+};
+
+static void count(struct json_size *size, struct str text, enum extent extent)
 {
     int64_t depth = 0;
     bool in_string = false;
-    for (size_t i = 0; i < text.size; i++) {
+    size_t i = 0;
+    for (; i < text.size && (extent == WHOLE_TEXT || i == 0 || depth > 0); i++) {
         const char byte = text.data[i];
         if (byte == '"') {
             in_string = !in_string;
@@ -27,7 +33,17 @@ void json_size_add(struct json_size *size, struct str text)
             size->depth = MAX_OF(size->depth, depth);
         }
     }
-    size->bytes += text.size;
+    size->bytes += MIN_OF(i, text.size);
+}
+
+void json_size_add(struct json_size *size, struct str text)
+{
+    count(size, text, WHOLE_TEXT);
+}
+
+void json_size_add_container(struct json_size *size, struct str text)
+{
+    count(size, text, FIRST_CONTAINER);
 }
 
 bool json_size_check_room(struct json_size size, struct error *error)

@@ -41,8 +41,13 @@ static struct chat_template *read_folder(const char *folder, struct jinja_limits
     return NULL;
 }
 
-static struct chat_template *compile_all(struct chat_template *template)
+static struct chat_template *finish(struct chat_template *template, const char *folder,
+                                    struct error *error)
 {
+    if (!chat_sources_add_default_tokens(&template->sources, folder, error)) {
+        chat_template_free(template);
+        return NULL;
+    }
     for (int role = 0; role < TEMPLATE_ROLE_COUNT; role++)
         if (template->sources.templates[role].path)
             compile(template, role);
@@ -52,7 +57,7 @@ static struct chat_template *compile_all(struct chat_template *template)
 struct chat_template *chat_template_load(const char *folder, struct error *error)
 {
     struct chat_template *template = read_folder(folder, jinja_default_limits, error);
-    return template ? compile_all(template) : NULL;
+    return template ? finish(template, folder, error) : NULL;
 }
 
 struct chat_template *chat_template_load_over(const struct chat_template *model_template,
@@ -69,7 +74,7 @@ struct chat_template *chat_template_load_over(const struct chat_template *model_
         memcpy(own->templates, model->templates, sizeof own->templates);
     if (!own->config || json_object_size(own->special_tokens) == 0)
         json_object_update_missing(own->special_tokens, model->special_tokens);
-    return compile_all(template);
+    return finish(template, folder, error);
 }
 
 struct chat_template *chat_template_derive(const struct chat_template *model_template,

@@ -2,6 +2,8 @@
 #include "text/template/sources.h"
 
 #include "base/file.h"
+#include "text/tokenizer/default_tokens.h"
+#include "text/tokenizer/settings.h"
 
 static const struct {
     const char *name; /* in a list of templates */
@@ -84,13 +86,13 @@ static bool take_templates(struct chat_sources *sources, const struct settings *
     return ok;
 }
 
-/* A token is a string, or an object with a `content`. Null takes back an earlier file's. */
-static void take_token(json_t *tokens, const char *name, json_t *token)
+/* Null takes back an earlier file's token. */
+static void take_token(json_t *tokens, const json_t *settings, const char *name)
 {
-    json_t *text = json_is_object(token) ? json_object_get(token, "content") : token;
+    json_t *text = settings_token(settings, name);
     if (json_is_string(text))
         json_object_set(tokens, name, text);
-    else if (json_is_null(token))
+    else if (json_is_null(json_object_get(settings, name)))
         json_object_del(tokens, name);
 }
 
@@ -100,9 +102,10 @@ static void take_tokens(json_t *tokens, json_t *settings)
     json_t *token;
     json_object_foreach (settings, name, token)
         if (str_ends_with(str_from(name), STR("_token")))
-            take_token(tokens, name, token);
-    json_object_foreach (json_object_get(settings, "extra_special_tokens"), name, token)
-        take_token(tokens, name, token);
+            take_token(tokens, settings, name);
+    json_t *extra = json_object_get(settings, "extra_special_tokens");
+    json_object_foreach (extra, name, token)
+        take_token(tokens, extra, name);
 }
 
 bool chat_sources_read(struct chat_sources *sources, const char *folder, struct error *error)
@@ -130,6 +133,26 @@ bool chat_sources_read(struct chat_sources *sources, const char *folder, struct 
     json_decref(map.json);
     json_decref(processor.json);
     return ok;
+}
+
+bool chat_sources_add_default_tokens(struct chat_sources *sources, const char *folder,
+                                     struct error *error)
+{
+    const bool names_class = json_is_string(json_object_get(sources->config, "tokenizer_class"));
+    struct settings model = {arena_format(&sources->arena, "%s/config.json", folder)};
+    if (!names_class && !read_settings(&model, error))
+        return false;
+
+    json_t *defaults = default_tokens_for(names_class ? sources->config : model.json), *token;
+    const char *name;
+    json_object_foreach (defaults, name, token) {
+        if (!json_object_get(sources->config, name) &&
+            !json_object_get(sources->special_tokens, name))
+            json_object_set(sources->special_tokens, name, token);
+    }
+    json_decref(defaults);
+    json_decref(model.json);
+    return true;
 }
 
 void chat_sources_free(struct chat_sources *sources)

@@ -25,4 +25,9 @@ struct chat_sources {
 
 /* `sources` starts as `{0}`, and needs freeing even after a failure. */
 bool chat_sources_read(struct chat_sources *sources, const char *folder, struct error *error);
+
+/* Adds those that the tokenizer's class has where no file names them. */
+bool chat_sources_add_default_tokens(struct chat_sources *sources, const char *folder,
+                                     struct error *error);
+
 void chat_sources_free(struct chat_sources *sources);

@@ -1,38 +1,8 @@
 /* Writes what each class builds in the terms of tokenizer.json. */
 #include "text/tokenizer/classes.h"
 
-struct special_default {
-    const char *key, *content;
-    bool lstrip;
-};
-
-static const struct special_default bert_tokens[] = {
-    {"unk_token", "[UNK]"}, {"sep_token", "[SEP]"},   {"pad_token", "[PAD]"},
-    {"cls_token", "[CLS]"}, {"mask_token", "[MASK]"}, {0},
-};
-
-static const struct special_default roberta_tokens[] = {
-    {"bos_token", "<s>"},   {"eos_token", "</s>"}, {"unk_token", "<unk>"},   {"sep_token", "</s>"},
-    {"pad_token", "<pad>"}, {"cls_token", "<s>"},  {"mask_token", "<mask>"}, {0},
-};
-
-static const struct special_default mpnet_tokens[] = {
-    {"bos_token", "<s>"},
-    {"eos_token", "</s>"},
-    {"unk_token", "[UNK]"},
-    {"sep_token", "</s>"},
-    {"pad_token", "<pad>"},
-    {"cls_token", "<s>"},
-    {"mask_token", "<mask>", .lstrip = true},
-    {0},
-};
-
-/* A token is a string, or an object with a `content`. */
-static json_t *content_of(const json_t *settings, const char *key)
-{
-    json_t *token = json_object_get(settings, key);
-    return json_is_object(token) ? json_object_get(token, "content") : token;
-}
+#include "text/tokenizer/default_tokens.h"
+#include "text/tokenizer/settings.h"
 
 static json_t *setting_or(const json_t *settings, const char *key, json_t *otherwise)
 {
@@ -48,7 +18,7 @@ static json_t *bert_stages(const json_t *root, const json_t *settings)
                   setting_or(settings, "tokenize_chinese_chars", json_true()), "strip_accents",
                   setting_or(settings, "strip_accents", json_null()), "lowercase",
                   setting_or(settings, "do_lower_case", json_true()));
-    json_t *model = json_pack("{sO? ss si}", "unk_token", content_of(settings, "unk_token"),
+    json_t *model = json_pack("{sO? ss si}", "unk_token", settings_token(settings, "unk_token"),
                               "continuing_subword_prefix", "##", "max_input_chars_per_word", 100);
     return json_pack("{so so s{ss} s{ss ss}}", "normalizer", normalizer, "model", model,
                      "pre_tokenizer", "type", "BertPreTokenizer", "decoder", "type", "WordPiece",
@@ -91,18 +61,18 @@ static json_t *xlm_roberta_stages(const json_t *root, const json_t *settings)
 
 /* AutoTokenizer gives DistilBERT its own class only where the settings name it. */
 static const struct tokenizer_class classes[] = {
-    {"BertTokenizer", "bert", "WordPiece", .gives_types = true, bert_tokens, bert_stages,
+    {"BertTokenizer", "bert", "WordPiece", .gives_types = true, bert_stages, "BertProcessing",
+     "cls_token", "sep_token"},
+    {"BertTokenizer", "distilbert", "WordPiece", .gives_types = true, bert_stages, "BertProcessing",
+     "cls_token", "sep_token"},
+    {"DistilBertTokenizer", "distilbert", "WordPiece", .gives_types = false, bert_stages,
      "BertProcessing", "cls_token", "sep_token"},
-    {"BertTokenizer", "distilbert", "WordPiece", .gives_types = true, bert_tokens, bert_stages,
-     "BertProcessing", "cls_token", "sep_token"},
-    {"DistilBertTokenizer", "distilbert", "WordPiece", .gives_types = false, bert_tokens,
-     bert_stages, "BertProcessing", "cls_token", "sep_token"},
-    {"MPNetTokenizer", "mpnet", "WordPiece", .gives_types = false, mpnet_tokens, bert_stages,
+    {"MPNetTokenizer", "mpnet", "WordPiece", .gives_types = false, bert_stages, "RobertaProcessing",
+     "cls_token", "sep_token", .mask_strips = true},
+    {"RobertaTokenizer", "roberta", "BPE", .gives_types = false, roberta_stages,
      "RobertaProcessing", "cls_token", "sep_token"},
-    {"RobertaTokenizer", "roberta", "BPE", .gives_types = false, roberta_tokens, roberta_stages,
-     "RobertaProcessing", "cls_token", "sep_token"},
-    {"XLMRobertaTokenizer", "xlm-roberta", "Unigram", .gives_types = false, roberta_tokens,
-     xlm_roberta_stages, "RobertaProcessing", "bos_token", "eos_token"},
+    {"XLMRobertaTokenizer", "xlm-roberta", "Unigram", .gives_types = false, xlm_roberta_stages,
+     "RobertaProcessing", "bos_token", "eos_token"},
 };
 
 static bool is_chosen(const struct tokenizer_class *class, const json_t *settings)
@@ -127,14 +97,17 @@ const struct tokenizer_class *class_find(const json_t *settings)
 
 void class_build_stages(const struct tokenizer_class *class, json_t *settings, json_t *root)
 {
-    for (const struct special_default *token = class->defaults; token->key; token++) {
-        json_t *stated = json_object_get(settings, token->key);
-        if (stated && !json_is_string(stated))
-            continue;
-        const char *content = stated ? json_string_value(stated) : token->content;
-        json_object_set_new(settings, token->key,
-                            json_pack("{sssb}", "content", content, "lstrip", token->lstrip));
+    json_t *defaults = default_tokens_of(class->name), *content;
+    const char *key;
+    json_object_foreach (defaults, key, content) {
+        json_t *stated = json_object_get(settings, key);
+        const bool lstrip = class->mask_strips && strcmp(key, "mask_token") == 0;
+        if (!stated || json_is_string(stated))
+            json_object_set_new(
+                settings, key,
+                json_pack("{sOsb}", "content", stated ? stated : content, "lstrip", lstrip));
     }
+    json_decref(defaults);
     if (json_object_get(settings, "added_tokens_decoder"))
         json_object_del(root, "added_tokens");
 
@@ -149,7 +122,7 @@ void class_build_stages(const struct tokenizer_class *class, json_t *settings, j
 static json_t *token_entry(const json_t *settings, const char *key,
                            const struct added_tokens *added)
 {
-    const char *content = json_string_value(content_of(settings, key));
+    const char *content = json_string_value(settings_token(settings, key));
     const int32_t id = content ? vocabulary_find(&added->vocabulary, str_from(content)) : -1;
     return json_pack("[s?i]", content, id);
 }

@@ -11,10 +11,10 @@ struct tokenizer_class {
     const char *model; /* the kind that it builds */
     bool gives_types;
 
-    const struct special_default *defaults;
     json_t *(*stages)(const json_t *root, const json_t *settings);
     const char *post_processor;
     const char *opening, *closing; /* the settings that name the tokens around a text */
+    bool mask_strips;              /* the spaces before it */
 };
 
 /* The class that AutoTokenizer picks, or NULL if it is not one of these. */

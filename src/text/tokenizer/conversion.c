@@ -1,32 +1,21 @@
 /* Picks the class as AutoTokenizer does, and gathers the added and special tokens that it has. */
 #include "text/tokenizer/conversion.h"
 
+#include "text/tokenizer/default_tokens.h"
 #include "text/tokenizer/settings.h"
 #include "text/tokenizer/stages.h"
 
 struct converter {
     void (*stages)(struct document *document, const json_t *settings, struct error *error);
-    const char *defaults; /* settings in JSON; NULL if the file names the special tokens */
+    const char *class;    /* whose special tokens it has; NULL if the file names them */
     unsigned added_types; /* a bit for each type of piece that becomes an added token */
 };
 
-#define LLAMA_TOKENS "\"unk_token\": \"<unk>\", \"bos_token\": \"<s>\", \"eos_token\": \"</s>\""
-
-static const struct converter library = {
-    stages_of_library,
-    "{" LLAMA_TOKENS ", \"add_bos_token\": true}",
-};
-static const struct converter llama = {
-    stages_of_llama,
-    "{" LLAMA_TOKENS "}",
-    1 << PIECE_CONTROL | 1 << PIECE_USER_DEFINED,
-};
-static const struct converter gemma = {
-    stages_of_gemma,
-    "{\"unk_token\": \"<unk>\", \"bos_token\": \"<bos>\", \"eos_token\": \"<eos>\", "
-    "\"pad_token\": \"<pad>\", \"mask_token\": \"<mask>\"}",
-    1 << PIECE_CONTROL | 1 << PIECE_USER_DEFINED,
-};
+static const struct converter library = {stages_of_library, "BaichuanTokenizer"};
+static const struct converter llama = {stages_of_llama, "LlamaTokenizer",
+                                       1 << PIECE_CONTROL | 1 << PIECE_USER_DEFINED};
+static const struct converter gemma = {stages_of_gemma, "GemmaTokenizer",
+                                       1 << PIECE_CONTROL | 1 << PIECE_USER_DEFINED};
 static const struct converter backend = {stages_of_backend, NULL, 1 << PIECE_CONTROL};
 
 static const struct {
@@ -119,10 +108,12 @@ static void set_defaults(const struct converter *converter, const struct model_p
                          json_t *settings)
 {
     json_t *defaults =
-        converter->defaults
-            ? json_loads(converter->defaults, 0, NULL)
-            : json_pack("{so* so* so*}", "unk_token", spelling_of(proto->unk), "bos_token",
-                        spelling_of(proto->bos), "eos_token", spelling_of(proto->eos));
+        converter->class ? default_tokens_of(converter->class)
+                         : json_pack("{so* so* so*}", "unk_token", spelling_of(proto->unk),
+                                     "bos_token", spelling_of(proto->bos), "eos_token",
+                                     spelling_of(proto->eos));
+    if (converter == &library)
+        json_object_set_new(defaults, "add_bos_token", json_true());
     json_object_update_missing(settings, defaults);
     json_decref(defaults);
 }
@@ -233,10 +224,8 @@ static void check_ids(const json_t *settings, const struct added_tokens *added, 
 static json_t *ids_if(struct component settings, const char *flag, const char *key,
                       const struct added_tokens *added)
 {
-    const json_t *token = json_object_get(settings.json, key);
-    const char *content =
-        json_is_object(token) ? text_setting(token, "content") : text_setting(settings.json, key);
-    const int32_t id = vocabulary_find(&added->vocabulary, str_from(content));
+    const struct str content = str_from_json(settings_token(settings.json, key));
+    const int32_t id = vocabulary_find(&added->vocabulary, content);
     return component_flag(settings, flag, false) && id >= 0 ? json_pack("[i]", id) : json_array();
 }
 

@@ -2,9 +2,14 @@
 #include "text/tokenizer/decoder.h"
 
 #include <ctype.h>
+#include <math.h>
 
 #include "text/tokenizer/byte_level.h"
 #include "text/tokenizer/metaspace.h"
+
+enum {
+    MAX_GROWTH = 64
+};
 
 static void check_tokens_are_apart(const struct decoder *decoder, struct error *error)
 {
@@ -101,6 +106,18 @@ static void read_strip(void *target, struct component component)
         component_number(json_object_get(component.json, "start"), "\"start\"", error);
 }
 
+static bool check_growth(const struct decoder *decoder, struct error *error)
+{
+    double growth = 1;
+    for (size_t i = 0; i < decoder->replacements.count; i++) {
+        const struct replacement *one = &decoder->replacements.items[i];
+        growth *= fmax((double)one->new.size / (double)one->old.size, 1);
+    }
+    return growth <= MAX_GROWTH ||
+           error_fail(error, ERROR_TOO_LARGE, "the decoder may make a token over %d times as long",
+                      MAX_GROWTH);
+}
+
 bool decoder_load(struct decoder *decoder, const json_t *root, struct error *error)
 {
     static const struct component_type types[] = {
@@ -115,7 +132,7 @@ bool decoder_load(struct decoder *decoder, const json_t *root, struct error *err
     };
     static const struct component_stage stage = {"decoder", "decoders", types};
     decoder->absent = !component_has((struct component){root, error}, stage.key);
-    return component_read_stage(root, &stage, decoder, error);
+    return component_read_stage(root, &stage, decoder, error) && check_growth(decoder, error);
 }
 
 void decoder_free(struct decoder *decoder)

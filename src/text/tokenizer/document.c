@@ -7,14 +7,20 @@
 #include <math.h>
 #include <stdio.h>
 
+#include "base/json_size.h"
 #include "text/tokenizer/component.h"
 #include "text/tokenizer/unicode.h"
+
+enum {
+    VALUES_PER_CHECK = 50000
+};
 
 struct reader {
     struct str text;
     size_t at;
     struct document *document;
     struct error *error;
+    struct json_size unchecked; /* of the tree, since room was last checked */
 };
 
 static bool fail(const struct reader *reader, const char *cause)
@@ -256,9 +262,21 @@ static bool read_merges(struct reader *reader)
     return expect(reader, ']', "expected ',' or ']'");
 }
 
+static bool check_room_for_value(struct reader *reader)
+{
+    peek(reader);
+    struct json_size *size = &reader->unchecked;
+    json_size_add_container(size, str_slice(reader->text, reader->at, reader->text.size));
+    if (++size->values + size->containers < VALUES_PER_CHECK)
+        return true;
+    const bool fits = json_size_check_room(*size, reader->error);
+    *size = (struct json_size){0};
+    return fits;
+}
+
 static bool read_plain_member(struct reader *reader, struct str key, json_t *object)
 {
-    json_t *value = read_value(reader);
+    json_t *value = check_room_for_value(reader) ? read_value(reader) : NULL;
     return value && json_object_set_new(object, key.data, value) == 0;
 }
 

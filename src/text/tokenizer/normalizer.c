@@ -7,6 +7,12 @@
 #include "text/tokenizer/character_map.h"
 #include "text/tokenizer/unicode.h"
 
+/* Steps could double a text again and again. NFKC makes at most 11 bytes of one. */
+enum {
+    MAX_GROWTH = 64,
+    FREE_BYTES = 4096,
+};
+
 /* One step's work on one passage. */
 struct rewrite {
     struct str text; /* not empty */
@@ -214,11 +220,16 @@ void normalizer_free(struct normalizer *normalizer)
 bool normalizer_apply(const struct normalizer *normalizer, struct passage *passage,
                       struct search *search, struct error *error)
 {
+    const size_t limit = MAX_GROWTH * passage->text.size + FREE_BYTES;
     for (size_t i = 0; i < normalizer->steps.count && passage->text.size > 0; i++) {
         const struct normalizer_step *step = &normalizer->steps.items[i];
         struct rewrite rewrite = {.text = buffer_str(&passage->text), .search = search};
         if (step->pattern && !pattern_search(step->pattern, rewrite.text, search, error))
             return false;
+        const size_t inserted = step->content.size * (step->pattern ? search->matches.count : 1);
+        if (MAX_OF(inserted, rewrite.text.size) > limit)
+            return error_fail(error, ERROR_TOO_LARGE,
+                              "the normalizer makes the text over %d times as long", MAX_GROWTH);
         step->apply(step, &rewrite);
 
         buffer_free(&passage->text);

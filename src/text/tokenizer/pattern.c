@@ -10,7 +10,7 @@
 
 /* PCRE2 limits the steps from one starting position, not their sum over all positions. So a search
  * goes a window of positions at a time, and between windows it checks the CPU time that it has
- * used. Published expressions take about a hundredth of either allowance. */
+ * used. On prose, published expressions take about a hundredth of either allowance. */
 enum {
     FREE_STEPS = 100000,
     STEPS_PER_BYTE = 100,

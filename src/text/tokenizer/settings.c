@@ -170,6 +170,12 @@ json_t *settings_tokens(json_t *settings)
     return tokens;
 }
 
+json_t *settings_token(const json_t *settings, const char *key)
+{
+    json_t *token = json_object_get(settings, key);
+    return json_is_object(token) ? json_object_get(token, "content") : token;
+}
+
 json_t *settings_token_ids(const json_t *settings)
 {
     json_t *ids = json_object(), *token;

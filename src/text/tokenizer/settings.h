@@ -24,6 +24,9 @@ json_t *settings_tokens(json_t *settings);
  * it. */
 json_t *settings_special_tokens(json_t *settings);
 
+/* The spelling of the token that `key` names, or NULL. */
+json_t *settings_token(const json_t *settings, const char *key);
+
 /* An object of the tokens that the settings give an id, and those ids. The caller owns it. */
 json_t *settings_token_ids(const json_t *settings);
 

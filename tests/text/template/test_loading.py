@@ -3,6 +3,8 @@
 import json
 
 import pytest
+from tokenizers import Tokenizer, models
+from transformers import AutoTokenizer
 
 USER = {"role": "user", "content": "Hi"}
 TOOL = {"type": "function", "function": {"name": "now"}}
@@ -64,6 +66,24 @@ def test_finds_the_special_tokens_that_transformers_does(folder, compare, files,
     source = "{{ bos_token }}|{{ eos_token }}|{{ pad_token }}|{{ image_token }}{{ add_bos_token }}"
     write(folder, {**files, JINJA: source})
     assert compare(folder, CASES)[0]["prompt"] == prompt
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        *({"config.json": {"model_type": name}} for name in ["gpt2", "mpt", "qwen3", "gemma2"]),
+        {"config.json": {"model_type": "llama"}, CONFIG: {}},
+        {"config.json": {"model_type": "gpt2"}, CONFIG: {"bos_token": None, "eos_token": "?"}},
+        {CONFIG: {"tokenizer_class": "LlamaTokenizerFast"}, MAP: {"bos_token": "?"}},
+    ],
+    ids=str,
+)
+def test_a_class_has_special_tokens_of_its_own(folder, render, files):
+    Tokenizer(models.BPE({"?": 0}, [])).save(str(folder / "tokenizer.json"))
+    source = "|".join(f"{{{{ {name}_token }}}}" for name in ["bos", "eos", "unk", "pad", "mask"])
+    write(folder, {**files, JINJA: source})
+    expected = AutoTokenizer.from_pretrained(folder).apply_chat_template([USER], tokenize=False)
+    assert render(folder, CASES[0])["prompt"] == expected
 
 
 def test_the_template_is_given_what_transformers_gives_it(folder, compare):

@@ -57,6 +57,7 @@ def model(**fields):
         ({"decoder": {"type": "CTC"}}, "decoder: CTC is not supported"),
         (decoders(FUSE, replace("a", "b")), "Replace: not supported after"),
         (decoders(FUSE, {"type": "Strip", "content": " ", "start": 0, "stop": 1}), '"stop"'),
+        (decoders(*[replace("a", "aa")] * 7), "may make a token over 64 times as long"),
         (decoders(*[FUSE] * 100), "more than 64 components"),
         ({"added_tokens": [{"id": 6}]}, 'added_tokens[0]: "content" must be a string'),
         ({"added_tokens": [added_token(6, "x" * 2000)]}, "longer than 1024 bytes"),
@@ -103,3 +104,17 @@ def test_the_layout_of_the_file_does_not_matter(build, tmp_path, text):
     pair = Pair(build, tmp_path)
     pair.path.write_bytes(text.encode())
     assert pair.ask([{"text": 'aaé"\0🙂'}]) == [[0, 2, 3, 4, 5]]
+
+
+def test_a_normalizer_cannot_double_a_text_without_end(build, tmp_path):
+    doublings = {"type": "Sequence", "normalizers": [replace("a", "aa")] * 24}
+    pair = Pair(build, tmp_path, model() | {"normalizer": doublings})
+    result = pair.run([{"text": "a"}])
+    assert "over 64 times as long" in result.stdout + result.stderr
+
+
+@pytest.mark.unsanitized
+def test_a_file_of_many_values_is_checked_for_room(build, tmp_path):
+    pair = Pair(build, tmp_path, model() | {"notes": [{}] * 3_000_000})
+    pair.command = ["prlimit", f"--data={256 << 20}", *pair.command]
+    assert "MiB of memory, and less is free" in pair.refusal()

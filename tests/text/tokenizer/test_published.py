@@ -63,6 +63,16 @@ def test_the_models_class_gives_the_same_ids(build, tmp_path, name, tokenizer_cl
     pair.check_inputs([*pair.texts(500), *marks, *spaces, "м 12½3456 x²y 1234567 ٣٤٥"])
 
 
+def test_llama2_has_the_ids_of_transformers_once_that_has_saved_it(build, tmp_path):
+    published = AutoPair(build, tmp_path, vocabularies.llama2())
+    settings = {"tokenizer_class": "LlamaTokenizer", "legacy": False}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    assert published.ask([{"text": "</s>a", "special": True}]) != [published.auto.encode("</s>a")]
+
+    published.auto.save_pretrained(tmp_path / "saved")
+    AutoPair(build, tmp_path / "saved").check_inputs(["</s>a", *published.texts(100)])
+
+
 @only("gpt2", "qwen2", "llama3")
 def test_broken_characters_decode_as_in_the_reference(pair):
     rng = random.Random(2)
