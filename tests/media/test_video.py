@@ -3,6 +3,8 @@
 import json
 import os
 import struct
+import subprocess
+import sys
 import time
 
 import numpy as np
@@ -208,6 +210,22 @@ def test_a_huge_frame_is_refused_wherever_it_is(read_all, film, tmp_path):
     streams = [huge, small + huge + small]
     files = [ffmpeg(tmp_path, "-r 10 -f h264 -i - -c copy a.mp4", data) for data in streams]
     assert read_all(files, 4) == ["too large: a frame has over 37748736 pixels"] * 2
+
+
+def test_an_index_that_claims_millions_of_frames_takes_little_memory(build, film, tmp_path):
+    file, count = bytearray(film(range(3), f"{H264} a.mp4")), 44_000_000
+    struct.pack_into(">II", file, file.index(b"stsz") + 8, 1, count)
+    struct.pack_into(">I", file, file.index(b"stts") + 12, count)
+    struct.pack_into(">I", file, file.index(b"stsc") + 16, count)
+    (tmp_path / "large.mp4").write_bytes(file)
+
+    # A child's peak starts at its parent's size, so a small parent measures it.
+    measure = "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:], check=True)\n"
+    measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
+    probe = [build / "tests/probe_video", "2", "100", tmp_path / "large.mp4"]
+    output = subprocess.check_output([sys.executable, "-c", measure, *probe], text=True)
+    answer, peak_kib = output.splitlines()
+    assert answer.startswith("invalid") and int(peak_kib) < 512 << 10
 
 
 def test_damaged_files_end_quietly(read_all, film):
