@@ -8,7 +8,8 @@ import shlex
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,15 @@ def cublas_seconds(tokens: int) -> float:
     return median_seconds(multiply)
 
 
+@contextmanager
+def serve(flags: str) -> Iterator[Server]:
+    flags = "--device cuda --load-format dummy --skip-tokenizer-init --port {port} " + flags
+    with tempfile.TemporaryDirectory() as folder:
+        (Path(folder) / "config.json").write_text(json.dumps(CONFIG))
+        with launch([str(SAMEWISE), "serve", folder, *shlex.split(flags)]) as server:
+            yield server
+
+
 # Takes the streams, and the lengths of their prompts and of their answers.
 Generate = Callable[[int, int, int], None]
 
@@ -136,15 +146,10 @@ def main() -> None:
     limits = [limit_of(*case, bandwidth) for case in cases]
     gc.collect()
     torch.cuda.empty_cache()
-    with tempfile.TemporaryDirectory() as folder:
-        (Path(folder) / "config.json").write_text(json.dumps(CONFIG))
-        flags = "--device cuda --load-format dummy --skip-tokenizer-init --port {port} "
-        start = time.perf_counter()
-        with launch(
-            [str(SAMEWISE), "serve", folder, *shlex.split(flags + options.flags)]
-        ) as server:
-            ready = time.perf_counter() - start
-            ours = [measure(partial(ask, server), *case, rounds=3) for case in cases]
+    start = time.perf_counter()
+    with serve(options.flags) as server:
+        ready = time.perf_counter() - start
+        ours = [measure(partial(ask, server), *case, rounds=3) for case in cases]
 
     generate = None if options.no_transformers else load_transformers()
     print(f"{torch.cuda.get_device_name()}, {bandwidth / 1e12:.2f} TB/s; ready in {ready:.1f} s")

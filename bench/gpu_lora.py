@@ -3,7 +3,6 @@
 import argparse
 import json
 import random
-import shlex
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -13,18 +12,8 @@ from pathlib import Path
 import torch
 from safetensors.torch import save_file
 
-from bench.gpu import (
-    CONFIG,
-    HEAD_SIZE,
-    INNER,
-    KV_HEADS,
-    LAYERS,
-    SAMEWISE,
-    VOCAB,
-    WIDTH,
-    measure,
-)
-from bench.servers import Server, launch
+from bench.gpu import HEAD_SIZE, INNER, KV_HEADS, LAYERS, VOCAB, WIDTH, measure, serve
+from bench.servers import Server
 
 BASE, WEIGHTS = "base", "adapter_model.safetensors"
 STREAMS = 64
@@ -97,14 +86,10 @@ def main() -> None:
     parser.add_argument("--flags", default="", help="for samewise")
     options = parser.parse_args()
 
-    with tempfile.TemporaryDirectory() as model, tempfile.TemporaryDirectory() as adapters:
-        (Path(model) / "config.json").write_text(json.dumps(CONFIG))
+    with tempfile.TemporaryDirectory() as adapters:
         names = [write_adapters(Path(adapters), *kind) for kind in KINDS]
-        flags = (
-            "--device cuda --load-format dummy --skip-tokenizer-init --port {port} "
-            f"--served-model-name {BASE} --lora-dir {adapters} --kv-cache-memory-bytes 8G "
-        )
-        with launch([str(SAMEWISE), "serve", model, *shlex.split(flags + options.flags)]) as server:
+        flags = f"--served-model-name {BASE} --lora-dir {adapters} --kv-cache-memory-bytes 8G "
+        with serve(flags + options.flags) as server:
             plain = rates_of(server, [BASE])
             print("| Tokens/s |", " | ".join(CASES), "| Seconds to load |")
             print("| No adapter |", " | ".join(f"{rate:,.0f}" for rate in plain), "| |")

@@ -23,12 +23,11 @@ def libraries_of(program: Path) -> set[Path]:
     return {Path(path) for path in paths if not SYSTEM_LIBRARY.search(path)}
 
 
-def copy_program(program: Path, folder: Path) -> None:
+def copy_program(program: Path, folder: Path, path: str = "$ORIGIN/lib:$ORIGIN/../lib") -> None:
     """It finds its libraries by RPATH, since LD_LIBRARY_PATH would reach PyTorch too."""
     folder.mkdir(parents=True, exist_ok=True)
     copy = folder / program.name
     subprocess.run(["strip", "--strip-debug", program, "-o", copy], check=True)
-    path = "$ORIGIN/lib:$ORIGIN/../lib"
     subprocess.run(["patchelf", "--force-rpath", "--set-rpath", path, copy], check=True)
 
 
@@ -44,6 +43,12 @@ def find_library(name: str) -> Path:
     return Path(subprocess.check_output(["cc", f"-print-file-name={name}"], text=True).strip())
 
 
+def pack_python(build: Path, to: Path) -> None:
+    package = to / "python/samewise"
+    shutil.copytree(ROOT / "python/samewise", package)
+    copy_program(build / "libsamewise.so", package / "lib", "$ORIGIN/../../../lib")
+
+
 def gather_programs(build: Path, to: Path) -> None:
     tests = ROOT / "tests/backend/cuda"
     sources = [*tests.glob("test_*.c"), *tests.glob("probe_*.c")]
@@ -51,6 +56,7 @@ def gather_programs(build: Path, to: Path) -> None:
     programs += [build / "tests" / source.stem for source in sources]
     for program in programs:
         copy_program(program, to / program.parent.relative_to(build))
+    pack_python(build, to)
     open_mpi = list_open_mpi()
     for program in open_mpi:
         copy_program(program, to / "openmpi")

@@ -17,9 +17,11 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 TESTS = "tests/backend/cuda"
+PUBLISHED = f"{TESTS}/test_published.py"
 PARTS = ["kernels", "nccl", "models", "sanitizer", "bench"]
 OPTIONAL_PARTS = {
     "ampere": "the kernels of older GPUs, which the driver first has to compile",
+    "published": "two small models from the hub, or from its cache",
     "unpack": "only unpacks the programs",
 }
 
@@ -79,15 +81,22 @@ def sanitizer_jobs() -> list[Job]:
 
 def jobs_of(options: argparse.Namespace) -> list[Job]:
     workers = min(8, len(os.sched_getaffinity(0)))
-    pytest = [sys.executable, "-m", "pytest", TESTS, "--gpu", "-q", "--tb=short", "--durations=8"]
-    pytest += ["-p", "xdist.plugin", f"-n{workers}", "--dist=loadgroup"]
+    pytest = [sys.executable, "-m", "pytest", "--gpu", "-q", "--tb=short", "--durations=8"]
+    pytest += [
+        "-p",
+        "xdist.plugin",
+        f"-n{workers}",
+        "--dist=loadgroup",
+        *shlex.split(options.pytest),
+    ]
     bench = [sys.executable, "-m", "bench.gpu", *shlex.split(options.bench)]
     from_ptx = TEST_ENVIRONMENT | {"CUDA_FORCE_PTX_JIT": "1"}
     parts = {
         "kernels": [Job(test.name, [str(test)], 240) for test in kernel_tests()],
         "ampere": [Job(f"ampere-{t.name}", [str(t)], 240, from_ptx) for t in kernel_tests()],
         "nccl": [Job("real-nccl", ["build/tests/test_collective"], 60, real_nccl())],
-        "models": [Job("models", [*pytest, *shlex.split(options.pytest)], 240)],
+        "models": [Job("models", [*pytest, TESTS, f"--ignore={PUBLISHED}"], 240)],
+        "published": [Job("published", [*pytest, PUBLISHED], 600)],
         "sanitizer": sanitizer_jobs(),
         "bench": [Job("bench", bench, 200, environment={}, is_alone=True)],
     }

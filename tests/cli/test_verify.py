@@ -17,16 +17,19 @@ RANKS = {"Tensor-parallel ranks", "Pipeline stages"}
 ROW = re.compile(r"^(.{26}) (reference|identical|skipped|DIFFERENT|FAILED) +(.*)$", re.M)
 
 
+def rows_of(printed):
+    """Each way's result, with the rest of its row."""
+    return {way.strip(): (result, rest) for way, result, rest in ROW.findall(printed)}
+
+
 @pytest.fixture
 def verify(build):
     def run(model, *flags, status=0, env=None):
-        """Returns the output, and each way's result with the rest of its row."""
         command = [build / "samewise", "verify", model, "--threads=1", *flags]
         env = {**os.environ, **(env or {})}
         done = subprocess.run(command, capture_output=True, text=True, timeout=300, env=env)
         assert done.returncode == status, done.stdout + done.stderr
-        rows = {way.strip(): (result, rest) for way, result, rest in ROW.findall(done.stdout)}
-        return done.stdout + done.stderr, rows
+        return done.stdout + done.stderr, rows_of(done.stdout)
 
     return run
 

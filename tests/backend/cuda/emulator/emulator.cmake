@@ -24,13 +24,14 @@ target_include_directories(emulator PRIVATE ${CMAKE_CURRENT_LIST_DIR})
 target_include_directories(emulator SYSTEM PRIVATE ${cuda_headers})
 target_compile_options(emulator PRIVATE -fvisibility=hidden)
 target_link_options(emulator PRIVATE -fsanitize=alignment)
-target_link_libraries(emulator Threads::Threads m)
+target_link_libraries(emulator PkgConfig::jansson Threads::Threads m)
 set_target_properties(emulator PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
                       LIBRARY_OUTPUT_DIRECTORY ${emulator_folder})
 
 # The stand-in for NCCL calls whichever driver the process has loaded.
 add_library(nccl SHARED tests/backend/cuda/nccl/nccl.c src/base/memory.c)
 target_include_directories(nccl SYSTEM PRIVATE ${cuda_headers})
+target_link_libraries(nccl PkgConfig::jansson)
 set_target_properties(nccl PROPERTIES SUFFIX .so.2 LIBRARY_OUTPUT_DIRECTORY tests/nccl)
 
 # Each C test runs on an H100, and on the GPU with the least shared memory.
